@@ -1,0 +1,1 @@
+"""An MCP session, written once over any transport."""

@@ -1,0 +1,1 @@
+"""The only code that imports Locust: options, users, pacers, the conductor and its messages."""

@@ -1,0 +1,1 @@
+"""Schedules and strategies. Pure: values in, values out, no clock."""

@@ -1,0 +1,1 @@
+"""Tallies that add up across workers and over time, and resource samples."""

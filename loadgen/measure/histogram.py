@@ -1,0 +1,81 @@
+"""Durations in buckets 1% wide, so that any percentile is within 0.5% and histograms merge exactly.
+
+It is filled in bulk and kept sparse: a call pays for one `list.append`, and a report carries only occupied buckets.
+"""
+
+import math
+from bisect import bisect_right
+from collections.abc import Iterable, Iterator
+from typing import Self
+
+from msgspec import Struct
+
+SMALLEST_S = 1e-7
+GROWTH = 1.01
+_PER_LOG = 1 / math.log(GROWTH)
+
+
+class Histogram(Struct, array_like=True, gc=False):
+    buckets: dict[int, int] = {}
+    count: int = 0
+    total_s: float = 0.0
+    min_s: float = math.inf
+    max_s: float = 0.0
+
+    @classmethod
+    def of(cls, durations_s: Iterable[float]) -> Self:
+        histogram = cls()
+        histogram.record(durations_s)
+        return histogram
+
+    @classmethod
+    def merged(cls, parts: Iterable["Histogram"]) -> Self:
+        histogram = cls()
+        for part in parts:
+            histogram.add(part)
+        return histogram
+
+    def record(self, durations_s: Iterable[float]) -> None:
+        ordered = sorted(durations_s)
+        if not ordered:
+            return
+        buckets, start = self.buckets, 0
+        while start < len(ordered):
+            index = math.ceil(math.log(max(ordered[start], SMALLEST_S) / SMALLEST_S) * _PER_LOG)
+            end = bisect_right(ordered, SMALLEST_S * GROWTH**index, start + 1)
+            buckets[index] = buckets.get(index, 0) + end - start
+            start = end
+        self._widen(len(ordered), sum(ordered), ordered[0], ordered[-1])
+
+    def add(self, other: "Histogram") -> None:
+        buckets = self.buckets
+        for index, count in other.buckets.items():
+            buckets[index] = buckets.get(index, 0) + count
+        self._widen(other.count, other.total_s, other.min_s, other.max_s)
+
+    def _widen(self, count: int, total_s: float, min_s: float, max_s: float) -> None:
+        self.count += count
+        self.total_s += total_s
+        self.min_s = min(self.min_s, min_s)
+        self.max_s = max(self.max_s, max_s)
+
+    def bars(self) -> Iterator[tuple[float, int]]:
+        """The middle of each occupied bucket, in seconds, and its count, in rising order."""
+        for index in sorted(self.buckets):
+            yield min(max(SMALLEST_S * GROWTH ** (index - 0.5), self.min_s), self.max_s), self.buckets[index]
+
+    def percentile_s(self, percent: float) -> float | None:
+        """By nearest rank; None when empty."""
+        # The rounding keeps 99.9% of 1,000 at rank 999, where binary fractions would make it 1,000.
+        rank = max(1, math.ceil(round(self.count * percent / 100, 6)))
+        if rank == self.count:
+            return self.max_s
+        for middle_s, count in self.bars():
+            rank -= count
+            if rank <= 0:
+                return middle_s
+        return None
+
+    @property
+    def mean_s(self) -> float | None:
+        return self.total_s / self.count if self.count else None

@@ -1,0 +1,1 @@
+"""MCP messages and framing, with no sockets."""

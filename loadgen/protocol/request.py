@@ -1,0 +1,36 @@
+"""A request, before it has an id or a protocol revision."""
+
+from collections.abc import Callable
+from typing import Any
+
+from msgspec import Struct
+
+Json = dict[str, Any]
+
+Check = Callable[[Json], str | None]
+"""Takes a result, and says what is wrong with it, if anything."""
+
+
+class Retry(Struct, frozen=True):
+    attempts: int
+    """In all, the first included."""
+    backoff_s: float
+
+
+class Request(Struct):
+    """Send the same object again where nothing changes: its bytes are then made only once."""
+
+    method: str
+    params: Json = {}
+    name: str = ""
+    """What its figures are filed under. One of few: a URI's template, not the URI."""
+    check: Check | None = None
+    progress: bool = False
+    """Ask for progress notifications."""
+    task: bool = False
+    """Ask for the call to run as a task, in the revision where that is the client's choice."""
+    retry: Retry | None = None
+    headers: dict[str, str] | None = None
+    """HTTP headers for this request alone."""
+    wire: Any = None
+    """The session's cache."""

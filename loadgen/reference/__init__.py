@@ -1,0 +1,1 @@
+"""The reference server, on the official SDK. Always its own process."""

@@ -1,0 +1,1 @@
+"""What to call: mixes, flows, arguments, data and expectations."""
