@@ -6,6 +6,7 @@ from functools import lru_cache
 from typing import Any, NamedTuple
 
 SERVER_NAME = "mcp-loadgen-reference"
+FIRST_DIGEST = bytes(32)
 
 # 61 is prime, so a block of any power-of-two size that is lost, doubled or moved shifts the pattern.
 _PATTERN = "123456789ABCDEFGHIJKLMNOPQRSTUVWXYZabcdefghijklmnopqrstuvwxyz"
@@ -36,12 +37,14 @@ def pattern_text(size: int) -> str:
     return (_PATTERN * (size // len(_PATTERN) + 1))[:size]
 
 
-def digest_text(iterations: int) -> str:
-    """SHA-256 applied `iterations` times to 32 zero bytes."""
-    digest = bytes(32)
+def rehash(digest: bytes, iterations: int) -> bytes:
     for _ in range(iterations):
         digest = hashlib.sha256(digest).digest()
-    return digest.hex()
+    return digest
+
+
+def digest_text(iterations: int) -> str:
+    return rehash(FIRST_DIGEST, iterations).hex()
 
 
 def delay_text(ms: int) -> str:
