@@ -1,177 +1,178 @@
 """The plan. Once validated, durations are in seconds, shares are fractions, sizes are bytes and paths are absolute."""
 
-from typing import Any, Literal
+from collections.abc import Iterator
+from typing import Annotated, Any, Literal
 
-from pydantic import BaseModel, ConfigDict
+from loadgen.plan.entries import DataFile, Entry, Expect, RetryPolicy, Think, misplaced
+from loadgen.plan.objectives import Slo
+from loadgen.plan.section import Mistake, Section, listed
+from loadgen.plan.target import Answers, OAuth, Revision, Target
+from loadgen.plan.values import (
+    ANY_CASE,
+    Count,
+    CountOrZero,
+    Duration,
+    Name,
+    Names,
+    Pause,
+    Rate,
+    RateOrZero,
+    RunTime,
+    Share,
+    Switch,
+    Text,
+    Whole,
+    count_or,
+)
 
-Revision = Literal["auto", "2024-11-05", "2025-03-26", "2025-06-18", "2025-11-25", "2026-07-28"]
+__all__ = [
+    "Answers",
+    "DataFile",
+    "Entry",
+    "Expect",
+    "Load",
+    "OAuth",
+    "Plan",
+    "RetryPolicy",
+    "Revision",
+    "Section",
+    "Slo",
+    "Stage",
+    "Target",
+    "Think",
+]
 
-
-class Section(BaseModel):
-    model_config = ConfigDict(extra="forbid", frozen=True)
-
-
-class OAuth(Section):
-    client_id: str
-    client_secret: str | None = None
-    private_key: str | None = None
-    algorithm: str = "RS256"
-    scope: str | None = None
-    token_url: str | None = None
-    issuer: str | None = None
-
-
-class Answers(Section):
-    """What we say when the server asks for input. Only what has an answer here is declared as a capability."""
-
-    sampling: str | None = None
-    elicitation: dict[str, Any] | Literal["decline", "cancel"] | None = None
-    roots: list[str] | None = None
-    delay: float = 0.0
-
-
-class Target(Section):
-    url: str | None = None
-    command: list[str] | None = None
-    config: str | None = None
-    server: str | None = None
-    transport: Literal["auto", "http", "sse"] = "auto"
-    protocol: Revision = "auto"
-    client: Literal["fast", "sdk"] = "fast"
-    headers: dict[str, str] = {}
-    tokens: list[str] = []
-    oauth: OAuth | None = None
-    ca_file: str | None = None
-    cert_file: str | None = None
-    key_file: str | None = None
-    proxy: str | Literal[False] | None = None
-    reuse_connections: bool = True
-    compression: bool = True
-    env: dict[str, str] = {}
-    cwd: str | None = None
-    pool: int | Literal["per-session"] = 1
-    listen: bool = False
-    answers: Answers = Answers()
-    max_message: int = 64 << 20
-    open_timeout: float = 30.0
-    pid: int | None = None
-    metrics_url: str | None = None
-
-
-class Slo(Section):
-    percentiles: dict[float, float] = {}
-    """Written as `p99: 250ms`; held as {99.0: 0.25}."""
-    errors: float | None = None
-    goodput: float | None = None
-
-
-class Think(Section):
-    """Written as `2s`, or as a mapping."""
-
-    distribution: Literal["fixed", "uniform", "exponential", "lognormal"] = "fixed"
-    mean: float = 0.0
-    min: float = 0.0
-    max: float | None = None
-    sigma: float = 0.5
-
-
-class Expect(Section):
-    contains: list[str] = []
-    regex: str | None = None
-    equals: dict[str, Any] = {}
-    """Path to value."""
-    min_size: int | None = None
-    max_size: int | None = None
-    output_schema: bool = False
-
-
-class RetryPolicy(Section):
-    attempts: int = 3
-    backoff: float = 0.1
-
-
-class Entry(Section):
-    """One call, or in `flow` a sequence of them. `think` and `parallel` stand only within a flow."""
-
-    tool: str | None = None
-    resource: str | None = None
-    prompt: str | None = None
-    complete: str | None = None
-    """A prompt's name or a resource template, with the one argument to complete in `args`."""
-    method: (
-        Literal["ping", "server/discover", "tools/list", "prompts/list", "resources/list", "resources/templates/list"]
-        | None
-    ) = None
-    flow: str | None = None
-    steps: list["Entry"] = []
-    parallel: list["Entry"] = []
-    think: Think | None = None
-    name: str | None = None
-    args: dict[str, Any] | None = None
-    weight: float = 1.0
-    expect: Expect | None = None
-    save: dict[str, str] = {}
-    """Variable to path, for later steps of the flow."""
-    progress: bool = False
-    task: bool = False
-    retry: RetryPolicy | None = None
-    idempotency_key: str | None = None
-    """The argument that gets a fresh key for each call, kept over its retries."""
-    slo: Slo | None = None
-
-    @property
-    def label(self) -> str:
-        return self.name or self.tool or self.resource or self.prompt or self.complete or self.flow or self.method or ""
-
-
-class DataFile(Section):
-    """Written as a path, or as a mapping."""
-
-    file: str
-    order: Literal["sequential", "random", "once"] = "sequential"
+STEADY_KINDS = ("rate", "concurrency", "agents")
+LOAD_KINDS = ("knee", *STEADY_KINDS, "stages")
 
 
 class Stage(Section):
-    rate: float | None = None
-    concurrency: int | None = None
-    agents: int | None = None
-    duration: float
-    ramp: bool = False
+    """One part of a ramp, spike or soak: one of rate, concurrency and agents, for a time."""
+
+    rate: RateOrZero | None = None
+    """Calls a second."""
+    concurrency: CountOrZero | None = None
+    """Sessions that each call again as soon as they have a reply."""
+    agents: CountOrZero | None = None
+    """Sessions that think between calls."""
+    duration: Duration
+    """How long the stage lasts."""
+    ramp: Switch = False
     """Move there in a straight line from the stage before, or from nothing."""
-    name: str | None = None
+    name: Name | None = None
+    """The stage's label in reports."""
+
+    @classmethod
+    def misfits(cls, given: dict[str, Any]) -> Iterator[Mistake]:
+        if sum(kind in given for kind in STEADY_KINDS) != 1:
+            yield (), "A stage needs exactly one of rate, concurrency and agents."
 
 
 class Load(Section):
-    knee: Literal["rate", "concurrency", "agents"] | None = None
-    max: float | None = None
-    rate: float | None = None
-    concurrency: int | None = None
-    agents: int | None = None
+    """How much load: at most one of knee, rate, concurrency, agents and stages. With none, a search over rate."""
+
+    advice = {
+        "users": "Write concurrency for a closed loop, or agents for sessions that think.",
+        "timeout": 'Did you mean "deadline"?',
+        "runtime": 'Did you mean "duration"?',
+        "rps": 'Did you mean "rate"?',
+        "spawnrate": 'Did you mean "open_rate"?',
+    }
+
+    knee: Annotated[Literal["rate", "concurrency", "agents"], ANY_CASE] | None = None
+    """Search for the most of this that the server sustains."""
+    max: Rate | None = None
+    """A search never offers more. If absent: no limit on stdio and loopback, else 1000."""
+    rate: Rate | None = None
+    """An open loop: calls a second, across the whole fleet."""
+    concurrency: Count | None = None
+    """A closed loop: sessions that each call again as soon as they have a reply."""
+    agents: Count | None = None
+    """Sessions that think between calls."""
     stages: list[Stage] = []
-    duration: float | None = None
-    warmup: float | None = None
-    sessions: int = 16
-    max_in_flight: int = 2000
-    deadline: float = 10.0
-    arrivals: Literal["even", "poisson"] = "even"
-    seed: int = 0
-    think: Think = Think(distribution="exponential", mean=1.0)
+    """Loads of one kind, one after another."""
+    duration: RunTime | None = None
+    """The scored time of a steady run, or `forever`."""
+    warmup: Pause | None = None
+    """Time under load before scoring starts."""
+    sessions: Count = 16
+    """The sessions that carry an open loop, each with many calls at once."""
+    max_in_flight: Count = 2000
+    """The most calls that each worker has outstanding."""
+    deadline: Duration = 10.0
+    """The time limit of a whole call."""
+    arrivals: Annotated[Literal["even", "poisson"], ANY_CASE] = "even"
+    """How an open loop spaces its calls."""
+    seed: Whole = 0
+    """The seed of every random choice."""
+    think: Think = Think.model_construct(distribution="exponential", mean=1.0)
     """Between an agent's turns."""
-    session_life: Literal["kept", "per-flow"] | int = "kept"
+    session_life: Annotated[Literal["kept", "per-flow"] | int, count_or("kept", "per-flow")] = "kept"
     """A number renews each session after that many calls."""
-    abandon: float = 0.0
-    open_rate: float | None = None
+    abandon: Share = 0.0
+    """The share of sessions that are left without being closed."""
+    open_rate: Rate | None = None
     """Sessions opened a second; all at once if absent."""
+
+    @classmethod
+    def misfits(cls, given: dict[str, Any]) -> Iterator[Mistake]:
+        kinds = [kind for kind in LOAD_KINDS if kind in given]
+        if len(kinds) > 1:
+            yield (kinds[-1],), f"A run has one kind of load, but this has {listed(kinds)}. Keep one."
+        elif kinds in ([], ["knee"]):
+            if "duration" in given:
+                steady = "add rate, concurrency or agents (--mcp-rate N or -u N)"
+                yield ("duration",), f"A knee search takes the time that it needs. Remove the duration, or {steady}."
+        else:
+            if "max" in given:
+                yield ("max",), f"This limits a knee search, but the load is set by {kinds[0]}. Remove one of them."
+            if "duration" in given and "stages" in given:
+                yield ("duration",), "Each stage has its own duration. Remove this one."
+
+    def conflicts(self) -> Iterator[Mistake]:
+        kinds = [kind for kind in STEADY_KINDS if any(getattr(stage, kind) is not None for stage in self.stages)]
+        if len(kinds) > 1:
+            yield ("stages",), f"All stages must be of one kind, but these have {listed(kinds)}."
+        elif kinds and not any(getattr(stage, kinds[0]) for stage in self.stages):
+            yield ("stages",), "No stage has any load."
+        if self.knee in ("concurrency", "agents") and self.max is not None and self.max % 1:
+            yield ("max",), f"A search over {self.knee} needs a whole number here."
 
 
 class Plan(Section):
-    target: Target = Target()
+    """A load test of an MCP server. Every section is optional."""
+
+    advice = (
+        {key.replace("_", ""): "It belongs under target." for key in Target.model_fields}
+        | {key.replace("_", ""): "It belongs under load." for key in Load.model_fields}
+        | dict.fromkeys(("tool", "tools"), "Tools are listed under workload.")
+        | dict.fromkeys(("mcpservers", "servers"), "Name a host's own file in target.config.")
+    )
+
+    target: Target = Target.model_construct()
     workload: list[Entry] = []
-    subscribe: list[str] = []
+    """What to call. If absent: every tool that is marked read-only, with generated arguments."""
+    subscribe: Names = []
     """Resources that every session subscribes to."""
     data: dict[str, DataFile] = {}
-    load: Load = Load()
-    slo: Slo = Slo()
-    labels: dict[str, str] = {}
-    raw: bool = False
+    """Files of rows, by the name that templates use for them."""
+    load: Load = Load.model_construct()
+    slo: Slo = Slo.model_construct()
+    labels: dict[str, Text] = {}
+    """Notes of your own that are stored with the results."""
+    raw: Switch = False
     """Write a row for each call."""
+
+    @classmethod
+    def spelled_out(cls, written: Any, mistakes: list[Mistake]) -> Any:
+        if not isinstance(written, dict):
+            return written
+        if isinstance(written.get("workload"), str | dict):
+            written = written | {"workload": [written["workload"]] if written["workload"] else []}
+        return {key: value for key, value in written.items() if key != "$schema"}
+
+    @classmethod
+    def misfits(cls, given: dict[str, Any]) -> Iterator[Mistake]:
+        reasons = dict.fromkeys(("think", "parallel", "save"), "This stands only within the steps of a flow.")
+        reasons["think"] += " An agent's pause between turns is load.think."
+        yield from misplaced("workload", given, reasons)

@@ -1,0 +1,145 @@
+"""Taking secrets out of text that we did not write, such as a server's error that echoes a token."""
+
+import base64
+import json
+import re
+from collections import Counter
+from collections.abc import Iterator, Mapping
+from contextlib import suppress
+from urllib.parse import quote, quote_plus, unquote
+
+from loadgen.plan.credentials import AUTH_SCHEME, is_credential_name, secrets_in, secrets_of
+from loadgen.plan.target import Target
+from loadgen.plan.variables import TEMPLATE, expanded, names_in, unsealed
+
+MASK = "***"
+MAX_ADDED = 20_000
+
+_SHORTEST = 4
+_SHORTEST_WITHIN_A_WORD = 8
+_NEVER_SECRET = re.compile(r"true|false|null|none|bearer|basic", re.IGNORECASE)
+_HARMLESS = re.compile(
+    r".{0,5}|[\d.]{0,7}|warning|verbose|production|development|staging|default|enabled|disabled|localhost"
+    r"|127\.0\.0\.1|(application|text)/[\w.+-]+",
+    re.IGNORECASE,
+)
+
+
+class Redactor:
+    """Call it on a text before cutting the text short: half a secret is not recognised."""
+
+    def __init__(self) -> None:
+        self._forms: Counter[str] = Counter()
+        # Indexed by how forms start, so that the cost of a text does not grow with a pool of tokens.
+        self._lengths: dict[str, Counter[int]] = {}
+        self._learned: set[str] = set()
+        self._added: dict[str, None] = {}
+
+    def learn(self, target: Target, variables: Mapping[str, str]) -> None:
+        """Remember for good the secrets of a target that is not yet resolved, sealed or not."""
+
+        def filled(text: str) -> str:
+            return expanded(unsealed(text, variables), lambda name, default: variables.get(name) or default or "")
+
+        found: list[str] = []
+        for secret in secrets_of(target):
+            value = filled(secret.value).strip()
+            parts = [value, *(variables.get(name, "") for name in names_in(unsealed(secret.value, variables)))]
+            if TEMPLATE.search(value):
+                parts += TEMPLATE.split(value)
+            if secret.name == "tokens":
+                parts += re.split(r"[,\s]+", value)
+            if secret.name == "userinfo":
+                parts += [unquote(value), value.partition(":")[2], unquote(value.partition(":")[2])]
+            if secret.name == "client_secret" and target.oauth:
+                client_id = filled(target.oauth.client_id)
+                parts += [f"{client_id}:{value}", f"{quote_plus(client_id)}:{quote_plus(value)}"]
+            if "(query" in secret.place:
+                parts.append(unquote(value))
+            found += [part for part in parts if secret.is_credential or not _HARMLESS.fullmatch(part.strip())]
+            found += [inner.value for inner in secrets_in(value)]
+        for text in filter(None, (target.url, target.proxy, target.metrics_url, *(target.command or ()))):
+            found += [variables.get(name, "") for name in names_in(text) if is_credential_name(name)]
+            # A variable may hold a whole URL, with secrets of its own.
+            inner = secrets_of(Target.model_construct(url=filled(text))) if "://" in filled(text) else []
+            found += [s.value for s in inner if s.is_credential or not _HARMLESS.fullmatch(s.value)]
+        for value in set(found) - self._learned:
+            self._learned.add(value)
+            self._remember(value)
+
+    def add(self, secret: str) -> None:
+        """Remember a token or cookie that turned up at run time. Past MAX_ADDED, the stalest is forgotten."""
+        if secret in self._added:
+            del self._added[secret]
+        else:
+            self._remember(secret)
+        self._added[secret] = None
+        if len(self._added) > MAX_ADDED:
+            stalest = next(iter(self._added))
+            del self._added[stalest]
+            self._forget(stalest)
+
+    def __call__(self, text: str) -> str:
+        if not self._forms:
+            return text
+        pieces, shown_from = [], 0
+        for start in range(len(text)):
+            for length in self._lengths.get(text[start : start + _SHORTEST], ()):
+                end = start + length
+                if end > shown_from and text[start:end] in self._forms and _stands_out(text, start, end):
+                    if start >= shown_from:
+                        pieces += [text[shown_from:start], MASK]
+                    shown_from = end
+        return "".join(pieces) + text[shown_from:]
+
+    def _remember(self, secret: str) -> None:
+        for form in _forms(secret):
+            self._forms[form] += 1
+            self._lengths.setdefault(form[:_SHORTEST], Counter())[len(form)] += 1
+
+    def _forget(self, secret: str) -> None:
+        for form in _forms(secret):
+            lengths = self._lengths[form[:_SHORTEST]]
+            self._forms[form] -= 1
+            lengths[len(form)] -= 1
+            if not self._forms[form]:
+                del self._forms[form]
+            if not lengths[len(form)]:
+                del lengths[len(form)]
+            if not lengths:
+                del self._lengths[form[:_SHORTEST]]
+
+
+def _stands_out(text: str, start: int, end: int) -> bool:
+    """A short secret counts only as a whole word, or `test` would eat into `latest`."""
+    if end - start >= _SHORTEST_WITHIN_A_WORD:
+        return True
+    return not (text[start - 1 : start].isalpha() or text[end : end + 1].isalpha())
+
+
+def _parts(secret: str) -> Iterator[str]:
+    """The secret, and each piece of it that a server might echo alone."""
+    yield secret
+    if scheme := AUTH_SCHEME.match(secret):
+        yield (token := secret[scheme.end() :])
+        if scheme[0].strip().lower() == "basic":
+            with suppress(ValueError):
+                secret = base64.b64decode(token).decode()
+                yield secret
+    pieces = [secret.partition(":")[2]] if re.fullmatch(r"[^:\s]*:(?!//)\S+", secret) else []
+    pieces += re.findall(r'(?:^|;\s*)[\w.-]+="?([^;"]+)', secret)
+    yield from (piece for piece in pieces if not _HARMLESS.fullmatch(piece))
+    yield from (line for line in secret.splitlines() if len(line) >= 16 and not line.startswith("-----"))
+
+
+def _forms(secret: str) -> set[str]:
+    forms = set()
+    for part in set(_parts(secret.strip())):
+        if len(part) < _SHORTEST or _NEVER_SECRET.fullmatch(part):
+            continue
+        data = part.encode(errors="replace")
+        in_json, in_base64 = json.dumps(part)[1:-1], base64.b64encode(data).decode()
+        forms |= {part, in_json, in_json.replace("/", "\\/"), json.dumps(part, ensure_ascii=False)[1:-1]}
+        forms |= {repr(part)[1:-1], quote(data), quote(data, safe=""), quote_plus(data)}
+        forms |= {in_base64, in_base64.rstrip("="), base64.urlsafe_b64encode(data).decode().rstrip("=")}
+    return forms
