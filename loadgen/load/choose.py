@@ -1,0 +1,59 @@
+"""From a plan's `load` section to the strategy that runs it."""
+
+from collections.abc import Iterator
+
+from loadgen.load.fixed import FixedLoad
+from loadgen.load.knee import KneeSearch
+from loadgen.load.step import Mode, Step
+from loadgen.load.strategy import Strategy
+from loadgen.plan.model import Load, Plan, Stage
+
+DURATION_S = 30.0
+LONGEST_WARMUP_S = 3.0
+REMOTE_MAX = 1000.0
+"""Somebody else may be using a server on another machine, so a search of it has a ceiling unless told otherwise."""
+
+
+def strategy_for(plan: Plan, *, nearby: bool) -> Strategy:
+    """`nearby` is for a server on stdio or loopback."""
+    load = plan.load
+    if load.stages:
+        return FixedLoad("stages", list(_stages(load)), plan)
+    named = None if load.knee else _named_load(load)
+    if not named and not load.knee and plan.subscribe and not plan.workload:
+        named = "agents", load.sessions
+    if named:
+        seconds = DURATION_S if load.duration is None else load.duration
+        return FixedLoad("steady", [Step(*named, seconds, "steady", _warmup_s(load, seconds))], plan)
+    return KneeSearch(plan, load.knee or "rate", REMOTE_MAX if load.max is None and not nearby else load.max)
+
+
+def _named_load(section: Load | Stage) -> tuple[Mode, float] | None:
+    loads: dict[Mode, float | None] = {
+        "rate": section.rate,
+        "concurrency": section.concurrency,
+        "agents": section.agents,
+    }
+    return next(((mode, load) for mode, load in loads.items() if load is not None), None)
+
+
+def _warmup_s(load: Load, seconds: float) -> float:
+    return min(LONGEST_WARMUP_S, seconds / 10) if load.warmup is None else load.warmup
+
+
+def _stages(load: Load) -> Iterator[Step]:
+    before: tuple[Mode, float] = ("rate", 0)
+    for number, stage in enumerate(load.stages, 1):
+        mode, amount = _named_load(stage) or before
+        warms_up = number == 1 and (load.warmup is not None or not stage.ramp)
+        yield Step(
+            mode,
+            amount,
+            stage.duration,
+            stage.name or f"stage {number}",
+            _warmup_s(load, stage.duration) if warms_up else 0.0,
+            ramp_from=(before[1] if before[0] == mode else 0) if stage.ramp else None,
+            # No gap may open between stages, but the verdict needs every answer.
+            drain=number == len(load.stages),
+        )
+        before = mode, amount

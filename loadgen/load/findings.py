@@ -1,0 +1,145 @@
+"""What a search found, in words and as an exit code."""
+
+from collections.abc import Iterator, Sequence
+
+from loadgen.errors import ExitCode
+from loadgen.load import generator, wording
+from loadgen.load.bracket import Finding
+from loadgen.load.objectives import Objectives, describe_all, flow_warnings
+from loadgen.load.rules import ERROR_RISE
+from loadgen.load.step import Mode, StepResult
+from loadgen.load.strategy import Conclusion, Knee, KneeOutcome
+from loadgen.load.trials import Trial, Trials
+from loadgen.measure.tally import Tally
+
+ROUGH_BELOW_PER_S = 10
+EXIT_CODES: dict[KneeOutcome, ExitCode] = {
+    "found": ExitCode.OK,
+    "rate_limited": ExitCode.OK,
+    "above_range": ExitCode.OK,
+    "below_range": ExitCode.FELL_SHORT,
+    "refusing": ExitCode.FELL_SHORT,
+    "unstable": ExitCode.INVALID,
+    "generator_limited": ExitCode.INVALID,
+}
+
+
+def method(over: Mode, objectives: Objectives) -> str:
+    errors = "a tool's errors rise by 1 point" if objectives.error_share is None else "errors exceed their objective"
+    confirmed = "The knee is the highest load that passed a longer hold, where the next one up failed twice."
+    if over == "rate":
+        latency = (
+            "a latency objective is missed"
+            if objectives.bound_latency
+            else "a tool's median latency exceeds 3x its light-load mean + 10 ms"
+        )
+        return (
+            "Turns are sent on a schedule and timed from when they were due. The rate doubles until a step fails, then "
+            f"closes in to 5%. A step fails if {errors}, under 97% of what is sent is answered, or {latency}. {confirmed}"
+        )
+    loop = "Each session waits for its answer" + (", then thinks" if over == "agents" else "")
+    if objectives.bound_latency:
+        return f"{loop}. Their number doubles until a latency objective is missed or {errors}. {confirmed}"
+    return (
+        f"{loop}. Their number doubles until goodput stops rising. The knee is the smallest number that reaches 95% of "
+        f"the peak goodput or, if {errors} first, the largest at which that does not happen."
+    )
+
+
+def conclude(
+    finding: Finding, history: Sequence[StepResult], trials: Trials, objectives: Objectives, over: Mode, how: str
+) -> Conclusion:
+    outcome, best, failure = finding
+    if outcome == "refusing":
+        failure = next((trial for trial in trials.all[-1:] if not trial.passed), None)
+    is_knee, on_plateau = outcome in ("found", "rate_limited"), bool(failure and failure.passed)
+    verdict, reason = _words(Finding(outcome, best, failure), history, objectives, over)
+    exit_code = EXIT_CODES[outcome]
+
+    shown = best or (failure if outcome == "below_range" else None)
+    assessed = objectives.assess(shown.result) if shown else ()
+    if exit_code is ExitCode.OK:
+        if missed := describe_all(assessed, "fail"):
+            exit_code, verdict = ExitCode.FELL_SHORT, f"{verdict} It falls short there: {missed}."
+        elif unknown := describe_all(assessed, "no_data"):
+            exit_code, verdict = ExitCode.INVALID, f"{verdict} Not every objective could be judged: {unknown}."
+
+    knee = Knee(
+        outcome,
+        best.load if best and is_knee else None,
+        failure.load if failure else None,
+        reason,
+        how,
+        over,
+        sustained=best.load if best else _highest_pass(trials) if outcome != "below_range" else None,
+        rule="throughput" if on_plateau else failure.judgement.rule if failure else None,
+        culprit=failure.judgement.culprit if failure else None,
+        step=best.index if best else None,
+        failed_step=failure.index if failure else None,
+    )
+    return Conclusion(exit_code, verdict, how, knee, assessed, warnings=tuple(_warnings(finding, history, objectives)))
+
+
+def _highest_pass(trials: Trials) -> float | None:
+    return max((trial.load for trial in trials.standing() if trial.passed), default=None)
+
+
+def _words(finding: Finding, history: Sequence[StepResult], objectives: Objectives, over: Mode) -> tuple[str, str]:
+    """The verdict, and the reason alone."""
+    outcome, best, failure = finding
+
+    def load(trial: Trial) -> str:
+        return wording.amount(over, trial.load, flows=wording.has_flows(history))
+
+    if outcome == "refusing":
+        reason = _why_refusing(history, objectives, f" at {load(failure)}" if failure else "")
+        return f"No knee. {reason}.", reason
+    if best and not failure:
+        reason = f"{load(best)}, the configured maximum, passed"
+        return f"No knee up to {load(best)}, the configured maximum. There: {wording.performance(best.result)}.", reason
+    if not failure:
+        reason = f"verdicts did not repeat in {sum(result.step.scored for result in history)} steps"
+        return f"No knee: {reason}. The server's capacity, or the machine's, changed during the search.", reason
+
+    reason = failure.judgement.reason
+    if outcome == "generator_limited":
+        sustained = f"The server sustained at least {load(best)}; the" if best else "The"
+        return f"No knee. {sustained} generator was the limit at {load(failure)}: {reason}.", reason
+    if not best:
+        return f"Fails even at {load(failure)}: {reason}.", reason
+    there = f"At the knee: {wording.performance(best.result)}."
+    if failure.passed:
+        reason = f"goodput levels off, and {load(failure)} got {wording.figure(failure.goodput)} ok calls/s"
+        return f"Knee {load(best)}: {reason}. {there}", reason
+    name = "Rate limit" if outcome == "rate_limited" else "Knee"
+    held = wording.duration(round(best.result.step.warmup_s + best.result.seconds))
+    return f"{name} {load(best)} (held {held}); {load(failure)} failed twice: {reason}. {there}", reason
+
+
+def _why_refusing(history: Sequence[StepResult], objectives: Objectives, where: str) -> str:
+    if (crashes := sum(result.crashes for result in history)) and not objectives.forgives_crashes:
+        return wording.crash(crashes) + where
+    answered = sum(result.calls.ok + result.warmup.ok for result in history)
+    errors = wording.mostly(Tally.merged([history[-1].warmup, *history[-1].series.values()]))
+    if not answered:
+        return f"No call succeeded, even one at a time{errors}"
+    return f"The server stopped answering{where}, after {wording.counted(answered, 'call')}{errors}: a quota or a crash"
+
+
+def _warnings(finding: Finding, history: Sequence[StepResult], objectives: Objectives) -> Iterator[str]:
+    outcome, best, _ = finding
+    if outcome == "generator_limited":
+        yield f"The server's knee lies beyond what this generator could offer. {generator.ADVICE}"
+    if (crashes := sum(result.crashes for result in history)) and objectives.forgives_crashes:
+        yield f"{wording.crash(crashes)} during the search. Its lost calls count towards slo.errors."
+    if best is None:
+        return
+    calls = best.result.calls
+    if outcome in ("found", "rate_limited") and best.goodput < ROUGH_BELOW_PER_S:
+        yield f"The knee is rough: it rests on {wording.counted(calls.offered, 'call')}. Run the search again to compare."
+    if objectives.error_share is None and (share := calls.error_share or 0.0) > ERROR_RISE:
+        yield (
+            f"{wording.percent(share)} of calls failed at the highest load that passed{wording.mostly(calls)}. "
+            "The search allows for errors that light load has too; slo.errors sets a fixed limit."
+        )
+    yield from flow_warnings(best.result)

@@ -1,0 +1,188 @@
+"""A run whose steps are known beforehand: one steady load, or stages. Objectives apply to all its scored time."""
+
+from collections.abc import Iterator, Sequence
+
+from loadgen.errors import ExitCode
+from loadgen.load import generator, wording
+from loadgen.load.objectives import (
+    DEFAULT_ERROR_SHARE,
+    WHOLE_RUN,
+    Objectives,
+    describe_all,
+    flow_warnings,
+    share_objective,
+)
+from loadgen.load.recovery import recoveries
+from loadgen.load.rules import backlog
+from loadgen.load.step import Step, StepResult
+from loadgen.load.strategy import Conclusion, Judgement, Objective, Recovery
+from loadgen.measure.tally import Tally, add_counts
+from loadgen.plan.model import Plan
+
+OPEN_LOOP = (
+    "Open loop: turns are sent on a schedule whatever the server does, and each is timed from when it was due. "
+    "Only ok calls enter latency and goodput."
+)
+CLOSED_LOOP = (
+    "Closed loop: each session waits for an answer before its next turn, so a slower server is offered less "
+    "and its stalls touch few calls. Only ok calls enter latency and goodput."
+)
+NOTICEABLE_LAG_S = 0.005
+
+
+class FixedLoad:
+    repeats_lost_steps = False
+
+    def __init__(self, kind: str, steps: Sequence[Step], plan: Plan) -> None:
+        self.kind = kind
+        self._steps = steps
+        self._objectives = Objectives(plan, default_errors=DEFAULT_ERROR_SHARE)
+        self._flows = any(entry.flow for entry in plan.workload)
+
+    def announce(self) -> str:
+        loads = ", then ".join(
+            ("a ramp to " if step.ramp_from is not None else "")
+            + f"{wording.amount(step.mode, step.load, flows=self._flows)} {wording.length(step.seconds)}"
+            for step in self._steps
+        )
+        warmup_s = self._steps[0].warmup_s
+        return f"Offering {loads}" + (f", after a warm-up of {wording.duration(warmup_s)}." if warmup_s else ".")
+
+    def next(self, history: Sequence[StepResult]) -> Step | Conclusion:
+        return self._steps[len(history)] if len(history) < len(self._steps) else self.conclude(history)
+
+    def cut_short(self, history: Sequence[StepResult], running: StepResult) -> str | None:
+        return None
+
+    def judge(self, history: Sequence[StepResult]) -> Judgement:
+        if limit := self._generator_limit(history[-1]):
+            return Judgement(False, limit, "generator")
+        objectives = self._assess(history[-1:])
+        if len(self._steps) > 1:
+            # A goodput objective is about the whole run, and a light stage is not at fault for being light.
+            objectives = tuple(objective for objective in objectives if objective.metric != "goodput")
+        if missed := describe_all(objectives, "fail"):
+            return Judgement(False, missed, "objective")
+        unknown = describe_all(objectives, "no_data")
+        return Judgement(None, unknown) if unknown else Judgement(True)
+
+    def conclude(self, history: Sequence[StepResult]) -> Conclusion:
+        """Also of a run that was stopped before its last step, given at least one."""
+        objectives, recovered = self._assess(history), tuple(recoveries(history))
+        exit_code, verdict = self._verdict(history, objectives)
+        modes = {result.step.mode for result in history}
+        return Conclusion(
+            exit_code,
+            " ".join([verdict, *map(_describe_recovery, recovered[:1])]),
+            " ".join([OPEN_LOOP] * ("rate" in modes) + [CLOSED_LOOP] * (modes != {"rate"})),
+            objectives=objectives,
+            recoveries=recovered,
+            warnings=(*self._warnings(history), *flow_warnings(_combined(history))),
+        )
+
+    def _assess(self, history: Sequence[StepResult]) -> tuple[Objective, ...]:
+        whole = _combined(history)
+        objectives = self._objectives.assess(whole)
+        # Sessions that wait on a dead server make few calls, so in a closed loop the share of time counts as well.
+        if outage_s := sum(result.outage_s for result in history if result.step.mode != "rate"):
+            limit = self._objectives.error_share or 0.0
+            objectives += (share_objective(WHOLE_RUN, "outage", limit, outage_s / max(whole.seconds, outage_s)),)
+        return objectives
+
+    def _verdict(self, history: Sequence[StepResult], objectives: Sequence[Objective]) -> tuple[ExitCode, str]:
+        whole = _combined(history)
+        calls, load = whole.calls, self._describe_load(history)
+        if whole.crashes and not self._objectives.forgives_crashes:
+            return ExitCode.FELL_SHORT, f"{wording.crash(whole.crashes)} under {load}: {wording.performance(whole)}."
+        for result in history:
+            if limit := self._generator_limit(result):
+                offered = self._describe_load([result])
+                return ExitCode.INVALID, f"Not a valid measurement of {offered}: {limit}."
+        if missed := describe_all(objectives, "fail"):
+            errors = f" Commonest error: {error}." if (error := wording.commonest_error(calls)) else ""
+            return ExitCode.FELL_SHORT, f"Fell short under {load}: {missed}.{errors}"
+        if calls.error_share is None:
+            return ExitCode.INVALID, f"No data: no call was measured under {load}."
+        if unknown := describe_all(objectives, "no_data"):
+            return ExitCode.INVALID, f"Not every objective could be judged under {load}: {unknown}."
+        if len(history) == 1 and _fell_behind(whole):
+            return ExitCode.OK, f"The server did not keep up with {load}: {wording.performance(whole)}."
+        return ExitCode.OK, f"Met its objectives under {load}: {wording.performance(whole)}."
+
+    def _generator_limit(self, result: StepResult) -> str | None:
+        if (evidence := generator.out_of_resources(result)) or result.step.mode != "rate":
+            return evidence
+        calls = result.calls
+        if (overworked := generator.overworked(result)) and (
+            calls.dropped or _fell_behind(result) or generator.late(result, NOTICEABLE_LAG_S)
+        ):
+            return f"{overworked} and could not keep its schedule"
+        # The quickest answer shows what the server needs in flight at best. Drops beyond that are its own doing.
+        quickest_s = min(calls.service.min_s, result.warmup.service.min_s) if calls.ok else 0.0
+        return (
+            generator.late(result)
+            or generator.capped(result, result.step.load * quickest_s)
+            or (None if calls.failed or calls.timed_out else self._lag_alone(result, calls))
+        )
+
+    def _lag_alone(self, result: StepResult, calls: Tally) -> str | None:
+        if (calls.error_share or 0.0) > (self._objectives.error_share or 0.0):
+            return generator.dropped_after_freeze(result)
+        return generator.lag_explains_objectives(result, self._objectives)
+
+    def _warnings(self, history: Sequence[StepResult]) -> Iterator[str]:
+        for result in history:
+            where = f"In {result.step.purpose}, " if len(self._steps) > 1 else "During the run, "
+            overworked = generator.overworked(result)
+            if overworked and result.step.mode != "rate":
+                yield f"{where}{overworked}, so goodput is the generator's limit, not the server's. {generator.ADVICE}"
+            elif strain := overworked or generator.late(result):
+                yield f"{where}{strain}, so latency includes its own delay. {generator.ADVICE}"
+            elif shortfall := _fell_behind(result):
+                yield f"{where}{shortfall}. The backlog grew, so latency depends on how long the load lasts."
+            if dropped := result.calls.dropped:
+                yield (
+                    f"{where}{wording.counted(dropped, 'call')} fell due with {result.in_flight_cap:,} already in "
+                    "flight (load.max_in_flight). They were dropped, and count as errors."
+                )
+        if (crashes := sum(result.crashes for result in history)) and self._objectives.forgives_crashes:
+            yield f"{wording.crash(crashes)}. Its lost calls count towards slo.errors."
+
+    def _describe_load(self, history: Sequence[StepResult]) -> str:
+        step, seconds = history[0].step, sum(result.seconds for result in history)
+        if len(history) > 1:
+            return f"{len(history)} stages in {wording.duration(seconds)}"
+        return f"{wording.amount(step.mode, step.load, flows=wording.has_flows(history))} {wording.length(seconds)}"
+
+
+def _fell_behind(result: StepResult) -> str | None:
+    if result.step.mode != "rate":
+        return None
+    for series, tally in result.series.items():
+        # Calls still on their way at the end are no backlog if the window opened before the pipe had filled.
+        filling_s = max(0.0, tally.latency.min_s - result.step.warmup_s) if tally.ok else 0.0
+        filling = tally.sent * filling_s / result.seconds if result.seconds else tally.sent
+        if shortfall := backlog(result, series, spare=filling):
+            return shortfall
+    return None
+
+
+def _combined(history: Sequence[StepResult]) -> StepResult:
+    if len(history) == 1:
+        return history[0]
+    whole = StepResult(history[0].step, history[0].in_flight_cap)
+    for result in history:
+        whole.seconds += result.seconds
+        whole.crashes += result.crashes
+        add_counts(whole.ended_ok, result.ended_ok)
+        for series, tally in result.series.items():
+            whole.series.setdefault(series, Tally()).add(tally)
+    return whole
+
+
+def _describe_recovery(recovery: Recovery) -> str:
+    if recovery.seconds is None:
+        return f"It had not recovered from {recovery.stage} by the end."
+    if not recovery.seconds:
+        return f"It was as before straight after {recovery.stage}."
+    return f"It recovered {wording.duration(recovery.seconds)} after {recovery.stage}."

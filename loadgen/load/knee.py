@@ -1,0 +1,143 @@
+"""The knee search as a strategy: which search leads, how long its steps last, and when it gives up."""
+
+import math
+from collections.abc import Sequence
+
+from loadgen.load import wording
+from loadgen.load.bracket import Finding, Probe, Scale, highest_passing
+from loadgen.load.findings import conclude, method
+from loadgen.load.objectives import Objectives
+from loadgen.load.plateau import smallest_sufficient
+from loadgen.load.rules import hopeless
+from loadgen.load.schedule import mean_think_s
+from loadgen.load.step import Mode, Step, StepResult
+from loadgen.load.strategy import Conclusion, Judgement
+from loadgen.load.trials import HOLD, SCOUT, Trials
+from loadgen.measure.histogram import Histogram
+from loadgen.plan.model import Plan
+
+MOST_STEPS = 40
+SILENT_STEPS = 3
+FIRST_RATE = 10.0
+WARMUP_S = 1.0
+GOODPUT_ERROR = 0.018
+"""The standard error at which a step can tell 95% of the peak from the peak."""
+
+
+class KneeSearch:
+    kind = "knee"
+    repeats_lost_steps = True
+
+    def __init__(self, plan: Plan, over: Mode, most: float | None) -> None:
+        self._over = over
+        self._most = math.inf if most is None else most if over == "rate" else max(1, int(most))
+        self._warmup_s = WARMUP_S if plan.load.warmup is None else plan.load.warmup
+        self._think_s = mean_think_s(plan.load.think) if over == "agents" else 0.0
+        self._flows = any(entry.flow for entry in plan.workload)
+        self._objectives = Objectives(plan)
+        self._seeks_plateau = over != "rate" and not self._objectives.bound_latency
+        self._trials = Trials(self._objectives)
+
+    def announce(self) -> str:
+        ceiling = (
+            "with no upper limit (load.max sets one)"
+            if math.isinf(self._most)
+            else f"to at most {wording.amount(self._over, self._most, flows=self._flows)} (load.max)"
+        )
+        return f"Searching for the knee over {self._over}: the load doubles until the server gives way, {ceiling}."
+
+    def next(self, history: Sequence[StepResult]) -> Step | Conclusion:
+        self._trials.follow(history)
+        if not history:
+            return self._one_at_a_time("warm-up", seconds=6.0, warmup_s=self._warmup_s)
+        move = self._move(history)
+        if isinstance(move, Probe):
+            return self._sized(move)
+        if isinstance(move, Finding):
+            return conclude(
+                move, history, self._trials, self._objectives, self._over, method(self._over, self._objectives)
+            )
+        return move
+
+    def cut_short(self, history: Sequence[StepResult], running: StepResult) -> str | None:
+        if running.crashes and not self._objectives.forgives_crashes:
+            return "the server's process crashed"
+        if not running.step.scored:
+            return None
+        self._trials.follow(history)
+        return hopeless(running, self._trials.baseline, self._objectives)
+
+    def judge(self, history: Sequence[StepResult]) -> Judgement:
+        self._trials.follow(history)
+        return self._trials.all[-1].judgement if history[-1].step.scored else Judgement(None)
+
+    def _move(self, history: Sequence[StepResult]) -> Step | Probe | Finding:
+        trials = self._trials
+        crashed = any(result.crashes for result in history) and not self._objectives.forgives_crashes
+        if crashed or (len(history) >= SILENT_STEPS and all(map(_is_silent, history[-SILENT_STEPS:]))):
+            return Finding("refusing")
+        if _is_silent(history[-1]):
+            # More load tells nothing about a server that does not answer. See whether it comes back.
+            return self._one_at_a_time("check", seconds=2.0)
+        scale = self._scale()
+        move = (smallest_sufficient(trials, scale) if self._seeks_plateau else None) or highest_passing(trials, scale)
+        return Finding("unstable") if isinstance(move, Probe) and len(trials.all) >= MOST_STEPS else move
+
+    def _one_at_a_time(self, purpose: str, seconds: float, warmup_s: float = 0.0) -> Step:
+        rate = min(FIRST_RATE, self._most) if self._over == "rate" else FIRST_RATE
+        return Step("concurrency", 1, max(seconds, 2 / rate), purpose, warmup_s, 15, scored=False, spacing_s=1 / rate)
+
+    def _scale(self) -> Scale:
+        if self._trials.all:
+            return Scale(self._over, self._trials.all[0].load, self._most)
+        # Half of what a server with one slot could carry.
+        turn_s = self._trials.baseline.turn_s
+        rate = min(FIRST_RATE, 0.5 / turn_s) if turn_s else FIRST_RATE
+        first = {"rate": rate, "concurrency": 1, "agents": rate * (self._think_s + turn_s)}[self._over]
+        return Scale(self._over, first, self._most)
+
+    def _sized(self, probe: Probe) -> Step:
+        """Long enough for the calls that its verdict needs, and for the slowest tool to answer several times over."""
+        baseline, rate = self._trials.baseline, self._expected_rate(probe.load)
+        slowest_s = baseline.slowest_s
+        settle_s = max(0.4, 2 * slowest_s)
+        if probe.purpose == SCOUT:
+            calls = 100 if self._seeks_plateau else 12
+            seconds = max(1.0, min(calls / rate, 2.0), 3 * slowest_s, 5 / rate)
+        elif self._seeks_plateau:
+            calls = int((self._scatter() / GOODPUT_ERROR) ** 2)
+            seconds = max(4.0, min(max(calls / rate, 50 * baseline.turn_s), 10.0), 8 * slowest_s, min(400 / rate, 30.0))
+        else:
+            seconds = max(2.5, min(300 / rate, 15.0), 5 * slowest_s, 8 / rate)
+            if probe.purpose == HOLD:
+                seconds = max(8.0, 2 * seconds, min(self._calls_to_hold() / rate, 20.0))
+            settle_s = max(settle_s, seconds / 4, min(2 * self._think_s, 30.0))
+        return Step(self._over, probe.load, round(seconds, 1), probe.purpose, round(settle_s, 1))
+
+    def _calls_to_hold(self) -> float:
+        """A hundred of the rarest tool, and ten beyond the highest percentile that has an objective."""
+        ranks = [rank for goal in self._objectives.goals for rank in goal.slo.percentiles if rank < 100]
+        return max([100 / self._trials.baseline.rarest_share, *(10 / (1 - rank / 100) for rank in ranks)])
+
+    def _expected_rate(self, load: float) -> float:
+        if self._over == "rate":
+            return load
+        unhindered = load / max(self._think_s + self._trials.baseline.turn_s, 1e-4)
+        return min(unhindered, max((trial.goodput for trial in self._trials.all), default=0.0) * 1.2 or unhindered)
+
+    def _scatter(self) -> float:
+        """How much the time from one turn to the next varies, relative to its mean."""
+        if self._think_s:
+            return 1.0
+        light = Histogram.merged(tally.latency for tally in self._trials.baseline.light.values())
+        if not (mean_s := light.mean_s):
+            return 1.0
+        return math.sqrt(sum(count * (seconds - mean_s) ** 2 for seconds, count in light.bars()) / light.count) / mean_s
+
+
+def _is_silent(result: StepResult) -> bool:
+    """Something was tried, and nothing succeeded."""
+    tallies = [result.warmup, *result.series.values()]
+    if result.step.scored and not any(tally.offered for tally in tallies):
+        return False
+    return not any(tally.ok for tally in tallies)

@@ -1,0 +1,139 @@
+"""The plan's objectives, set against what was measured. One with no data never passes."""
+
+import math
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass
+
+from loadgen.load import wording
+from loadgen.load.step import StepResult
+from loadgen.load.strategy import Objective
+from loadgen.measure.histogram import Histogram
+from loadgen.measure.tally import Series, Tally
+from loadgen.plan.model import Entry, Plan, Slo
+
+DEFAULT_ERROR_SHARE = 0.01
+WHOLE_RUN = "all"
+ALL_FLOWS = "all flows"
+
+
+@dataclass(frozen=True)
+class Goal:
+    """An `slo` section, and what it is about."""
+
+    slo: Slo
+    label: str | None = None
+    """None for the whole run."""
+    is_flow: bool = False
+
+    @property
+    def scope(self) -> str:
+        return self.label or WHOLE_RUN
+
+    def covers(self, series: Series) -> bool:
+        return series.is_flow == self.is_flow and self.label in (None, series.label)
+
+    def tally(self, result: StepResult) -> Tally:
+        return Tally.merged(tally for series, tally in result.series.items() if self.covers(series))
+
+
+class Objectives:
+    def __init__(self, plan: Plan, *, default_errors: float | None = None) -> None:
+        self._deadline_s = plan.load.deadline
+        self.error_share = default_errors if plan.slo.errors is None else plan.slo.errors
+        self.forgives_crashes = plan.slo.errors is not None
+        self.goals = [Goal(plan.slo.model_copy(update={"errors": self.error_share}))]
+        for entry in _entries(plan.workload):
+            if entry.slo and (goal := Goal(entry.slo, entry.label, entry.flow is not None)) not in self.goals:
+                self.goals.append(goal)
+
+    @property
+    def bound_latency(self) -> bool:
+        return any(goal.slo.percentiles for goal in self.goals)
+
+    def assess(self, result: StepResult) -> tuple[Objective, ...]:
+        found = [objective for goal in self.goals for objective in self._assess(goal, result)]
+        if own_share := _flows_own_error_share(result):
+            limit = DEFAULT_ERROR_SHARE if self.error_share is None else self.error_share
+            found.append(share_objective(ALL_FLOWS, "errors", limit, own_share))
+        return tuple(found)
+
+    def _assess(self, goal: Goal, result: StepResult) -> Iterator[Objective]:
+        tally = goal.tally(result)
+        for rank, limit_s in sorted(goal.slo.percentiles.items()):
+            metric, seconds = f"p{rank:g}", percentile_s(tally, rank)
+            if seconds is None:
+                yield Objective(goal.scope, metric, "ms", limit_s * 1000, None, "no_data")
+            else:
+                # All that is known of an unanswered call is that its answer would have come after the deadline.
+                shown_s = max(self._deadline_s, tally.latency.max_s) if math.isinf(seconds) else seconds
+                yield Objective(
+                    goal.scope, metric, "ms", limit_s * 1000, shown_s * 1000, "pass" if seconds <= limit_s else "fail"
+                )
+        if goal.slo.errors is not None:
+            yield share_objective(goal.scope, "errors", goal.slo.errors, tally.error_share)
+        if (floor := goal.slo.goodput) is not None:
+            if not result.seconds or not tally.offered:
+                yield Objective(goal.scope, "goodput", "/s", floor, None, "no_data")
+            else:
+                goodput = sum(ok for series, ok in result.ended_ok.items() if goal.covers(series)) / result.seconds
+                yield Objective(goal.scope, "goodput", "/s", floor, goodput, "pass" if goodput >= floor else "fail")
+
+
+def share_objective(scope: str, metric: str, limit: float, observed: float | None) -> Objective:
+    if observed is None:
+        return Objective(scope, metric, "%", limit * 100, None, "no_data")
+    return Objective(scope, metric, "%", limit * 100, observed * 100, "pass" if observed <= limit else "fail")
+
+
+def percentile_s(tally: Tally, rank: float, timed: Histogram | None = None) -> float | None:
+    """Calls that timed out or were dropped rank as slower than any other, so losing the slow ones gains nothing."""
+    timed = tally.latency if timed is None else timed
+    unanswered = max(tally.timed_out, tally.errors.get("timeout", 0)) + tally.dropped
+    if not timed.count:
+        return math.inf if unanswered else None
+    among_answered = round(rank * (timed.count + unanswered) / timed.count, 9)
+    return math.inf if among_answered > 100 else timed.percentile_s(among_answered)
+
+
+def describe(objective: Objective) -> str:
+    """Such as "p99 of `search` 310 ms, limit 250 ms"."""
+    scope = objective.scope
+    subject = objective.metric + {WHOLE_RUN: "", ALL_FLOWS: " of flows and tasks"}.get(scope, f" of `{scope}`")
+    if objective.observed is None:
+        return f"no data for {subject}"
+    observed, limit = (
+        wording.duration(value / 1000) if objective.unit == "ms" else wording.figure(value) + objective.unit
+        for value in (objective.observed, objective.limit)
+    )
+    return f"{subject} {observed}, {'at least' if objective.metric == 'goodput' else 'limit'} {limit}"
+
+
+def describe_all(objectives: Iterable[Objective], verdict: str) -> str:
+    """The first few with that verdict, or nothing."""
+    found = [describe(objective) for objective in objectives if objective.verdict == verdict]
+    return "; ".join(found[:3]) + (f"; and {len(found) - 3} more" if len(found) > 3 else "")
+
+
+def flow_warnings(result: StepResult) -> list[str]:
+    flows = _flows(result)
+    if not flows.not_ok:
+        return []
+    return [f"{flows.not_ok:,} of {flows.offered:,} flows and tasks failed{wording.mostly(flows)}."]
+
+
+def _flows(result: StepResult) -> Tally:
+    return Tally.merged(tally for series, tally in result.series.items() if series.is_flow)
+
+
+def _flows_own_error_share(result: StepResult) -> float:
+    """Of flows that failed with no failed call to account for it, which a share of calls would never show."""
+    flows = _flows(result)
+    failed_calls = sum(tally.not_ok for series, tally in result.series.items() if not series.is_flow)
+    own = max(flows.errors.get("task_exception", 0), flows.not_ok - failed_calls)
+    return own / (flows.ok + flows.not_ok) if own else 0.0
+
+
+def _entries(entries: Iterable[Entry]) -> Iterator[Entry]:
+    for entry in entries:
+        yield entry
+        yield from _entries([*entry.steps, *entry.parallel])

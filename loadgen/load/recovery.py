@@ -1,0 +1,55 @@
+"""How long a server takes to get over a spike: a stage with a lighter one on each side."""
+
+import math
+from collections.abc import Iterator, Sequence
+from itertools import takewhile
+
+from loadgen.load.step import StepResult
+from loadgen.load.strategy import Recovery
+from loadgen.measure.tally import Tally
+
+CALM_SLICES = 3
+RANK = 75
+SLOWER_BY = 1.5
+SLACK_S = 0.01
+
+
+def recoveries(history: Sequence[StepResult]) -> Iterator[Recovery]:
+    for index, spike in enumerate(history):
+        lighter = [result for result in history[:index] if _is_lighter(result, spike) and result.calls.ok]
+        after = list(takewhile(lambda result: _is_lighter(result, spike), history[index + 1 :]))  # noqa: B023
+        if lighter and after and history[index - 1].step.load <= spike.step.load:
+            yield Recovery(spike.step.purpose, _time_to_recover_s(lighter[-1].calls, after))
+
+
+def _is_lighter(result: StepResult, spike: StepResult) -> bool:
+    return result.step.mode == spike.step.mode and result.step.load < spike.step.load
+
+
+def _time_to_recover_s(before: Tally, after: Sequence[StepResult]) -> float | None:
+    """To the end of the last troubled slice before a run of calm ones. A slice in which nothing ended shows neither."""
+    stage_start_s, troubled_until_s, calm = 0.0, 0.0, 0
+    for result in after:
+        for end_s, tally in result.timeline:
+            if tally.error_share is None:
+                continue
+            if _is_calm(tally, before):
+                calm += 1
+            else:
+                troubled_until_s, calm = stage_start_s + end_s, 0
+            if calm == CALM_SLICES:
+                return troubled_until_s
+        stage_start_s += result.seconds
+    return troubled_until_s if calm else None
+
+
+def _is_calm(tally: Tally, before: Tally) -> bool:
+    latency_s = tally.latency.percentile_s(RANK)
+    # The higher rank on the earlier side leaves room for the scatter of one short slice.
+    usual_s = before.latency.percentile_s(90) or 0.0
+    usual_errors = (before.error_share or 0.0) * tally.offered
+    return (
+        latency_s is not None
+        and latency_s <= SLOWER_BY * usual_s + SLACK_S
+        and tally.not_ok <= usual_errors + 2 * math.sqrt(usual_errors) + 0.01 * tally.offered
+    )
