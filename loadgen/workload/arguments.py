@@ -1,0 +1,177 @@
+"""Arguments generated from a schema: valid, varied, seeded and modest in size."""
+
+import math
+from fractions import Fraction
+from random import Random
+from typing import Any
+
+import msgspec
+
+from loadgen.protocol.request import Json
+from loadgen.workload.guesses import guess_number_range, guess_text
+from loadgen.workload.schema import Schema, item_of, leading_items, listing, mapping, member_of, types_of, validator
+from loadgen.workload.template import Mistake
+
+_MAX_DEPTH = 12
+_OPTIONAL_DEPTH = 3
+"""Below this, only what is required is made, which ends a recursive schema."""
+_MAX_VALUES = 300
+_MAX_TEXT = 4096
+_TRIES_FOR_EACH = 4
+
+
+class _TooBig(Exception):
+    pass
+
+
+def generate(schema: Json, rng: Random, count: int) -> list[Json]:
+    """Up to `count` different sets of arguments, the plainest first.
+
+    Where none is valid, or the schema cannot be read, the best guesses are returned for the server to judge.
+    """
+    if not schema.keys() - {"type", "$schema", "additionalProperties", "title"} - _empty_keywords(schema):
+        return [{}]
+    try:
+        complaint = validator(schema)
+    except Mistake:
+        complaint = validator({})
+    valid: dict[bytes, Json] = {}
+    invalid: list[Json] = []
+    for attempt in range(count * _TRIES_FOR_EACH):
+        try:
+            arguments = mapping(_Generator(rng, plain=attempt == 0).value(Schema(schema), "", 0))
+            key = msgspec.json.encode(arguments, order="sorted")
+        except (_TooBig, OverflowError, UnicodeError):
+            continue
+        if complaint(arguments):
+            invalid.append(arguments)
+        else:
+            valid[key] = arguments
+        if len(valid) == count:
+            break
+    return list(valid.values()) or invalid[:1] or [{}]
+
+
+def _empty_keywords(schema: Json) -> set[str]:
+    return {keyword for keyword, value in schema.items() if not value}
+
+
+class _Generator:
+    """Makes one set of arguments. A plain one has only what is required, and defaults and examples where they exist."""
+
+    def __init__(self, rng: Random, *, plain: bool) -> None:
+        self._rng = rng
+        self._plain = plain
+        self._values_left = _MAX_VALUES
+
+    def value(self, schema: Schema, name: str, depth: int) -> Any:
+        self._values_left -= 1
+        if depth > _MAX_DEPTH or self._values_left < 0:
+            raise _TooBig
+        alternatives = schema.alternatives()
+        nulls = [each for each in alternatives if types_of(each) == ["null"]]
+        if nulls and depth > _OPTIONAL_DEPTH:
+            return None
+        node = self._pick([each for each in alternatives if each not in nulls] or nulls)
+        if "const" in node:
+            return node["const"]
+        offered = [value for value in [node.get("default"), *listing(node.get("examples"))] if value is not None]
+        if choices := listing(node.get("enum")):
+            return offered[0] if self._plain and offered and offered[0] in choices else self._pick(choices)
+        kind = self._pick([kind for kind in types_of(node) if kind != "null"] or types_of(node) or [_implied(node)])
+        # The author's own strings are likelier to mean something to the server than any that we make up.
+        if offered and (self._plain or self._rng.random() < (0.9 if kind == "string" else 0.4)):
+            return self._pick(offered)
+        match kind:
+            case "object":
+                return self._object(schema, node, depth)
+            case "array":
+                return self._array(schema, node, name, depth)
+            case "integer" | "number":
+                return self._number(node, name, whole=kind == "integer")
+            case "boolean":
+                return not self._plain and self._rng.random() < 0.5
+            case "string":
+                return self._string(node, name)
+        return None
+
+    def _pick(self, choices: list[Any]) -> Any:
+        return choices[0] if self._plain else self._rng.choice(choices)
+
+    def _object(self, schema: Schema, node: Json, depth: int) -> Json:
+        names = dict.fromkeys(name for name in listing(node.get("required")) if isinstance(name, str))
+        optional = [name for name in mapping(node.get("properties")) if name not in names]
+        if not self._plain and depth < _OPTIONAL_DEPTH:
+            share = min(0.5, 4 / max(len(optional), 1))
+            names |= {name: None for name in optional if self._rng.random() < share}
+        for name in optional + [f"key{number}" for number in range(8)]:
+            if len(names) < _bound(node, "minProperties", 0):
+                names[name] = None
+        return {name: self.value(schema.at(member_of(node, name)), name, depth + 1) for name in names}
+
+    def _array(self, schema: Schema, node: Json, name: str, depth: int) -> list[Any]:
+        usual = 0 if depth > _OPTIONAL_DEPTH else self._pick([1, 2, 3])
+        length = max(len(leading_items(node)) or usual, _bound(node, "minItems", 0))
+        length = min(length, _bound(node, "maxItems", math.inf))
+        items: list[Any] = []
+        while len(items) < length:
+            item = self.value(schema.at(item_of(node, len(items))), name.removesuffix("s"), depth + 1)
+            if not (node.get("uniqueItems") and item in items):
+                items.append(item)
+            elif len(items) >= _bound(node, "minItems", 0):
+                break
+            else:
+                self._plain = False
+        return items
+
+    def _number(self, node: Json, name: str, *, whole: bool) -> int | float:
+        low, high = (_exact(node, "minimum"), _exact(node, "exclusiveMinimum")), (
+            _exact(node, "maximum"),
+            _exact(node, "exclusiveMaximum"),
+        )
+        multiple = abs(_exact(node, "multipleOf") or 0)
+        if multiple:
+            steps = [Fraction(multiple.numerator) if whole else multiple]
+        else:
+            # Many a `number` is a count, so whole ones come first unless the range is as narrow as a share's.
+            steps = [Fraction(1, 10**digits) for digits in ([0] if whole else [0, 2, 6, 12])]
+        for step in steps:
+            first, last = _first_multiple(*low, step), -_first_multiple(*(b and -b for b in high), step)
+            if last - first >= 2:
+                break
+        usual_low, usual_high = (Fraction(edge) / step for edge in guess_number_range(name, node))
+        start = max(first, math.ceil(usual_low))
+        end = min(last, max(math.floor(usual_high), start if start <= usual_high else start + 9))
+        if start > end:
+            start, end = max(first, last - 9), last
+        value = step * self._rng.randint(int(min(start, end)), int(end))
+        return int(value) if value.denominator == 1 else float(value)
+
+    def _string(self, node: Json, name: str) -> str:
+        least, most = int(_bound(node, "minLength", 0)), int(min(_bound(node, "maxLength", _MAX_TEXT), _MAX_TEXT))
+        if least > _MAX_TEXT:
+            raise _TooBig
+        text = guess_text(name, node, self._rng, least, most)
+        return text.ljust(least, text[-1:] or "a")[:most]
+
+
+def _implied(node: Json) -> str:
+    return "number" if node.keys() & {"minimum", "maximum", "multipleOf"} else "string"
+
+
+def _bound(node: Json, keyword: str, otherwise: float) -> float:
+    value = node.get(keyword)
+    return value if isinstance(value, int | float) and not isinstance(value, bool) else otherwise
+
+
+def _exact(node: Json, keyword: str) -> Fraction | None:
+    value = _bound(node, keyword, math.inf)
+    return Fraction(str(value)) if abs(value) < math.inf else None
+
+
+def _first_multiple(inclusive: Fraction | None, exclusive: Fraction | None, step: Fraction) -> float:
+    """The least n for which n times the step is within the lower bounds."""
+    return max(
+        -math.inf if inclusive is None else math.ceil(inclusive / step),
+        -math.inf if exclusive is None else math.floor(exclusive / step) + 1,
+    )

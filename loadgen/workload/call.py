@@ -1,0 +1,234 @@
+"""Turning one entry of the plan into requests. Whatever can be decided once is decided here, not for each call."""
+
+import re
+from collections.abc import Callable, Collection
+from functools import partial
+from itertools import cycle
+from random import Random
+from typing import Any
+
+from loadgen.plan.model import Entry
+from loadgen.protocol.catalog import Catalog
+from loadgen.protocol.request import Json, Request, Retry
+from loadgen.reference.results import SERVER_NAME, expected_text
+from loadgen.workload.arguments import generate
+from loadgen.workload.convert import as_text
+from loadgen.workload.expect import all_of, exact_text, failing_softly, saving, tests_of
+from loadgen.workload.render import Compiled, Scope, Templates, compiled_object, renderer
+from loadgen.workload.results import parse_path
+from loadgen.workload.schema import Schema, listing, mapping
+from loadgen.workload.sources import Constant, Sources
+from loadgen.workload.template import expressions
+
+POOL = "{{ generated }}"
+"""The one key of `args` where preflight has put in their place the generated arguments that it saw work."""
+
+POOL_SIZE = 16
+
+_CONTROLS = re.compile(r"[\x00-\x1f\x7f-\x9f\u2028\u2029]")
+_URI_VARIABLES = re.compile(r"(?<!\{)\{[^{}]+\}(?!\})")
+_DRAWN_ARGUMENTS = "(arguments)"
+
+
+class Call:
+    def __init__(
+        self, entry: Entry, catalog: Catalog, sources: Sources, headers: dict[str, str], variables: Collection[str] = ()
+    ) -> None:
+        self.entry = entry
+        self.templates = templates = Templates(sources, variables)
+        self._method = method_of(entry)
+        self._retry = Retry(entry.retry.attempts, entry.retry.backoff) if entry.retry else None
+        self._is_reference = bool(entry.tool) and catalog.server.get("name") == SERVER_NAME and entry.expect is None
+        self._pool = pool_of(entry, catalog, sources.seed)
+        arguments = self._arguments(catalog)
+        self._params = self._params_around(arguments, catalog)
+        self._headers = compiled_headers(headers, templates)
+        templates.repeating = True
+        tests = tests_of(entry.expect, templates, catalog.tool(entry.tool or "")) if entry.expect else []
+        for variable, path in entry.save.items():
+            with templates.at(f"save.{variable}"):
+                parse_path(path)
+                tests.append(saving(variable, path))
+        self._test = all_of(tests)
+        if self._test and variables:
+            self._test = failing_softly(self._test)
+
+    def builder(self) -> Callable[[Scope], Request]:
+        """Makes a request from a scope that holds the turn's rows and variables, and that it may write to."""
+        return self._builder(self.templates.draws)
+
+    def maker(self) -> Callable[[], Request]:
+        """Makes the requests of an entry that is a turn by itself."""
+        draws = self.templates.rows | self.templates.draws
+        build = self._builder(draws)
+        if draws.keys() - {_DRAWN_ARGUMENTS}:
+            return build
+        return cycle([build() for _ in self._pool or [None]]).__next__
+
+    def _builder(self, drawing: dict[str, Callable[[], Any]]) -> Callable[..., Request]:
+        method, retry, test, draws = self._method, self._retry, self._test, list(drawing.items())
+        name, progress, task = self.entry.label, self.entry.progress, self.entry.task
+        render_params = renderer(self._params)
+        render_headers = None if self._headers is None else renderer(self._headers)
+        is_reference = self._is_reference
+
+        def build(scope: Scope | None = None) -> Request:
+            if scope is None:
+                scope = {}
+            for key, draw in draws:
+                scope[key] = draw()
+            params = render_params(scope)
+            check = partial(test, scope) if test else None
+            if is_reference:
+                check = _reference_check(params, check)
+            headers = render_headers(scope) if render_headers else None
+            return Request(method, params, name, check, progress, task, retry, headers)
+
+        return build
+
+    def _arguments(self, catalog: Catalog) -> Compiled:
+        entry, templates = self.entry, self.templates
+        schema = Schema(input_schema(entry, catalog))
+        key = {entry.idempotency_key: "{{ idempotency_key }}"} if entry.idempotency_key else {}
+        if self._pool is None:
+            return templates.value((entry.args or {}) | key, "args", schema)
+        templates.draws[_DRAWN_ARGUMENTS] = cycle(self._pool).__next__
+        render_key = renderer(templates.value(key, "idempotency_key"))
+        return lambda scope: scope[_DRAWN_ARGUMENTS] | render_key(scope)
+
+    def _params_around(self, arguments: Compiled, catalog: Catalog) -> Compiled:
+        entry = self.entry
+        if entry.resource:
+            return self._resource(entry.resource, arguments)
+        if entry.complete:
+            return self._completion(entry.complete, arguments, catalog)
+        if not (name := entry.tool or entry.prompt):
+            return arguments
+        if entry.prompt:
+            arguments = _applied(lambda given: {key: as_text(value) for key, value in given.items()}, arguments)
+        if isinstance(arguments, Constant):
+            return Constant({"name": name, "arguments": arguments.value})
+        render = arguments
+        return lambda scope: {"name": name, "arguments": render(scope)}
+
+    def _resource(self, uri: str, arguments: Compiled) -> Compiled:
+        if not (variables := uri_variables(uri)):
+            if self.entry.args:
+                self.templates.mistakes.append("args: the resource has no {variable} to fill")
+            return compiled_object({"uri": self.templates.text(uri, "resource")})
+        from uritemplate import URITemplate
+
+        if any(expressions(uri)):
+            self.templates.mistakes.append("resource: in a URI template, {{ templates }} belong in args")
+        if self._pool is None:
+            given = set(self.entry.args or {})
+            needed = uri_variables(re.sub(r"\{[?&;/#.][^{}]*\}", "", uri))
+            self.templates.mistakes += [f"args: nothing fills {{{name}}}" for name in needed if name not in given]
+            self.templates.mistakes += [f"args.{name}: not in the URI template" for name in given - set(variables)]
+        template = URITemplate(uri)
+        return _applied(lambda given: {"uri": template.expand(_uri_values(given))}, arguments)
+
+    def _completion(self, subject: str, arguments: Compiled, catalog: Catalog) -> Compiled:
+        is_prompt = named(catalog.prompts, subject) is not None or not re.search(r"://|\{", subject)
+        reference = {"type": "ref/prompt", "name": subject} if is_prompt else {"type": "ref/resource", "uri": subject}
+        if not self.entry.args:
+            self.templates.mistakes.append("args: name the argument to complete and what is typed so far")
+
+        def params(given: Json) -> Json:
+            *settled, (name, value) = [(key, as_text(value)) for key, value in given.items()] or [("", "")]
+            context = {"context": {"arguments": dict(settled)}} if settled else {}
+            return {"ref": reference, "argument": {"name": name, "value": value}, **context}
+
+        return _applied(params, arguments)
+
+
+def method_of(entry: Entry) -> str:
+    if entry.tool:
+        return "tools/call"
+    if entry.resource:
+        return "resources/read"
+    if entry.prompt:
+        return "prompts/get"
+    return "completion/complete" if entry.complete else entry.method or ""
+
+
+def calls_in(entry: Entry) -> list[Entry]:
+    """The entry itself, or every call of its flow."""
+    inner = entry.steps or entry.parallel
+    return [call for step in inner for call in calls_in(step)] if inner else [entry] if method_of(entry) else []
+
+
+def templates_in(entry: Entry) -> list[Any]:
+    """Every value of an entry that may hold a template."""
+    return [
+        [call.resource, None if POOL in (call.args or {}) else call.args, call.expect and call.expect.model_dump()]
+        for call in calls_in(entry)
+    ]
+
+
+def named(listed: list[Json], name: str) -> Json | None:
+    return next((item for item in listed if item["name"] == name), None)
+
+
+def uri_variables(uri: str) -> list[str]:
+    groups = _URI_VARIABLES.findall(re.sub(r"\{\{(?!\{).*?\}\}", "", uri))
+    return [name for group in groups for name in re.findall(r"(?<![:\w])\w[\w.%]*", group)]
+
+
+def input_schema(entry: Entry, catalog: Catalog) -> Json:
+    """The schema of an entry's arguments. Those of a prompt or a URI template are strings."""
+    if entry.tool:
+        return mapping(mapping(catalog.tool(entry.tool)).get("inputSchema"))
+    if entry.resource:
+        wanted = [{"name": name, "required": True} for name in uri_variables(entry.resource)]
+        return _of_strings(wanted) if entry.args is None else {}
+    return _of_strings(listing(mapping(named(catalog.prompts, entry.prompt or "")).get("arguments")))
+
+
+def pool_of(entry: Entry, catalog: Catalog, seed: int) -> list[Json] | None:
+    """The arguments that an entry goes round, where the user gave none."""
+    if entry.args is not None:
+        return entry.args.get(POOL)
+    schema = input_schema(entry, catalog)
+    return generate(schema, Random(f"{seed} {entry.label}"), POOL_SIZE) if schema else None
+
+
+def compiled_headers(headers: dict[str, str], templates: Templates) -> Compiled | None:
+    values = {name: templates.text(value, f"header {name}", _header_text) for name, value in headers.items()}
+    return compiled_object(values) if values else None
+
+
+def _header_text(value: Any) -> str:
+    """A control character could end the header and begin another, so it is percent-encoded."""
+    text = as_text(value)
+    if text.isprintable():
+        return text
+    return _CONTROLS.sub(lambda found: "".join(f"%{byte:02X}" for byte in found[0].encode()), text)
+
+
+def _of_strings(arguments: list[Any]) -> Json:
+    described = [argument for argument in arguments if isinstance(mapping(argument).get("name"), str)]
+    if not described:
+        return {}
+    return {
+        "type": "object",
+        "properties": {
+            each["name"]: {"type": "string", "description": as_text(each.get("description"))} for each in described
+        },
+        "required": [each["name"] for each in described if each.get("required")],
+    }
+
+
+def _uri_values(given: Json) -> Json:
+    return {key: value if isinstance(value, list | dict | None) else as_text(value) for key, value in given.items()}
+
+
+def _applied(function: Callable[[Any], Any], compiled: Compiled) -> Compiled:
+    if isinstance(compiled, Constant):
+        return Constant(function(compiled.value))
+    return lambda scope: function(compiled(scope))
+
+
+def _reference_check(params: Json, then: Callable[[Json], str | None] | None) -> Any:
+    check = partial(exact_text, expected_text(params["name"], params["arguments"]))
+    return check if then is None else lambda result: check(result) or then(result)

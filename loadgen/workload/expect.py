@@ -1,0 +1,164 @@
+"""Judging a result. Each test takes the call's scope and the result, and gives a short complaint or None."""
+
+import re
+from collections.abc import Callable
+from typing import Any
+
+from loadgen.plan.model import Expect
+from loadgen.protocol.failure import Failure
+from loadgen.protocol.request import Json
+from loadgen.text import printable
+from loadgen.workload.convert import as_text, converter
+from loadgen.workload.render import Compiled, Render, Scope, Templates, renderer
+from loadgen.workload.results import MISSING, Path, parse_path, size_of, text_of, value_at
+from loadgen.workload.schema import json_type, validator
+from loadgen.workload.sources import Constant
+from loadgen.workload.template import Mistake
+
+Test = Callable[[Scope, Json], str | None]
+
+
+def tests_of(expect: Expect, templates: Templates, tool: Json | None) -> list[Test]:
+    """`tool` is the catalog's entry, where that is known."""
+    tests = [_contains(renderer(templates.text(text, "expect.contains"))) for text in expect.contains]
+    if expect.regex is not None:
+        pattern = templates.text(expect.regex, "expect.regex", lambda value: re.escape(as_text(value)))
+        with templates.at("expect.regex"):
+            _check_pattern(expect.regex, pattern)
+            tests.append(_matches(pattern))
+    for path, value in expect.equals.items():
+        wanted = templates.value(value, f"expect.equals.{path}")
+        with templates.at("expect.equals"):
+            tests.append(_equals(path, parse_path(path), renderer(wanted), not isinstance(wanted, Constant)))
+    if expect.min_size is not None or expect.max_size is not None:
+        tests.append(_sized(expect.min_size or 0, expect.max_size))
+    if expect.output_schema and tool is not None:
+        with templates.at("expect.output_schema"):
+            tests.append(_follows(tool.get("outputSchema")))
+    return tests
+
+
+def all_of(tests: list[Test]) -> Test | None:
+    def first_complaint(scope: Scope, result: Json) -> str | None:
+        for test in tests:
+            if complaint := test(scope, result):
+                return complaint
+        return None
+
+    return first_complaint if len(tests) > 1 else next(iter(tests), None)
+
+
+def failing_softly(test: Test) -> Test:
+    """A template that reads into a saved value may find nothing there. A check complains; it never raises."""
+
+    def softly(scope: Scope, result: Json) -> str | None:
+        try:
+            return test(scope, result)
+        except Failure as failure:
+            return failure.detail
+
+    return softly
+
+
+def saving(variable: str, written: str) -> Test:
+    path = parse_path(written)
+
+    def save(scope: Scope, result: Json) -> str | None:
+        if (value := value_at(result, path)) is MISSING:
+            return f"nothing at {written} to save as {variable}, in {_short(text_of(result))}"
+        scope[variable] = value
+        return None
+
+    return save
+
+
+def exact_text(wanted: str | None, result: Json) -> str | None:
+    if wanted is None or text_of(result) == wanted:
+        return None
+    return f"expected {_short(wanted)}, got {_short(text_of(result))}"
+
+
+def _contains(render: Render) -> Test:
+    def contains(scope: Scope, result: Json) -> str | None:
+        wanted, text = render(scope), text_of(result)
+        if wanted in text or wanted in as_text(result.get("structuredContent")):
+            return None
+        return f"{_short(wanted)} is not in {_short(text)}"
+
+    return contains
+
+
+def _check_pattern(written: str, pattern: Compiled) -> None:
+    try:
+        re.compile(pattern.value if isinstance(pattern, Constant) else re.sub(r"\{\{.*?\}\}", "x", written))
+    except re.error as error:
+        raise Mistake(f"not a regular expression: {error}") from None
+
+
+def _matches(pattern: Compiled) -> Test:
+    render = renderer(pattern)
+    fixed = re.compile(pattern.value) if isinstance(pattern, Constant) else None
+
+    def matches(scope: Scope, result: Json) -> str | None:
+        try:
+            regex = fixed or re.compile(render(scope))
+        except re.error as error:
+            return f"{_short(render(scope))} is not a regular expression: {error}"
+        text = text_of(result)
+        return None if regex.search(text) else f"{_short(regex.pattern)} matches nothing in {_short(text)}"
+
+    return matches
+
+
+def _equals(written: str, path: Path, render: Render, templated: bool) -> Test:
+    def equals(scope: Scope, result: Json) -> str | None:
+        wanted, found = render(scope), value_at(result, path)
+        if found is MISSING:
+            return f"nothing at {written} in {_short(text_of(result))}"
+        if _same(wanted, found, templated):
+            return None
+        return f"{written} is {_short(found)}, not {_short(wanted)}"
+
+    return equals
+
+
+def _same(wanted: Any, found: Any, templated: bool) -> bool:
+    """JSON's equality, in which true is not 1. A template has no type of its own, so it takes that of what is found."""
+    if type(wanted) is dict and type(found) is dict:
+        return wanted.keys() == found.keys() and all(_same(wanted[key], found[key], templated) for key in wanted)
+    if type(wanted) is list and type(found) is list:
+        return len(wanted) == len(found) and all(_same(*pair, templated) for pair in zip(wanted, found, strict=True))
+    if templated and type(wanted) is not type(found):
+        try:
+            wanted = converter({json_type(found)})(wanted)
+        except ValueError:
+            return False
+    return bool(wanted == found) and (type(wanted) is bool) == (type(found) is bool)
+
+
+def _sized(least: int, most: int | None) -> Test:
+    def sized(scope: Scope, result: Json) -> str | None:
+        size = size_of(result)
+        if size < least:
+            return f"{size} bytes, under the least of {least}"
+        return f"{size} bytes, over the most of {most}" if most is not None and size > most else None
+
+    return sized
+
+
+def _follows(schema: Any) -> Test:
+    if not isinstance(schema, dict):
+        raise Mistake("the tool declares no output schema")
+    complaint = validator(schema)
+
+    def follows(scope: Scope, result: Json) -> str | None:
+        if "structuredContent" not in result:
+            return "no structuredContent, though the tool declares an output schema"
+        broken = complaint(result["structuredContent"])
+        return broken and f"breaks the output schema at {broken}"
+
+    return follows
+
+
+def _short(value: Any) -> str:
+    return printable(repr(value[:200]) if type(value) is str else as_text(value) or "null", 80)

@@ -1,0 +1,90 @@
+"""Choosing each turn. The order is fixed and smooth, so that even a short step carries the plan's proportions."""
+
+import heapq
+import operator
+import sys
+from collections.abc import Callable, Iterator
+from fractions import Fraction
+from itertools import count, cycle, islice, repeat
+from math import lcm
+
+from loadgen.plan.model import Entry
+from loadgen.protocol.catalog import Catalog
+from loadgen.protocol.request import Request
+from loadgen.workload.call import Call, calls_in, compiled_headers
+from loadgen.workload.flow import Flow, Script
+from loadgen.workload.render import Templates, renderer
+from loadgen.workload.sources import Sources
+from loadgen.workload.table import Table
+
+PREFLIGHT_TRIES = 3
+
+_MAX_STORED_TURNS = 10_000
+
+
+class Workload:
+    """One worker's turns. Make it once for a run: it holds the counter, and the place in each table."""
+
+    def __init__(
+        self,
+        entries: list[Entry],
+        catalog: Catalog,
+        tables: dict[str, Table],
+        *,
+        seed: int,
+        worker: int,
+        workers: int,
+        run_id: str,
+        headers: dict[str, str],
+    ) -> None:
+        """`tables` are this worker's share, and `headers` those of the target's that hold a template."""
+        counter = range(preflight_counter(entries).stop + worker, sys.maxsize, workers)
+        self._sources = sources = Sources(tables, seed=seed, worker=worker, run_id=run_id, counter=counter)
+        self._header_templates = Templates(sources)
+        self._headers = compiled_headers(headers, self._header_templates)
+        entries = [entry for entry in entries if entry.weight > 0]
+        makers: list[Callable[[], Request | Flow]] = [
+            Script(entry, catalog, sources, headers).turn
+            if entry.flow
+            else Call(entry, catalog, sources, headers).maker()
+            for entry in entries
+        ]
+        weights = [entry.weight for entry in entries]
+        order = map(makers.__getitem__, _smooth_order(weights))
+        if (period := _period(weights)) <= _MAX_STORED_TURNS:
+            order = cycle(list(islice(order, period)))  # type: ignore[assignment]
+        # Workers start at different places, or the fleet would send its rare, heavy calls all at once.
+        skipped = worker * min(period, _MAX_STORED_TURNS) // workers
+        self.next: Callable[[], Request | Flow] = map(operator.call, islice(order, skipped, None)).__next__
+        """Raises OutOfData when a `once` table is used up."""
+
+    def session_headers(self) -> dict[str, str]:
+        """The templated headers, for the requests that open, hold and close one session."""
+        if self._headers is None:
+            return {}
+        scope = {name: self._sources.cursors[name].borrow() for name in self._header_templates.rows}
+        return dict(renderer(self._headers)(scope | {key: draw() for key, draw in self._header_templates.draws.items()}))
+
+
+def templated(headers: dict[str, str]) -> dict[str, str]:
+    return {name: value for name, value in headers.items() if "{{" in value}
+
+
+def preflight_counter(entries: list[Entry]) -> range:
+    """The values of `{{ counter }}` that the run leaves to preflight."""
+    return range(1, 1 + PREFLIGHT_TRIES * sum(len(calls_in(entry)) for entry in entries))
+
+
+def _smooth_order(weights: list[float]) -> Iterator[int]:
+    """Each entry comes due at even intervals, and entries are staggered so that light ones do not come in a bunch."""
+    dues = [
+        zip(map(operator.truediv, count((index + 0.5) / len(weights)), repeat(weight)), repeat(index))
+        for index, weight in enumerate(weights)
+    ]
+    return (index for _, index in heapq.merge(*dues))
+
+
+def _period(weights: list[float]) -> int:
+    """After how many turns the order repeats."""
+    exact = [Fraction(str(weight)) for weight in weights]
+    return lcm(*((weight / sum(exact)).denominator for weight in exact))

@@ -1,0 +1,161 @@
+"""Reading a server's JSON Schema, which may be malformed, circular or hostile. No reference is ever fetched."""
+
+from collections.abc import Callable
+from itertools import islice
+from typing import Any, NoReturn
+from urllib.parse import unquote
+
+from loadgen.protocol.request import Json
+from loadgen.text import printable
+from loadgen.workload.template import Mistake
+
+_MAX_PARTS = 200
+"""References and branches followed for one value."""
+
+_KEYWORD_TYPES = {"properties": "object", "required": "object", "items": "array", "prefixItems": "array"}
+_TIGHTER = dict.fromkeys(["minimum", "exclusiveMinimum", "minLength", "minItems"], max) | dict.fromkeys(
+    ["maximum", "exclusiveMaximum", "maxLength", "maxItems"], min
+)
+_JSON_TYPES = {
+    bool: "boolean",
+    int: "integer",
+    float: "number",
+    str: "string",
+    list: "array",
+    dict: "object",
+    type(None): "null",
+}
+
+
+def json_type(value: Any) -> str:
+    return _JSON_TYPES.get(type(value), "string")
+
+
+def mapping(value: Any) -> Json:
+    return value if isinstance(value, dict) else {}
+
+
+def listing(value: Any) -> list[Any]:
+    return value if isinstance(value, list) else []
+
+
+class Schema:
+    """A place in a schema document."""
+
+    def __init__(self, node: Any = None, root: Any = None) -> None:
+        self.node = node
+        self.root = node if root is None else root
+
+    def alternatives(self) -> list[Json]:
+        """The plain schemas that a value here may follow: `$ref` and `allOf` merged in, `anyOf` and `oneOf` spread."""
+        found: list[Json] = []
+        unfinished: list[tuple[Json, list[Any]]] = [({}, [self.node])]
+        for _ in range(_MAX_PARTS):
+            if not unfinished:
+                break
+            merged, parts = unfinished.pop()
+            if not parts:
+                found.append(merged)
+                continue
+            part, rest = dict(mapping(parts[0])), parts[1:]
+            rest += listing(part.pop("allOf", None))
+            if "$ref" in part:
+                rest.append(self._referred(part.pop("$ref")))
+            if "anyOf" in part and "oneOf" in part:
+                rest.append({"oneOf": part.pop("oneOf")})
+            branches = listing(part.pop("anyOf", None) or part.pop("oneOf", None))[:_MAX_PARTS]
+            merged = _merged(merged, part)
+            unfinished += [(merged, [branch, *rest]) for branch in reversed(branches)] or [(merged, rest)]
+        return found or [{}]
+
+    def types(self) -> set[str]:
+        """Empty where any type will do."""
+        each = [types_of(plain) for plain in self.alternatives()]
+        return set().union(*each) if all(each) else set()
+
+    def requires(self, name: str) -> bool:
+        return any(name in listing(plain.get("required")) for plain in self._of_type("object"))
+
+    def member(self, name: str) -> "Schema":
+        nodes = [member_of(plain, name) for plain in self._of_type("object")]
+        return self.at({"anyOf": [node for node in nodes if node]})
+
+    def item(self, index: int) -> "Schema":
+        return self.at({"anyOf": [item_of(plain, index) for plain in self._of_type("array")]})
+
+    def at(self, node: Any) -> "Schema":
+        return Schema(node, self.root)
+
+    def _of_type(self, kind: str) -> list[Json]:
+        return [plain for plain in self.alternatives() if kind in types_of(plain)]
+
+    def _referred(self, reference: Any) -> Any:
+        if not isinstance(reference, str) or not reference.startswith("#"):
+            return {}
+        node = self.root
+        for step in unquote(reference).split("/")[1:]:
+            if isinstance(node, list):
+                node = {str(index): item for index, item in enumerate(node)}
+            node = mapping(node).get(step.replace("~1", "/").replace("~0", "~"))
+        return node
+
+
+def types_of(plain: Json) -> list[str]:
+    """The types that a plain schema names or implies, in its own order."""
+    named = plain.get("type")
+    kinds = [kind for kind in (listing(named) or [named]) if kind in _JSON_TYPES.values()]
+    values = [plain["const"]] if "const" in plain else listing(plain.get("enum"))
+    implied = [kind for keyword, kind in _KEYWORD_TYPES.items() if keyword in plain]
+    return list(dict.fromkeys(kinds or [json_type(value) for value in values] or implied))
+
+
+def member_of(plain: Json, name: str) -> Any:
+    return mapping(plain.get("properties")).get(name, plain.get("additionalProperties"))
+
+
+def leading_items(plain: Json) -> list[Any]:
+    return listing(plain.get("prefixItems")) or listing(plain.get("items"))
+
+
+def item_of(plain: Json, index: int) -> Any:
+    return next(islice(leading_items(plain), index, None), plain.get("items"))
+
+
+def _merged(first: Json, second: Json) -> Json:
+    merged = second | first
+    for keyword in first.keys() & second.keys():
+        one, other = first[keyword], second[keyword]
+        if keyword == "properties":
+            one, other = mapping(one), mapping(other)
+            merged[keyword] = one | other | {name: {"allOf": [one[name], other[name]]} for name in one if name in other}
+        elif keyword == "required":
+            merged[keyword] = listing(one) + listing(other)
+        elif keyword == "type":
+            merged[keyword] = [kind for kind in types_of(first) if kind in types_of(second)] or "integer"
+        elif keyword in _TIGHTER and isinstance(one, int | float) and isinstance(other, int | float):
+            merged[keyword] = _TIGHTER[keyword](one, other)
+    return merged
+
+
+def validator(schema: Json) -> Callable[[Any], str | None]:
+    """A function that says how a value breaks the schema, if it does."""
+    import jsonschema_rs
+
+    def refuse(uri: str) -> NoReturn:
+        raise LookupError("remote references are never fetched")
+
+    try:
+        compiled = jsonschema_rs.validator_for(schema, retriever=refuse)
+    except (ValueError, jsonschema_rs.ReferencingError) as error:
+        raise Mistake(printable(str(error).partition("\n")[0], 200)) from None
+
+    def complaint(value: Any) -> str | None:
+        try:
+            compiled.validate(value)
+        except jsonschema_rs.ValidationError as error:
+            return printable(f"{'.'.join(map(str, error.instance_path)) or 'top level'}: {error.message}", 160)
+        except ValueError as error:
+            return printable(str(error), 160)
+        return None
+
+    return complaint
