@@ -1,6 +1,7 @@
 """Listening for HTTP, and stopping without losing the calls in flight."""
 
 import asyncio
+import logging
 import os
 import resource
 import socket
@@ -18,6 +19,7 @@ from loadgen.reference.calls import DRAIN_S
 from loadgen.reference.server import ReferenceServer
 
 _BACKLOG = 4096
+_LAST_WRITES_S = 1
 _OPEN_FILES = 65_536
 # Longer than a pause between load steps, so that a client never writes to a connection as it closes.
 _KEEP_ALIVE_S = 120
@@ -53,7 +55,7 @@ class Listener(uvicorn.Server):
             server_header=False,
             backlog=_BACKLOG,
             timeout_keep_alive=_KEEP_ALIVE_S,
-            timeout_graceful_shutdown=DRAIN_S + 1,
+            timeout_graceful_shutdown=DRAIN_S + _LAST_WRITES_S,
         )
         config.load()
         config.ssl = tls
@@ -88,4 +90,9 @@ class Listener(uvicorn.Server):
         closing = asyncio.create_task(super().shutdown(sockets))
         await self._server.drain(DRAIN_S)
         AppStatus.should_exit = True
+        await asyncio.wait([closing], timeout=_LAST_WRITES_S)
+        # What is left is a call that outlasted the drain, or an idle TLS client that has not acknowledged the close.
+        logging.getLogger("uvicorn.error").disabled = True
+        for connection in list(self.server_state.connections):
+            connection.transport.abort()
         await closing
