@@ -31,6 +31,11 @@ _BOOLEANS = {word: word[0] in "tT" for word in ("true", "True", "TRUE", "false",
 _INTEGER = re.compile(r"[-+]?(0|[1-9][0-9]{0,999})|0o[0-7]{1,999}|0x[0-9a-fA-F]{1,999}")
 _FLOAT = re.compile(r"[-+]?(\.[0-9]+|(0|[1-9][0-9]*)(\.[0-9]*)?)([eE][-+]?[0-9]+)?")
 _NOT_FINITE = re.compile(r"[-+]?\.(inf|Inf|INF)|\.(nan|NaN|NAN)")
+# An emoji as two escapes, and raw characters that YAML forbids or takes for line breaks.
+_JSON_BUT_NOT_YAML = re.compile(
+    rb"(?i)\\\\|(\\ud[89ab][0-9a-f]{2}\\ud[c-f][0-9a-f]{2}|\x7f|\xc2[\x80-\x9f]|\xe2\x80[\xa8\xa9]|\xef\xbf[\xbe\xbf])"
+)
+_TOO_DEEP = f"This is nested deeper than the limit of {MAX_DEPTH}."
 _QUOTE_IT = 'Put a value that holds {{ a template }} or ${A_VARIABLE} in quotes, as in "{{ name }}".'
 
 Model = TypeVar("Model", bound=BaseModel)
@@ -100,9 +105,7 @@ def parse_document(content: bytes, source: str) -> Document:
     if len(content) > MAX_BYTES:
         raise CannotStart(f"{printable(source)} is larger than the limit of {MAX_BYTES >> 20} MiB.")
     if re.match(rb'(\xef\xbb\xbf)?\s*\{\s*"', content):
-        # JSON may write an emoji as two escapes, which YAML does not allow.
-        pair = rb"(?i)\\\\|(\\ud[89ab][0-9a-f]{2}\\ud[c-f][0-9a-f]{2})"
-        content = re.sub(pair, lambda m: json.loads(b'"%b"' % m[1]).encode() if m[1] else m[0], content)
+        content = _JSON_BUT_NOT_YAML.sub(_as_yaml_escape, content)
     try:
         return _Builder(yaml.parse(content, yaml.CSafeLoader), source).document()
     except yaml.MarkedYAMLError as error:
@@ -111,13 +114,19 @@ def parse_document(content: bytes, source: str) -> Document:
         raise CannotStart(f"{printable(source)} is not plain text. Save it as UTF-8.") from None
 
 
+def _as_yaml_escape(match: re.Match[bytes]) -> bytes:
+    return b"\\U%08x" % ord(json.loads(b'"%b"' % match[1])) if match[1] else match[0]
+
+
 def _syntax_message(error: yaml.MarkedYAMLError, content: bytes, source: str) -> str:
     """libyaml's descriptions are fixed phrases. The line itself is never shown: it may hold a credential."""
     lines = [mark.line for mark in (error.problem_mark, error.context_mark) if mark] or [0]
     unfinished = "end of stream" in str(error.problem) or "simple key" in str(error.context)
     line = lines[-1] if unfinished else lines[0]
     text = b"".join(content.splitlines()[line : line + 1])
-    if re.match(rb" *\t", text):
+    if "nesting depth" in str(error.problem):
+        advice = _TOO_DEEP
+    elif re.match(rb" *\t", text):
         advice = "Indent with spaces, not tabs."
     elif "escape" in str(error.problem) or "hexdecimal" in str(error.problem):
         advice = "Put text that holds a backslash in single quotes."
@@ -201,7 +210,7 @@ class _Builder:
     def _value(self, event: Any, place: Place, key: Place, as_text: bool | None) -> Any:
         """`key` is `place` folded. `as_text` is None until a key above has settled it."""
         if len(key) > MAX_DEPTH:
-            raise self._refusal(event, f"This is nested deeper than the limit of {MAX_DEPTH}.")
+            raise self._refusal(event, _TOO_DEEP)
         if event.tag not in (None, "tag:yaml.org,2002:str"):
             raise self._refusal(event, "YAML tags are not read. Quote text that starts with !.")
         start = len(self._read) - 1

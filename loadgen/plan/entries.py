@@ -1,5 +1,8 @@
 """What to call: the entries of a workload, and the data that fills them."""
 
+# Pydantic copies a mutable default for each instance.
+# ruff: noqa: RUF012
+
 import re
 from collections.abc import Iterator
 from contextlib import suppress
@@ -65,8 +68,9 @@ class Think(Section):
     def spelled_out(cls, written: Any, mistakes: list[Mistake]) -> Any:
         if isinstance(written, str | int | float):
             low, is_range, high = (part.strip() for part in str(written).partition(".."))
-            if is_range and low[-1:].isdigit():
-                low += re.sub(r"^[\d.]+", "", high, count=1) if re.fullmatch(r"[\d.]+\D*", high) else ""
+            # In `100..300ms` the unit is that of both ends.
+            if low[-1:].isdigit() and (upper := re.fullmatch(r"[\d.]+(\D*)", high)):
+                low += upper[1]
             written = {"min": seconds(low), "max": seconds(high)} if is_range else {"mean": seconds(low)}
         if not isinstance(written, dict):
             return written

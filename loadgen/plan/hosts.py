@@ -1,6 +1,7 @@
 """The configuration files of Claude Desktop, Claude Code, Cursor and VS Code, read as those hosts read them."""
 
 import io
+import logging
 import re
 from pathlib import Path
 from typing import Any
@@ -8,7 +9,7 @@ from typing import Any
 from loadgen.errors import CannotStart
 from loadgen.plan.document import read_bytes
 from loadgen.plan.section import listed
-from loadgen.plan.target import words_of
+from loadgen.plan.target import OUR_HEADERS, words_of
 from loadgen.plan.values import absolute, text
 from loadgen.plan.variables import REFERENCE, escaped
 from loadgen.text import did_you_mean, printable
@@ -60,7 +61,7 @@ def _parsed(content: bytes, path: Path) -> dict[str, Any]:
         raise CannotStart(f"{printable(str(path))} is not plain text. Save it as UTF-8.") from None
     except pyjson5.Json5DecoderException as error:
         # The library's message quotes the file, which holds credentials.
-        near = re.search(r"near (\d+)", error.message)
+        near = re.search(r"near (\d+)", error.message or "")
         line = ":" + str(source.count("\n", 0, int(near[1])) + 1) if near else ""
         raise CannotStart(f"{printable(str(path))}{line} is not valid JSON. Check commas, quotes and braces.") from None
     return config if isinstance(config, dict) else {}
@@ -181,7 +182,13 @@ def _target(server: dict[str, Any], variables: _Variables) -> dict[str, Any]:
         raise ValueError('It has neither "command" nor "url".')
     if kind not in _TRANSPORTS:
         raise ValueError('Its "type" must be stdio, http or sse.')
-    return {"url": variables(url), "transport": _TRANSPORTS[kind], "headers": variables.mapping(server, "headers")}
+    if unused := [key for key in ("headersHelper", "oauth", "auth") if server.get(key)]:
+        message = "The host's %s is not used. Give credentials in the plan's target, or with --mcp-header."
+        logging.getLogger(__name__).warning(message, listed(unused))
+    headers = {
+        name: value for name, value in variables.mapping(server, "headers").items() if not OUR_HEADERS.fullmatch(name)
+    }
+    return {"url": variables(url), "transport": _TRANSPORTS[kind], "headers": headers}
 
 
 def _stdio_target(server: dict[str, Any], variables: _Variables) -> dict[str, Any]:

@@ -18,19 +18,17 @@ def load_plan(path: Path | None, options: Options) -> Plan:
     """The plan in `path`, which may also be a host's own configuration file, with `options` laid over it."""
     if path is None:
         return _finished(Document({}, "options"), Path(), options)
-    if "://" in str(path) or str(path).startswith(("http:/", "https:/")):
+    if str(path).startswith(("http:/", "https:/")):
         raise CannotStart("A plan is a file, not a URL. Give a server's URL with -H.")
     path = path.expanduser()
     content = read_bytes(path, hosts.MAX_BYTES)
     if hosts.is_host_file(content):
-        document = Document({"target": {"config": str(path.absolute())}}, str(path))
-    else:
-        document = parse_document(content, str(path))
-    return _finished(document, path.parent, options)
+        return _finished(Document({"target": {"config": str(path)}}, "plan"), Path(), options)
+    return _finished(parse_document(content, str(path)), path.parent, options)
 
 
 def plan_from(document: dict[str, Any], base: Path, source: str) -> Plan:
-    """The plan that `document` describes. Its paths are relative to `base`, and its mistakes are put down to `source`."""
+    """The plan that `document` describes. Paths are relative to `base`; mistakes are put down to `source`."""
     return _finished(Document(copy.deepcopy(document), source), base, Options())
 
 

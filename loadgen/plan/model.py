@@ -1,5 +1,8 @@
 """The plan. Once validated, durations are in seconds, shares are fractions, sizes are bytes and paths are absolute."""
 
+# Pydantic copies a mutable default for each instance.
+# ruff: noqa: RUF012
+
 from collections.abc import Iterator
 from typing import Annotated, Any, Literal
 

@@ -1,5 +1,8 @@
 """What a run, a tool or a flow must achieve."""
 
+# Pydantic copies a mutable default for each instance.
+# ruff: noqa: RUF012
+
 import re
 from typing import Annotated, Any
 

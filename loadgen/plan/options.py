@@ -79,6 +79,8 @@ def override_address(document: Document, options: Options) -> None:
     if options.url and options.stdio:
         target.refuse("command", "--mcp-stdio", "A URL is given too (-H, or Locust's host setting). Keep one.")
     elif options.stdio:
+        if "url" in target.fields:
+            target.drop("metrics_url")
         target.drop(*ADDRESSES, "server", *HTTP_ONLY)
         target.set("command", options.stdio, "--mcp-stdio")
     elif options.url:
@@ -90,7 +92,7 @@ def override_address(document: Document, options: Options) -> None:
 
 
 def _leave_origin(target: _Edit, planned: str, url: str) -> None:
-    """The user named the URL, so the plan's credentials follow it, but never unsaid and never from TLS into the clear."""
+    """The user named the URL, so the plan's credentials follow, but never unsaid and never from TLS into the clear."""
     target.drop("transport", "pid", "metrics_url")
     headers = target.below("headers")
     headers.drop(*(name for name in list(headers.fields) if name.lower() == "host"))

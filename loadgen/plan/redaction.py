@@ -10,7 +10,7 @@ from urllib.parse import quote, quote_plus, unquote
 
 from loadgen.plan.credentials import AUTH_SCHEME, is_credential_name, secrets_in, secrets_of
 from loadgen.plan.target import Target
-from loadgen.plan.variables import TEMPLATE, expanded, names_in, unsealed
+from loadgen.plan.variables import TEMPLATE, escaped, expanded, names_in, unsealed
 
 MASK = "***"
 MAX_ADDED = 20_000
@@ -42,7 +42,13 @@ class Redactor:
             return expanded(unsealed(text, variables), lambda name, default: variables.get(name) or default or "")
 
         found: list[str] = []
-        for secret in secrets_of(target):
+        secrets = secrets_of(target)
+        for text in filter(None, (target.url, target.proxy or None, target.metrics_url, *(target.command or ()))):
+            found += [variables.get(name, "") for name in names_in(text) if is_credential_name(name)]
+            if names_in(text) and "://" in filled(text):
+                # A variable may hold a whole URL, with secrets of its own.
+                secrets += secrets_of(Target.model_construct(url=escaped(filled(text))))
+        for secret in secrets:
             value = filled(secret.value).strip()
             parts = [value, *(variables.get(name, "") for name in names_in(unsealed(secret.value, variables)))]
             if TEMPLATE.search(value):
@@ -58,11 +64,6 @@ class Redactor:
                 parts.append(unquote(value))
             found += [part for part in parts if secret.is_credential or not _HARMLESS.fullmatch(part.strip())]
             found += [inner.value for inner in secrets_in(value)]
-        for text in filter(None, (target.url, target.proxy, target.metrics_url, *(target.command or ()))):
-            found += [variables.get(name, "") for name in names_in(text) if is_credential_name(name)]
-            # A variable may hold a whole URL, with secrets of its own.
-            inner = secrets_of(Target.model_construct(url=filled(text))) if "://" in filled(text) else []
-            found += [s.value for s in inner if s.is_credential or not _HARMLESS.fullmatch(s.value)]
         for value in set(found) - self._learned:
             self._learned.add(value)
             self._remember(value)

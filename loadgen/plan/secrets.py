@@ -188,12 +188,14 @@ def _masked(target: Target) -> Target:
         return f"${{{secret.name}}}" if secret.place.endswith("(a default)") else MASK
 
     def without_seals(text: str) -> str:
-        text = re.sub(rf"^\$\{{{SEALED}\w+\}}(?=/|$)", "${HIDDEN}", text) if text is target.url else text
         return re.sub(rf"\$\{{{SEALED}\w+\}}", MASK, text)
+
+    def still_a_url(url: str) -> str:
+        return re.sub(rf"^{re.escape(MASK)}", "${URL}", without_seals(url))
 
     target = with_secrets_replaced(target, mask)
     changes: dict[str, Any] = {"command": target.command and list(map(without_seals, target.command))}
-    changes |= {key: without_seals(url) for key in ("url", "proxy", "metrics_url") if (url := getattr(target, key))}
+    changes |= {key: still_a_url(url) for key in ("url", "proxy", "metrics_url") if (url := getattr(target, key))}
     return target.model_copy(update=changes)
 
 

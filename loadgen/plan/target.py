@@ -1,5 +1,8 @@
 """The server under test, and how to reach it."""
 
+# Pydantic copies a mutable default for each instance.
+# ruff: noqa: RUF012
+
 import re
 import shlex
 from collections.abc import Callable, Iterator
@@ -14,7 +17,7 @@ from pydantic import AfterValidator, BeforeValidator, Field, ValidationInfo, Wit
 from loadgen.plan import values
 from loadgen.plan.section import Mistake, Section, listed, refusal
 from loadgen.plan.values import ANY_CASE, SCALAR, Duration, FilePath, Name, Names, Pause, Size, Switch, Text, Whole
-from loadgen.plan.variables import REFERENCE, TEMPLATE, names_in
+from loadgen.plan.variables import REFERENCE, TEMPLATE
 
 Revision = Literal["auto", "2024-11-05", "2025-03-26", "2025-06-18", "2025-11-25", "2026-07-28"]
 
@@ -26,13 +29,13 @@ HTTP_ONLY = (
 STDIO_ONLY = ("env", "cwd", "pool")
 
 _HEADER_NAME = re.compile(r"[-!#$%&'*+.^_`|~0-9A-Za-z]+")
-_OUR_HEADERS = re.compile(
+OUR_HEADERS = re.compile(
     "content-(length|type|encoding)|transfer-encoding|connection|upgrade|te|trailer|expect|accept(-encoding)?"
     "|last-event-id|mcp-(session-id|protocol-version|method|name|param-.*)",
     re.IGNORECASE,
 )
 _ASSIGNMENT = re.compile(r"[A-Za-z_]\w*=")
-CONTROL_CHARACTER = re.compile(r"[\x00-\x08\x0a-\x1f\x7f]")
+CONTROL_CHARACTER = re.compile(r"[\x00-\x08\x0a-\x1f\x7f\ud800-\udfff]")
 
 
 def checked_url(url: str) -> str:
@@ -90,7 +93,7 @@ def _command(written: Any, info: ValidationInfo) -> Any:
 
 
 def _header_mistake(name: str, value: str) -> str | None:
-    if _OUR_HEADERS.fullmatch(name):
+    if OUR_HEADERS.fullmatch(name):
         return "This header is set for each request as the protocol requires. Remove it."
     if CONTROL_CHARACTER.search(value):
         return "A header's value cannot hold a line break or another control character."
@@ -310,5 +313,5 @@ class Target(Section):
         }
         if len(given := [source for source, present in sources.items() if present]) > 1:
             yield (), f"Only one can authorize a request, but this has {listed(given)}. Keep one."
-        if self.url and TEMPLATE.search(self.url) and not names_in(self.url):
+        if self.url and TEMPLATE.search(self.url):
             yield ("url",), "A {{ template }} cannot stand in the url. For a variable, write ${NAME}."

@@ -40,7 +40,8 @@ def _quantities(written: Any, advice: str) -> list[tuple[Decimal, str]]:
     text = re.sub(r"(?<=\d)_(?=\d)", "", str(written).strip().lower()) if isinstance(written, str | int | float) else ""
     if re.search(r"\d,\d", text):
         raise ValueError(f"A comma in a number is ambiguous: write 1500 or 1.5. {advice}")
-    found, position = [], 0
+    found: list[tuple[Decimal, str]] = []
+    position = 0
     while len(found) < 6 and (match := _QUANTITY.match(text, position)):
         found.append((Decimal(match[1]), match[2]))
         position = match.end()
