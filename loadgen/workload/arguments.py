@@ -125,10 +125,8 @@ class _Generator:
         return items
 
     def _number(self, node: Json, name: str, *, whole: bool) -> int | float:
-        low, high = (_exact(node, "minimum"), _exact(node, "exclusiveMinimum")), (
-            _exact(node, "maximum"),
-            _exact(node, "exclusiveMaximum"),
-        )
+        low = _exact(node, "minimum"), _exact(node, "exclusiveMinimum")
+        high = _exact(node, "maximum"), _exact(node, "exclusiveMaximum")
         multiple = abs(_exact(node, "multipleOf") or 0)
         if multiple:
             steps = [Fraction(multiple.numerator) if whole else multiple]

@@ -9,13 +9,12 @@ from typing import Any
 
 from loadgen.plan.model import Entry
 from loadgen.protocol.catalog import Catalog
-from loadgen.protocol.request import Json, Request, Retry
+from loadgen.protocol.request import Check, Json, Request, Retry
 from loadgen.reference.results import SERVER_NAME, expected_text
 from loadgen.workload.arguments import generate
 from loadgen.workload.convert import as_text
 from loadgen.workload.expect import all_of, exact_text, failing_softly, saving, tests_of
 from loadgen.workload.render import Compiled, Scope, Templates, compiled_object, renderer
-from loadgen.workload.results import parse_path
 from loadgen.workload.schema import Schema, listing, mapping
 from loadgen.workload.sources import Constant, Sources
 from loadgen.workload.template import expressions
@@ -38,7 +37,7 @@ class Call:
         self.templates = templates = Templates(sources, variables)
         self._method = method_of(entry)
         self._retry = Retry(entry.retry.attempts, entry.retry.backoff) if entry.retry else None
-        self._is_reference = bool(entry.tool) and catalog.server.get("name") == SERVER_NAME and entry.expect is None
+        self._is_reference = bool(entry.tool) and catalog.server.get("name") == SERVER_NAME
         self._pool = pool_of(entry, catalog, sources.seed)
         arguments = self._arguments(catalog)
         self._params = self._params_around(arguments, catalog)
@@ -47,7 +46,6 @@ class Call:
         tests = tests_of(entry.expect, templates, catalog.tool(entry.tool or "")) if entry.expect else []
         for variable, path in entry.save.items():
             with templates.at(f"save.{variable}"):
-                parse_path(path)
                 tests.append(saving(variable, path))
         self._test = all_of(tests)
         if self._test and variables:
@@ -78,7 +76,7 @@ class Call:
             for key, draw in draws:
                 scope[key] = draw()
             params = render_params(scope)
-            check = partial(test, scope) if test else None
+            check: Check | None = partial(test, scope) if test else None
             if is_reference:
                 check = _reference_check(params, check)
             headers = render_headers(scope) if render_headers else None
@@ -229,6 +227,8 @@ def _applied(function: Callable[[Any], Any], compiled: Compiled) -> Compiled:
     return lambda scope: function(compiled(scope))
 
 
-def _reference_check(params: Json, then: Callable[[Json], str | None] | None) -> Any:
-    check = partial(exact_text, expected_text(params["name"], params["arguments"]))
+def _reference_check(params: Json, then: Check | None) -> Check | None:
+    if (wanted := expected_text(params["name"], params["arguments"])) is None:
+        return then
+    check = partial(exact_text, wanted)
     return check if then is None else lambda result: check(result) or then(result)

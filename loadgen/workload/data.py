@@ -9,13 +9,13 @@ from typing import Any
 import msgspec
 
 from loadgen.errors import CannotStart
-from loadgen.plan.model import DataFile, Entry, Plan
+from loadgen.plan.model import DataFile, Plan
 from loadgen.workload.call import templates_in
 from loadgen.workload.convert import shape
 from loadgen.workload.datafile import Rows, read_rows
 from loadgen.workload.mix import PREFLIGHT_TRIES
 from loadgen.workload.table import Column, OutOfData, Table, folded
-from loadgen.workload.template import Mistake, expressions
+from loadgen.workload.template import Mistake, expressions, names_in
 
 __all__ = ["OutOfData", "Table", "read_tables", "reserve_for_preflight"]
 
@@ -45,7 +45,7 @@ def reserve_for_preflight(plan: Plan, tables: dict[str, Table]) -> tuple[dict[st
     """Tables for preflight and for the run. Of a `once` table, preflight takes one row for each entry that uses it."""
     for_preflight, for_run = {}, {}
     for name, table in tables.items():
-        users = sum(name in tables_used(entry, plan.target.headers) for entry in plan.workload)
+        users = sum(name in names_in([plan.target.headers, templates_in(entry)]) for entry in plan.workload)
         rows = users if table.order == "once" else max(users, 1) * PREFLIGHT_TRIES
         if table.order == "once" and len(table) <= rows:
             raise CannotStart(
@@ -54,11 +54,6 @@ def reserve_for_preflight(plan: Plan, tables: dict[str, Table]) -> tuple[dict[st
             )
         for_preflight[name], for_run[name] = table.split_for_preflight(rows)
     return for_preflight, for_run
-
-
-def tables_used(entry: Entry, headers: dict[str, str]) -> set[str]:
-    """The names in an entry's templates, among which are its tables'."""
-    return {expression.name for expression in expressions([headers, templates_in(entry)])}
 
 
 def _read_table(name: str, source: DataFile, wanted: list[str]) -> Table:

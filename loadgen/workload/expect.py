@@ -7,10 +7,9 @@ from typing import Any
 from loadgen.plan.model import Expect
 from loadgen.protocol.failure import Failure
 from loadgen.protocol.request import Json
-from loadgen.text import printable
 from loadgen.workload.convert import as_text, converter
 from loadgen.workload.render import Compiled, Render, Scope, Templates, renderer
-from loadgen.workload.results import MISSING, Path, parse_path, size_of, text_of, value_at
+from loadgen.workload.results import MISSING, Path, excerpt, parse_path, size_of, text_of, value_at
 from loadgen.workload.schema import json_type, validator
 from loadgen.workload.sources import Constant
 from loadgen.workload.template import Mistake
@@ -72,8 +71,8 @@ def saving(variable: str, written: str) -> Test:
     return save
 
 
-def exact_text(wanted: str | None, result: Json) -> str | None:
-    if wanted is None or text_of(result) == wanted:
+def exact_text(wanted: str, result: Json) -> str | None:
+    if text_of(result) == wanted:
         return None
     return f"expected {_short(wanted)}, got {_short(text_of(result))}"
 
@@ -161,4 +160,6 @@ def _follows(schema: Any) -> Test:
 
 
 def _short(value: Any) -> str:
-    return printable(repr(value[:200]) if type(value) is str else as_text(value) or "null", 80)
+    if type(value) is not str:
+        return excerpt(as_text(value) or "null", 80)
+    return f'"{excerpt(value, 80)}"' + (f" ({len(value)} characters)" if len(value) > 80 else "")

@@ -61,17 +61,12 @@ _BY_NAME: dict[str, Callable[[Random], str]] = {
     "sql": _one_of("SELECT 1"),
 }
 
-_WAITS = {"duration", "delay", "sleep", "wait", "seconds", "secs", "ms", "millis", "milliseconds"}
 _RANGES = {"offset": (0, 0), "skip": (0, 0), "page": (1, 1), "year": (2020, 2025), "depth": (1, 2)}
 
 
 def words_of(name: str) -> list[str]:
     """`maxResults`, `max_results` and `max-results` are the same two words."""
     return [word.lower() for word in re.findall(r"[A-Z]?[a-z0-9]+|[A-Z]+(?![a-z])", name)]
-
-
-def is_wait(name: str) -> bool:
-    return not _WAITS.isdisjoint(words_of(name))
 
 
 def guess_number_range(name: str, node: Json) -> tuple[float, float]:

@@ -11,11 +11,12 @@ from math import lcm
 from loadgen.plan.model import Entry
 from loadgen.protocol.catalog import Catalog
 from loadgen.protocol.request import Request
-from loadgen.workload.call import Call, calls_in, compiled_headers
+from loadgen.workload.call import Call, compiled_headers, templates_in
 from loadgen.workload.flow import Flow, Script
 from loadgen.workload.render import Templates, renderer
 from loadgen.workload.sources import Sources
 from loadgen.workload.table import Table
+from loadgen.workload.template import names_in
 
 PREFLIGHT_TRIES = 3
 
@@ -38,21 +39,15 @@ class Workload:
         headers: dict[str, str],
     ) -> None:
         """`tables` are this worker's share, and `headers` those of the target's that hold a template."""
-        counter = range(preflight_counter(entries).stop + worker, sys.maxsize, workers)
+        counter = range(preflight_counter(entries, headers).stop + worker, sys.maxsize, workers)
         self._sources = sources = Sources(tables, seed=seed, worker=worker, run_id=run_id, counter=counter)
         self._header_templates = Templates(sources)
         self._headers = compiled_headers(headers, self._header_templates)
-        entries = [entry for entry in entries if entry.weight > 0]
-        makers: list[Callable[[], Request | Flow]] = [
-            Script(entry, catalog, sources, headers).turn
-            if entry.flow
-            else Call(entry, catalog, sources, headers).maker()
-            for entry in entries
-        ]
+        makers = [_maker(entry, catalog, sources, headers) for entry in entries]
         weights = [entry.weight for entry in entries]
-        order = map(makers.__getitem__, _smooth_order(weights))
+        order: Iterator[Callable[[], Request | Flow]] = map(makers.__getitem__, _smooth_order(weights))
         if (period := _period(weights)) <= _MAX_STORED_TURNS:
-            order = cycle(list(islice(order, period)))  # type: ignore[assignment]
+            order = cycle(list(islice(order, period)))
         # Workers start at different places, or the fleet would send its rare, heavy calls all at once.
         skipped = worker * min(period, _MAX_STORED_TURNS) // workers
         self.next: Callable[[], Request | Flow] = map(operator.call, islice(order, skipped, None)).__next__
@@ -63,16 +58,28 @@ class Workload:
         if self._headers is None:
             return {}
         scope = {name: self._sources.cursors[name].borrow() for name in self._header_templates.rows}
-        return dict(renderer(self._headers)(scope | {key: draw() for key, draw in self._header_templates.draws.items()}))
+        return dict(
+            renderer(self._headers)(scope | {key: draw() for key, draw in self._header_templates.draws.items()})
+        )
 
 
 def templated(headers: dict[str, str]) -> dict[str, str]:
     return {name: value for name, value in headers.items() if "{{" in value}
 
 
-def preflight_counter(entries: list[Entry]) -> range:
+def preflight_counter(entries: list[Entry], headers: dict[str, str]) -> range:
     """The values of `{{ counter }}` that the run leaves to preflight."""
-    return range(1, 1 + PREFLIGHT_TRIES * sum(len(calls_in(entry)) for entry in entries))
+    if "counter" in names_in(headers):
+        # Every call counts, those of tools that were then left out too.
+        return range(1, 1_000_001)
+    counting = sum("counter" in names_in(templates) for entry in entries for templates in templates_in(entry))
+    return range(1, 1 + PREFLIGHT_TRIES * counting)
+
+
+def _maker(entry: Entry, catalog: Catalog, sources: Sources, headers: dict[str, str]) -> Callable[[], Request | Flow]:
+    if entry.flow:
+        return Script(entry, catalog, sources, headers).turn
+    return Call(entry, catalog, sources, headers).maker()
 
 
 def _smooth_order(weights: list[float]) -> Iterator[int]:

@@ -138,7 +138,7 @@ class Templates:
         if name in self._sources.cursors:
             return self._cell(expression)
         if name not in USAGE:
-            hint = suggestion(name, [*self._variables, *self._sources.cursors, *USAGE])
+            hint = did_you_mean(name, [*self._variables, *self._sources.cursors, *USAGE])
             raise Mistake(f"{expression} is no table, built-in value or variable saved by an earlier step.{hint}")
         source = self._sources.built_in(expression)
         if isinstance(source, Constant):
@@ -155,19 +155,13 @@ class Templates:
         table, kept = cursor.table, [column.name for column in cursor.table.columns]
         if folded(expression.path) not in kept:
             known = printable(", ".join(table.header), 200)
-            hint = suggestion(expression.path, table.header)
+            hint = did_you_mean(expression.path, table.header)
             raise Mistake(f"{expression} names no column of {table.file}, which has: {known}.{hint}")
         index = kept.index(folded(expression.path))
         self.rows[name] = cursor.draw
         examples = table.columns[index].examples
         origins = [(f"{table.file}, row {line}, column {expression.path}", cell) for line, cell in examples.values()]
         return lambda scope: scope[name][index], origins, decimal_mark(examples)
-
-
-def suggestion(word: str, choices: Collection[str]) -> str:
-    """A sentence to append, or nothing."""
-    hint = did_you_mean(word, list(choices))
-    return f" {printable(hint.strip())}" if hint else ""
 
 
 def compiled_object(members: dict[str, Compiled]) -> Compiled:

@@ -8,6 +8,7 @@ from typing import Any
 import msgspec
 
 from loadgen.protocol.request import Json
+from loadgen.text import printable
 from loadgen.workload.convert import as_text
 from loadgen.workload.schema import listing, mapping
 from loadgen.workload.template import Mistake
@@ -73,6 +74,13 @@ def size_of(result: Json) -> int:
     if not size and ("structuredContent" in result or result.keys().isdisjoint(("content", "contents", "messages"))):
         return len(msgspec.json.encode(result.get("structuredContent", result)))
     return size
+
+
+def excerpt(text: str, limit: int) -> str:
+    """One short line. It ends between words, since half of a secret would get past redaction."""
+    if len(text) > limit:
+        text = re.sub(r"[\w+/=.~%-]{1,512}\Z", "", text[:limit]) + "…"
+    return printable(text, 6 * limit)
 
 
 def _blocks(result: Json) -> Iterator[Json]:

@@ -11,6 +11,9 @@ from random import Random
 from typing import Any, NamedTuple
 from uuid import uuid4
 
+from pydantic import TypeAdapter
+
+from loadgen.plan.values import Size
 from loadgen.workload.table import Cursor, Table
 from loadgen.workload.template import Expression, Mistake, is_quoted
 
@@ -45,7 +48,13 @@ class Changing(NamedTuple):
 
 class Sources:
     def __init__(
-        self, tables: dict[str, Table], *, seed: int = 0, worker: int = 0, run_id: str = "", counter: range | None = None
+        self,
+        tables: dict[str, Table],
+        *,
+        seed: int = 0,
+        worker: int = 0,
+        run_id: str = "",
+        counter: range | None = None,
     ) -> None:
         self.seed = seed
         self.rng = Random(f"{seed} {worker}")
@@ -123,9 +132,7 @@ def _literal(written: str) -> Any:
 
 
 def _size(written: str) -> int:
-    from pydantic import ByteSize, TypeAdapter
-
-    size = int(written) if written.isdigit() else int(TypeAdapter(ByteSize).validate_python(written.strip("\"'")))
+    size: int = TypeAdapter(Size).validate_python(written.strip("\"'"))
     if size > MAX_TEXT_BYTES:
         raise Mistake(f"{written} is over the limit of {MAX_TEXT_BYTES >> 20} MiB for generated text")
     return size

@@ -70,6 +70,11 @@ def expressions(value: Any) -> Iterator[Expression]:
             return
 
 
+def names_in(value: Any) -> set[str]:
+    """The tables, variables and built-in values that a value's templates use."""
+    return {expression.name for expression in expressions(value)}
+
+
 def escaped(value: Any) -> Any:
     """The template that stands for exactly this value, with no `{{` or `${` left to be evaluated."""
     if isinstance(value, dict):

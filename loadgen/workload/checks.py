@@ -1,0 +1,72 @@
+"""What can be found wrong with a workload without calling anything."""
+
+from loadgen.errors import CannotStart
+from loadgen.plan.model import Entry, Plan
+from loadgen.protocol.catalog import Catalog, hinted
+from loadgen.text import did_you_mean, printable
+from loadgen.workload.call import Call, calls_in, compiled_headers, named
+from loadgen.workload.flow import Script
+from loadgen.workload.render import Templates
+from loadgen.workload.sources import USAGE, Sources
+from loadgen.workload.table import Table
+
+
+def check_templates(plan: Plan, tables: dict[str, Table]) -> None:
+    """Raises CannotStart with every mistake in the plan's templates. It needs no server."""
+    refuse([mistake for _, mistake in template_mistakes(plan, Catalog(), tables, plan.target.headers)])
+
+
+def refuse(mistakes: list[str]) -> None:
+    if mistakes:
+        raise CannotStart("\n".join(dict.fromkeys(mistakes)))
+
+
+def template_mistakes(
+    plan: Plan, catalog: Catalog, tables: dict[str, Table], headers: dict[str, str]
+) -> list[tuple[int | None, str]]:
+    """Each with the index of its entry, or None for a mistake that all entries share."""
+    sources = Sources(tables)
+    in_headers = Templates(sources)
+    compiled_headers(headers, in_headers)
+    shared = [f"target: {mistake}" for mistake in in_headers.mistakes]
+    shared += [
+        f"data.{name}: this is the name of a built-in value. Choose another." for name in tables if name in USAGE
+    ]
+    if not plan.workload:
+        shared += [
+            f"data.{name}: a `once` table in a header needs a workload, so that preflight knows how many rows to take."
+            for name in in_headers.rows
+            if tables[name].order == "once"
+        ]
+    found: list[tuple[int | None, str]] = [(None, mistake) for mistake in shared]
+    for index, entry in enumerate(plan.workload):
+        calls = Script(entry, catalog, sources, {}).calls if entry.flow else {"": Call(entry, catalog, sources, {})}
+        for place, call in calls.items():
+            taken = [name for name in call.entry.save if name in tables or name in USAGE]
+            mistakes = [f"save.{name}: this is the name of a table or a built-in value." for name in taken]
+            found += [(index, f"workload[{index}]{place}.{mistake}") for mistake in call.templates.mistakes + mistakes]
+    return found
+
+
+def catalog_mistakes(entry: Entry, catalog: Catalog) -> list[str]:
+    mistakes = []
+    for call in calls_in(entry):
+        for kind, name, offered in (("tool", call.tool, catalog.tools), ("prompt", call.prompt, catalog.prompts)):
+            if name and offered and not named(offered, name):
+                names = [item["name"] for item in offered]
+                hint = did_you_mean(name, names) or f" It lists: {printable(', '.join(names))}."
+                mistakes.append(f'the server has no {kind} "{printable(name)}".{hint}')
+                break
+        else:
+            if call.retry and call.retry.attempts > 1 and not (call.idempotency_key or is_repeatable(call, catalog)):
+                mistakes.append(
+                    f'a retry could make "{printable(call.label)}" act twice, as it is not marked read-only or '
+                    "idempotent. Name its `idempotency_key` argument, or remove `retry`."
+                )
+    return mistakes
+
+
+def is_repeatable(entry: Entry, catalog: Catalog) -> bool:
+    """Whether running the entry again can do nothing that the first time did not."""
+    tools = [catalog.tool(call.tool) or {} for call in calls_in(entry) if call.tool]
+    return all(hinted(tool, "readOnlyHint") or hinted(tool, "idempotentHint") for tool in tools)

@@ -1,0 +1,245 @@
+"""Trying one entry in preflight, with no more calls than are safe and no more waiting than is useful."""
+
+import re
+import time
+from contextlib import suppress
+from dataclasses import dataclass, field
+
+from msgspec import Struct
+
+from loadgen.plan.credentials import is_credential_name
+from loadgen.plan.model import Entry
+from loadgen.protocol.catalog import Catalog
+from loadgen.protocol.failure import Failure, Kind
+from loadgen.protocol.request import Json, Request
+from loadgen.workload.call import POOL, Call, calls_in, pool_of, templates_in
+from loadgen.workload.checks import is_repeatable
+from loadgen.workload.convert import as_text
+from loadgen.workload.flow import Caller, Script
+from loadgen.workload.mix import PREFLIGHT_TRIES
+from loadgen.workload.results import excerpt, text_of
+from loadgen.workload.sources import Sources
+from loadgen.workload.table import OutOfData
+from loadgen.workload.template import names_in
+from loadgen.workload.tools import may_return_secrets
+
+_MAX_TIMEOUTS = 3
+_MAX_BAD_GUESSES = 6
+_EXPLORING_S = 0.5
+"""How long more generated arguments are tried for an entry that already works."""
+_MAX_RETRY_AFTER_S = 3.0
+
+_NEVER_ARRIVED = {Kind.CONNECT_FAILED, Kind.GENERATOR_LIMIT}
+_REFUSALS = {Kind.TOOL_ERROR, Kind.JSONRPC_ERROR, Kind.TASK_FAILED}
+_LASTING = {Kind.AUTH, Kind.TLS, Kind.INPUT_REQUIRED, Kind.TOO_LARGE, Kind.CANCELLED}
+_LASTING_CODES = (-32600, -32601, -32602)
+_ASSIGNMENT = re.compile(r"""(?<![\w-])([\w-]{1,60})(\\?"?\s?[:=]\s?)(\\?"[^"]*"?|[^\s,{\[]+)""")
+
+
+class Sample(Struct):
+    method: str
+    name: str
+    params: str
+    result: str
+
+
+@dataclass
+class Trial:
+    """What became of one entry."""
+
+    entry: Entry
+    pools: list[list[Json] | None]
+    """For each of its calls, the generated arguments, if it has those."""
+    worked: list[int] = field(default_factory=list)
+    """Places in the pools."""
+    failures: list[Failure] = field(default_factory=list)
+    failed_call: str = ""
+    samples: list[Sample] = field(default_factory=list)
+    narrowed: bool = True
+    """Whether the run keeps to the generated arguments that worked."""
+
+    @property
+    def variants(self) -> int:
+        return max(len(pool) if pool else 1 for pool in self.pools)
+
+    def with_arguments(self, places: list[int]) -> Entry:
+        """The entry, its generated arguments held to these places in the pools."""
+        pools = iter(self.pools)
+
+        def pinned(entry: Entry) -> Entry:
+            if inner := "steps" if entry.steps else "parallel" if entry.parallel else "":
+                return entry.model_copy(update={inner: [pinned(step) for step in getattr(entry, inner)]})
+            if entry.think or not (pool := next(pools)):
+                return entry
+            return entry.model_copy(update={"args": {POOL: [pool[place % len(pool)] for place in places]}})
+
+        return pinned(self.entry)
+
+
+class Trials:
+    def __init__(self, catalog: Catalog, sources: Sources, headers: dict[str, str], caller: Caller, seed: int) -> None:
+        self._catalog = catalog
+        self._sources = sources
+        self._headers = headers
+        self._caller = caller
+        self._seed = seed
+        self._timeouts = 0
+        self._rate_limited = False
+
+    @property
+    def out_of_patience(self) -> bool:
+        """So many calls have run to their deadline that entries can no longer be tried one by one."""
+        return self._timeouts >= _MAX_TIMEOUTS
+
+    def run(self, entry: Entry) -> Trial:
+        trial, repeatable = self._new(entry), is_repeatable(entry, self._catalog)
+        most = self._most_tries(trial, repeatable)
+        started_s, place, thinks = time.monotonic(), 0, not repeatable or most == 1
+        for _ in range(most):
+            witness = _Witness(self._caller, self._catalog, thinks)
+            failure = self._try(trial.with_arguments([place]), witness)
+            if failure is None:
+                trial.worked.append(place)
+                trial.samples = trial.samples or witness.samples
+                if not repeatable:
+                    trial.narrowed = bool(trial.failures)
+                    break
+            else:
+                trial.failures.append(failure)
+                trial.failed_call = witness.latest
+                self._timeouts += failure.kind == Kind.TIMEOUT
+                self._rate_limited |= failure.status == 429
+            other_arguments = place + 1 < trial.variants and (failure is None or failure.kind in _REFUSALS)
+            if trial.worked:
+                if not other_arguments or self._rate_limited or time.monotonic() - started_s > _EXPLORING_S:
+                    break
+            elif failure and not self._goes_on(trial, failure, repeatable, other_arguments, witness):
+                break
+            place += other_arguments
+            # A flow is first tried without its pauses, but it may need them.
+            thinks = thinks or not trial.worked
+        return trial
+
+    def run_together(self, entries: list[Entry]) -> list[Trial]:
+        """One try each of single calls, within one deadline. Which failure was whose is not known."""
+        trials = [self._new(entry) for entry in entries]
+        with suppress(Failure):
+            self._caller.gather([self._noting(trial) for trial in trials])
+        for trial in trials:
+            trial.failures = (
+                [] if trial.worked else [Failure("no result", "it was tried along with others, after several timeouts")]
+            )
+        return trials
+
+    def _noting(self, trial: Trial) -> Request:
+        request = self._request(trial.with_arguments([0]))
+        check = request.check
+
+        def note(result: Json) -> str | None:
+            if check and (complaint := check(result)):
+                return complaint
+            trial.worked, trial.samples = [0], [_sample(request, result, self._catalog)]
+            return None
+
+        request.check = note
+        return request
+
+    def _new(self, entry: Entry) -> Trial:
+        return Trial(entry, [pool_of(call, self._catalog, self._seed) for call in calls_in(entry)])
+
+    def _most_tries(self, trial: Trial, repeatable: bool) -> int:
+        cursors, names = self._sources.cursors, names_in(templates_in(trial.entry))
+        if any(cursors[name].table.order == "once" for name in (names | names_in(self._headers)) & cursors.keys()):
+            return 1
+        if trial.entry.flow or not repeatable or "counter" in names:
+            return PREFLIGHT_TRIES
+        return trial.variants + PREFLIGHT_TRIES - 1
+
+    def _goes_on(
+        self, trial: Trial, failure: Failure, repeatable: bool, other_arguments: bool, witness: "_Witness"
+    ) -> bool:
+        """Whether to try again an entry that has yet to work."""
+        if not repeatable and witness.sent > 1:
+            return False
+        if other_arguments:
+            return len(trial.failures) < _MAX_BAD_GUESSES and not (trial.entry.flow and not repeatable)
+        if len(trial.failures) >= PREFLIGHT_TRIES:
+            return False
+        if failure.kind in _NEVER_ARRIVED or (failure.status == 429 and repeatable):
+            self._caller.think(_pause_s(failure))
+            return True
+        if failure.kind == Kind.TIMEOUT:
+            return repeatable and self._timeouts == 1
+        client_error = failure.status is not None and 400 <= failure.status < 500 and failure.kind != Kind.SESSION_LOST
+        lasting = failure.kind in _LASTING or failure.error.get("code") in _LASTING_CODES or client_error
+        return repeatable and (not lasting or witness.skipped_a_pause)
+
+    def _try(self, entry: Entry, witness: "_Witness") -> Failure | None:
+        try:
+            if entry.flow:
+                Script(entry, self._catalog, self._sources, self._headers).turn().run(witness)
+            else:
+                witness.call(self._request(entry))
+        except Failure as failure:
+            return failure
+        except OutOfData as error:
+            return Failure(Kind.CANCELLED, str(error))
+        return None
+
+    def _request(self, entry: Entry) -> Request:
+        return Call(entry, self._catalog, self._sources, self._headers).maker()()
+
+
+class _Witness:
+    """A caller that keeps a sample of each call."""
+
+    def __init__(self, caller: Caller, catalog: Catalog, thinks: bool) -> None:
+        self.samples: list[Sample] = []
+        self.latest = ""
+        self.sent = 0
+        self.skipped_a_pause = False
+        self._caller = caller
+        self._catalog = catalog
+        self._thinks = thinks
+
+    def call(self, request: Request) -> Json:
+        self.latest = request.name
+        self.sent += 1
+        result = self._caller.call(request)
+        self.samples.append(_sample(request, result, self._catalog))
+        return result
+
+    def gather(self, requests: list[Request]) -> list[Json]:
+        self.latest = " or ".join(dict.fromkeys(request.name for request in requests))
+        self.sent += len(requests)
+        results = self._caller.gather(requests)
+        self.samples += [_sample(*pair, self._catalog) for pair in zip(requests, results, strict=True)]
+        return results
+
+    def think(self, seconds: float) -> None:
+        if self._thinks:
+            self._caller.think(seconds)
+        else:
+            self.skipped_a_pause = True
+
+
+def _pause_s(failure: Failure) -> float:
+    asked = next((value for name, value in failure.headers.items() if name.lower() == "retry-after"), "")
+    return min(float(asked), _MAX_RETRY_AFTER_S) if asked.isdecimal() else 1.0 if failure.status else 0.2
+
+
+def _sample(request: Request, result: Json, catalog: Catalog) -> Sample:
+    tool = catalog.tool(request.params["name"]) if request.method == "tools/call" else None
+    shown = "(not shown: it may hold secrets)" if tool and may_return_secrets(tool) else _masked(text_of(result))
+    return Sample(
+        request.method, request.name, _masked(as_text(request.params.get("arguments", request.params))), shown
+    )
+
+
+def _masked(text: str) -> str:
+    """Short, and without the value of anything that is named like a credential."""
+
+    def mask(found: re.Match[str]) -> str:
+        return f"{found[1]}{found[2]}***" if is_credential_name(found[1]) else found[0]
+
+    return excerpt(_ASSIGNMENT.sub(mask, " ".join(text[:4000].split())), 200)
