@@ -104,6 +104,8 @@ def read_document(path: Path) -> Document:
 def parse_document(content: bytes, source: str) -> Document:
     if len(content) > MAX_BYTES:
         raise CannotStart(f"{printable(source)} is larger than the limit of {MAX_BYTES >> 20} MiB.")
+    if not content.strip():
+        raise CannotStart(f"{printable(source)} is empty.")
     if re.match(rb'(\xef\xbb\xbf)?\s*\{\s*"', content):
         content = _JSON_BUT_NOT_YAML.sub(_as_yaml_escape, content)
     try:
@@ -128,6 +130,10 @@ def _syntax_message(error: yaml.MarkedYAMLError, content: bytes, source: str) ->
         advice = _TOO_DEEP
     elif re.match(rb" *\t", text):
         advice = "Indent with spaces, not tabs."
+    elif b"\xc2\xa0" in b"".join(content.splitlines()[max(line - 1, 0) : line + 1]):
+        advice = "This line or the one above has a no-break space, as pasted text often does. Type a plain one."
+    elif re.search(rb"(?m)^\s*(```|//)", content):
+        advice = "Remove the lines that start with ``` or //. A comment starts with #."
     elif "escape" in str(error.problem) or "hexdecimal" in str(error.problem):
         advice = "Put text that holds a backslash in single quotes."
     elif b"{{" in text or b"${" in text:

@@ -61,7 +61,7 @@ class Think(Section):
     """The shortest pause."""
     max: Pause | None = None
     """The longest pause."""
-    sigma: Annotated[Positive, Field(le=10)] = 0.5
+    sigma: Annotated[float, Field(ge=0, le=10, allow_inf_nan=False)] = 0.5
     """The spread of a lognormal distribution."""
 
     @classmethod

@@ -6,6 +6,7 @@ No message made here repeats a value, since any value may be a credential that w
 import re
 from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping
+from functools import lru_cache
 from typing import Any, ClassVar, Self
 
 from pydantic import BaseModel, ConfigDict, ModelWrapValidatorHandler, ValidationError, model_validator
@@ -31,7 +32,8 @@ _WORDING = {
 }
 
 
-def folded(key: object) -> str:
+@lru_cache(maxsize=1024)
+def folded(key: str) -> str:
     """The same for `max_in_flight`, `Max-In-Flight` and `maxInFlight`."""
     return re.sub(r"[-_\s]", "", str(key)).lower()
 

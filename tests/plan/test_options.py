@@ -52,7 +52,7 @@ def test_options_override_the_load(read, planned, options, expected):
     ],
 )
 def test_a_wrong_option_is_named(refused, options, expected):
-    message = refused("", **options)
+    message = refused("{}", **options)
     assert expected in message
     assert "hunter2" not in message
 
