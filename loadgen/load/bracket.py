@@ -34,6 +34,8 @@ class Scale:
     mode: Mode
     first: float
     most: float
+    unhindered_per_s: float | None = None
+    """The calls that one agent makes of an idle server, where the plan tells."""
 
     @property
     def least(self) -> float:
@@ -48,17 +50,14 @@ class Scale:
         # The margin is for loads that were 5% apart before they were rounded.
         if high / low <= WIDTH * 1.006 or (self.mode != "rate" and high - low <= 1):
             return None
-        load = math.sqrt(low * high)
-        if guess is None:
-            pass
-        elif guess < low * 1.02:
-            load = min(load if high / low > WIDTH**2 else math.inf, low * max(WIDTH, low / guess))
-        elif guess > high / 1.02:
-            load = max(load if high / low > WIDTH**2 else 0.0, high / max(WIDTH, guess / high))
-        else:
-            load = guess
-        if not low < load < high:
-            load = math.sqrt(low * high)
+        load = middle = math.sqrt(low * high)
+        if guess is not None and high / low > WIDTH**2:
+            if guess < low * 1.02:
+                load = min(middle, low * max(WIDTH, low / guess))
+            elif guess > high / 1.02:
+                load = max(middle, high / max(WIDTH, guess / high))
+            else:
+                load = guess
         return self.snap(load) if self.mode == "rate" else min(max(round(load), low + 1), high - 1)
 
 
@@ -77,7 +76,7 @@ def highest_passing(trials: Trials, scale: Scale) -> Probe | Finding:
     if not confirmed and _may_be_chance(trials, high):
         return _again(trials, high)
 
-    guess = _guess(trials, standing)
+    guess = _guess(trials, scale)
     passes = [trial for trial in standing if trial.load < high.load]
     if guess and high.rate_limited:
         # A short step above the limit passes for as long as the limiter's burst lasts.
@@ -115,8 +114,9 @@ def _may_be_chance(trials: Trials, failure: Trial) -> bool:
     return failure.generators_fault or _share_served(trials, failure) > CLEAR_SHARE
 
 
-def _guess(trials: Trials, standing: list[Trial]) -> float | None:
+def _guess(trials: Trials, scale: Scale) -> float | None:
     """Where the knee should be: just under what the mildest overload got through, or else by a hold that failed."""
+    standing = trials.standing()
     failures = [trial for trial in standing if not trial.passed]
     for trial in failures:
         if trial.result.step.mode == "rate" and 0 < (served := _share_served(trials, trial)) < SATURATED_SHARE:
@@ -124,7 +124,8 @@ def _guess(trials: Trials, standing: list[Trial]) -> float | None:
             # A server that collapses gets less through than it has been seen to carry.
             if trial.rate_limited or not any(each.passed and each.load > 1.15 * guess for each in standing):
                 return guess
-    return max((trial.load for trial in failures if trial.purpose == HOLD), default=None)
+    filled = scale.unhindered_per_s and max(trial.goodput for trial in standing) / scale.unhindered_per_s
+    return max((trial.load for trial in failures if trial.purpose == HOLD), default=filled or None)
 
 
 def _share_served(trials: Trials, trial: Trial) -> float:
@@ -133,10 +134,7 @@ def _share_served(trials: Trials, trial: Trial) -> float:
     chosen = [
         series
         for series, tally in result.series.items()
-        if series.label == trial.judgement.culprit and tally.offered >= 100
+        if series.label == trial.judgement.culprit and tally.offered >= 25
     ] or list(result.series)
-    expected = sum(
-        result.series[series].offered * (1 - trials.baseline.background(series, result.series[series]))
-        for series in chosen
-    )
+    expected = sum(result.series[series].offered * (1 - trials.baseline.background(series)) for series in chosen)
     return sum(result.ended_ok.get(series, 0) for series in chosen) / expected if expected else 0.0

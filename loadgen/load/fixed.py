@@ -13,7 +13,7 @@ from loadgen.load.objectives import (
     share_objective,
 )
 from loadgen.load.recovery import recoveries
-from loadgen.load.rules import backlog
+from loadgen.load.rules import backlog, ordinary_backlog
 from loadgen.load.step import Step, StepResult
 from loadgen.load.strategy import Conclusion, Judgement, Objective, Recovery
 from loadgen.measure.tally import Tally, add_counts
@@ -162,7 +162,7 @@ def _fell_behind(result: StepResult) -> str | None:
         # Calls still on their way at the end are no backlog if the window opened before the pipe had filled.
         filling_s = max(0.0, tally.latency.min_s - result.step.warmup_s) if tally.ok else 0.0
         filling = tally.sent * filling_s / result.seconds if result.seconds else tally.sent
-        if shortfall := backlog(result, series, spare=filling):
+        if shortfall := backlog(result, series, filling + ordinary_backlog(tally.sent)):
             return shortfall
     return None
 

@@ -13,7 +13,6 @@ from loadgen.load.schedule import mean_think_s
 from loadgen.load.step import Mode, Step, StepResult
 from loadgen.load.strategy import Conclusion, Judgement
 from loadgen.load.trials import HOLD, SCOUT, Trials
-from loadgen.measure.histogram import Histogram
 from loadgen.plan.model import Plan
 
 MOST_STEPS = 40
@@ -88,13 +87,17 @@ class KneeSearch:
         return Step("concurrency", 1, max(seconds, 2 / rate), purpose, warmup_s, 15, scored=False, spacing_s=1 / rate)
 
     def _scale(self) -> Scale:
-        if self._trials.all:
-            return Scale(self._over, self._trials.all[0].load, self._most)
-        # Half of what a server with one slot could carry.
         turn_s = self._trials.baseline.turn_s
+        # Half of what a server with one slot could carry.
         rate = min(FIRST_RATE, 0.5 / turn_s) if turn_s else FIRST_RATE
         first = {"rate": rate, "concurrency": 1, "agents": rate * (self._think_s + turn_s)}[self._over]
-        return Scale(self._over, first, self._most)
+        single_calls = not any(series.is_flow for series in self._trials.baseline.passed)
+        return Scale(
+            self._over,
+            self._trials.all[0].load if self._trials.all else first,
+            self._most,
+            1 / (self._think_s + turn_s) if self._think_s > 4 * turn_s and single_calls else None,
+        )
 
     def _sized(self, probe: Probe) -> Step:
         """Long enough for the calls that its verdict needs, and for the slowest tool to answer several times over."""
@@ -105,13 +108,14 @@ class KneeSearch:
             calls = 100 if self._seeks_plateau else 12
             seconds = max(1.0, min(calls / rate, 2.0), 3 * slowest_s, 5 / rate)
         elif self._seeks_plateau:
-            calls = int((self._scatter() / GOODPUT_ERROR) ** 2)
-            seconds = max(4.0, min(max(calls / rate, 50 * baseline.turn_s), 10.0), 8 * slowest_s, min(400 / rate, 30.0))
+            calls = int(((1.0 if self._think_s else baseline.scatter) / GOODPUT_ERROR) ** 2)
+            precise_s = min(max(calls / rate, 50 * baseline.turn_s), 10.0)
+            seconds = max(4.0, precise_s, min(min(calls, 400) / rate, 30.0), 8 * slowest_s)
         else:
             seconds = max(2.5, min(300 / rate, 15.0), 5 * slowest_s, 8 / rate)
             if probe.purpose == HOLD:
                 seconds = max(8.0, 2 * seconds, min(self._calls_to_hold() / rate, 20.0))
-            settle_s = max(settle_s, seconds / 4, min(2 * self._think_s, 30.0))
+            settle_s = max(settle_s, seconds / 4, min(1.5 * self._think_s, 30.0))
         return Step(self._over, probe.load, round(seconds, 1), probe.purpose, round(settle_s, 1))
 
     def _calls_to_hold(self) -> float:
@@ -124,15 +128,6 @@ class KneeSearch:
             return load
         unhindered = load / max(self._think_s + self._trials.baseline.turn_s, 1e-4)
         return min(unhindered, max((trial.goodput for trial in self._trials.all), default=0.0) * 1.2 or unhindered)
-
-    def _scatter(self) -> float:
-        """How much the time from one turn to the next varies, relative to its mean."""
-        if self._think_s:
-            return 1.0
-        light = Histogram.merged(tally.latency for tally in self._trials.baseline.light.values())
-        if not (mean_s := light.mean_s):
-            return 1.0
-        return math.sqrt(sum(count * (seconds - mean_s) ** 2 for seconds, count in light.bars()) / light.count) / mean_s
 
 
 def _is_silent(result: StepResult) -> bool:

@@ -50,6 +50,20 @@ class Objectives:
     def bound_latency(self) -> bool:
         return any(goal.slo.percentiles for goal in self.goals)
 
+    @property
+    def longest_limit_s(self) -> float:
+        return max((limit_s for goal in self.goals for limit_s in goal.slo.percentiles.values()), default=0.0)
+
+    def bound_latency_of(self, series: Series) -> bool:
+        return any(goal.slo.percentiles for goal in self._governing(series))
+
+    def bound_errors_of(self, series: Series) -> bool:
+        return any(goal.slo.errors is not None for goal in self._governing(series))
+
+    def _governing(self, series: Series) -> Iterator[Goal]:
+        """An objective for all calls also speaks for the flows that are made of them."""
+        return (goal for goal in self.goals if goal.label is None or goal.covers(series))
+
     def assess(self, result: StepResult) -> tuple[Objective, ...]:
         found = [objective for goal in self.goals for objective in self._assess(goal, result)]
         if own_share := _flows_own_error_share(result):

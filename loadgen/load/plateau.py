@@ -4,12 +4,17 @@ A closed loop builds no backlog, and its latency only trebles at three times a s
 goodput stops rising. Until it has, the bracket search leads, since errors or the generator may give way first.
 """
 
+import math
+
 from loadgen.load.bracket import Finding, Probe, Scale
 from loadgen.load.trials import NARROW, PEAK, REPEAT, SCOUT, Trial, Trials
 
 PEAK_SHARE = 0.95
-BEYOND = 1.5
-"""The plateau must be seen this far past its start, or a fifth past it where the load can go no higher."""
+ROUGH_SHARE = 0.87
+"""Scouts are too short to be believed within 5%."""
+BEYOND = 1.25
+"""How far past the knee the plateau must have been seen."""
+FREEZE_S = 0.3
 
 
 def smallest_sufficient(trials: Trials, scale: Scale) -> Probe | Finding | None:
@@ -19,48 +24,64 @@ def smallest_sufficient(trials: Trials, scale: Scale) -> Probe | Finding | None:
     clean = [trial for trial in standing if failure is None or trial.load < failure.load]
     if len(clean) < 2 or (failure and failure.generators_fault):
         return None
-    top = clean[-1]
-    beyond = 1.2 if failure or top.load >= scale.most else BEYOND
-    best = max(clean, key=lambda trial: trial.goodput)
-    # Scouts are too short to be believed within 5%, so a rough plateau is enough to start measuring it.
-    if not any(trial.goodput >= 0.87 * best.goodput and trial.load * beyond <= top.load for trial in clean):
+    top, best = clean[-1], max(clean, key=lambda trial: trial.goodput)
+    per_session = scale.unhindered_per_s or trials.goodput_per_session()
+    if not per_session:
+        return None
+    # Agents that go on asking at their own pace would queue for many seconds at the next doubling.
+    swamped = scale.mode == "agents" and top.load * per_session > 1.5 * best.goodput
+    if not swamped and not any(
+        trial.goodput >= ROUGH_SHARE * best.goodput and trial.load * BEYOND <= top.load for trial in clean
+    ):
         return None
 
     measured = [trial for trial in trials.all if trial.passed and trial.purpose != SCOUT and trial.load <= top.load]
-    peak = max(measured, key=lambda trial: trial.goodput, default=None)
-    if peak is None or (best.purpose == SCOUT and PEAK_SHARE * best.goodput > peak.goodput):
+    if not measured:
+        return Probe(next((each for each in clean if each.load * per_session > BEYOND * best.goodput), top).load, PEAK)
+    peak, scatter = _peak_goodput(measured), trials.baseline.scatter
+
+    def doubt(trial: Trial) -> float:
+        """Two standard errors of its goodput."""
+        return 2 * scatter * trial.goodput / math.sqrt(max(1.0, trial.goodput * trial.result.seconds))
+
+    if best.purpose == SCOUT and best.goodput - doubt(best) > 1.03 * peak:
         return Probe(best.load, PEAK)
-    if top.purpose == SCOUT and top.goodput > 0.87 * peak.goodput and len(measured) < 2:
-        return Probe(top.load, PEAK)
 
-    enough = PEAK_SHARE * peak.goodput
-    high = min((trial for trial in measured if trial.goodput >= enough), key=lambda trial: trial.load)
-    # A scout that came near is not ruled out.
-    short = [
-        trial
-        for trial in clean
-        if trial.load < high.load and (trial.purpose != SCOUT or trial.goodput < 0.8 * peak.goodput)
-    ]
-    if high.load > 1:
-        low = short[-1] if short else None
-        guess = enough / _goodput_per_session(trials, enough) * 1.02 + 0.3 if short else 1.0
-        load = scale.between(low.load if low else 0.5, high.load, guess) if low else max(1, high.load // 2)
-        if load is not None:
-            return Probe(load, NARROW)
-        if low and _near_miss(trials, low, enough):
-            return Probe(low.load, REPEAT)
-    if high.load * beyond > top.load:
+    def suffices(trial: Trial) -> bool:
+        """The benefit of the doubt goes to a load that would reach the peak if nothing slowed it."""
+        could = trial.load * per_session >= PEAK_SHARE * peak
+        return trial.goodput + could * doubt(trial) >= PEAK_SHARE * peak
+
+    high = min(filter(suffices, measured), key=lambda trial: trial.load)
+    if probe := _narrow(trials, scale, high, peak, per_session):
+        return probe
+    return Finding("found", high, top) if high.load * BEYOND <= top.load else None
+
+
+def _peak_goodput(measured: list[Trial]) -> float:
+    """The mean along the plateau, since the greatest of several noisy figures is too great."""
+    greatest = max(trial.goodput for trial in measured)
+    level = sorted((trial for trial in measured if trial.goodput >= 0.92 * greatest), key=lambda trial: trial.load)
+    # The plateau's first load may still be on the slope.
+    level = [trial for trial in level if trial.load > 1.1 * level[0].load] or level[-1:]
+    return sum(trial.goodput * trial.result.seconds for trial in level) / sum(trial.result.seconds for trial in level)
+
+
+def _narrow(trials: Trials, scale: Scale, high: Trial, peak: float, per_session: float) -> Probe | None:
+    """A step that might show a smaller load to be enough."""
+    if high.load == 1:
         return None
-    return Finding("found", high, top)
-
-
-def _goodput_per_session(trials: Trials, enough: float) -> float:
-    """While goodput still rose in step with the load."""
-    rising = [trial for trial in trials.all if trial.passed and 0 < trial.goodput < enough]
-    session_s = sum(trial.load * trial.result.seconds for trial in rising)
-    return sum(trial.goodput * trial.result.seconds for trial in rising) / session_s if session_s else enough
-
-
-def _near_miss(trials: Trials, low: Trial, enough: float) -> bool:
-    """Short by no more than one freeze could explain, and measured only once."""
-    return low.goodput > 0.93 * enough and sum(trial.purpose != SCOUT for trial in trials.at(low.load)) < 2
+    ruled_out = [
+        trial
+        for trial in trials.standing()
+        if trial.load < high.load and (trial.purpose != SCOUT or trial.goodput < 0.8 * peak)
+    ]
+    if not ruled_out:
+        return Probe(high.load // 2, NARROW)
+    low = ruled_out[-1]
+    if (load := scale.between(low.load, high.load, peak / per_session)) is not None:
+        return Probe(load, NARROW)
+    # Among a few sessions, one more or less is a large error, so a miss that one freeze could explain is tried again.
+    unfrozen = low.goodput * (1 + FREEZE_S / low.result.seconds)
+    tries = sum(trial.purpose != SCOUT for trial in trials.at(low.load))
+    return Probe(low.load, REPEAT) if low.load < 20 and tries < 2 and unfrozen >= PEAK_SHARE * peak else None

@@ -2,85 +2,22 @@
 
 import math
 from collections.abc import Iterator
-from dataclasses import dataclass, field
 
 from loadgen.load import generator, wording
+from loadgen.load.baseline import RATE_LIMITED, Baseline
 from loadgen.load.objectives import ALL_FLOWS, WHOLE_RUN, Objectives, describe
 from loadgen.load.step import StepResult
-from loadgen.load.strategy import Judgement
+from loadgen.load.strategy import Judgement, Objective
 from loadgen.measure.tally import Series, Tally
 
 ERROR_RISE = 0.01
-MOST_BACKGROUND = 0.1
+REFUSED_SHARE = 0.001
+"""Of 429s, once a limiter has shown itself. Under the ordinary rule, a rate just over its limit would pass."""
 BACKLOG_SHARE = 0.03
 SLOWDOWN = 3
 SLACK_S = 0.01
-BASELINE_CALLS = 100
 FEWEST_CALLS = 10
-RATE_LIMITED = "http_429"
-
-
-@dataclass
-class Baseline:
-    """What the steps that passed have shown."""
-
-    light: dict[Series, Tally] = field(default_factory=dict)
-    """The first of them, until they hold enough calls."""
-    passed: dict[Series, Tally] = field(default_factory=dict)
-    alone: dict[Series, Tally] = field(default_factory=dict)
-    """The warm-up, one turn at a time."""
-
-    def learn(self, result: StepResult) -> None:
-        for series, tally in result.series.items():
-            self.passed.setdefault(series, Tally()).add(tally)
-            if (light := self.light.setdefault(series, Tally())).ok < BASELINE_CALLS:
-                light.add(tally)
-
-    @property
-    def slowest_s(self) -> float:
-        """The light-load mean of the slowest tool or flow."""
-        return max((tally.latency.mean_s or 0.0 for tally in self._unloaded().values()), default=0.0)
-
-    @property
-    def turn_s(self) -> float:
-        """The light-load mean of a turn. Where flows and single calls are mixed, it errs on the long side."""
-        mix, means_s = self.passed or self.alone, [0.0]
-        for flows in (False, True):
-            parts = [
-                (mix[series].ok, tally.latency.mean_s or 0.0)
-                for series, tally in self._unloaded().items()
-                if series.is_flow == flows and series in mix
-            ]
-            if total := sum(ok for ok, _ in parts):
-                means_s.append(sum(ok * mean_s for ok, mean_s in parts) / total)
-        return max(means_s)
-
-    @property
-    def rarest_share(self) -> float:
-        counts = [tally.offered for tally in self.passed.values() if tally.offered]
-        return min(counts) / sum(counts) if counts else 1.0
-
-    def background(self, series: Series, own: Tally) -> float:
-        """The share of errors that load did not cause, at the high end of what so few calls can tell."""
-        seen = self.passed.get(series) or own
-        errors = seen.failed + seen.timed_out - seen.errors.get(RATE_LIMITED, 0)
-        return min(MOST_BACKGROUND, (errors + math.sqrt(errors)) / seen.offered) if errors > 0 else 0.0
-
-    def latency_limit_s(self, series: Series) -> float | None:
-        light = self.light.get(series)
-        if light is None or light.ok < FEWEST_CALLS:
-            return None
-        return SLOWDOWN * (light.latency.mean_s or 0.0) + SLACK_S
-
-    def _unloaded(self) -> dict[Series, Tally]:
-        return self.alone | {series: tally for series, tally in self.light.items() if tally.ok}
-
-
-def backlog(result: StepResult, series: Series, spare: float = 0.0) -> str | None:
-    sent, answered = result.series[series].sent, result.ended.get(series, 0)
-    if sent - answered <= spare + max(BACKLOG_SHARE * sent, math.sqrt(sent)):
-        return None
-    return f"`{series.label}` answered only {answered / sent:.0%} of what was sent"
+SHORTEST_WINDOW_S = 0.5
 
 
 def judge_step(result: StepResult, baseline: Baseline, objectives: Objectives) -> Judgement:
@@ -93,31 +30,80 @@ def judge_step(result: StepResult, baseline: Baseline, objectives: Objectives) -
 
 
 def hopeless(running: StepResult, baseline: Baseline, objectives: Objectives) -> str | None:
-    """Why a step cannot pass any more. It only adds up counts, since it runs beside the load."""
-    step = running.step
-    # A stop waits for half a second of the window, whose goodput is the search's best clue, unless the queue is long.
+    """Why a step cannot pass any more. It reads only counts, since it runs beside the load."""
+    step, has_window = running.step, running.seconds >= SHORTEST_WINDOW_S
     if step.mode == "rate":
-        waiting_s = 0.4 if running.seconds >= 0.5 else 1.0
-        longest_s = max((limit for goal in objectives.goals for limit in goal.slo.percentiles.values()), default=0.0)
-        if running.in_flight > 20 + step.load * (max(waiting_s, min(longest_s, 1.0)) + SLOWDOWN * baseline.turn_s):
+        # The goodput of an overloaded window is the search's best clue, and is worth a longer queue to get.
+        queue_s = max(0.4, min(objectives.longest_limit_s, 1.0)) if has_window else 1.0
+        if running.in_flight > 20 + step.load * (queue_s + SLOWDOWN * baseline.turn_s):
             return f"the backlog grew to {running.in_flight:,}"
-    if running.seconds < 0.5:
+    if not has_window:
         return None
-    to_come = max(1.0, step.seconds / running.seconds)
+    whole_window = max(1.0, step.seconds / running.seconds)
     for series, tally in running.series.items():
-        limits = [goal.slo.errors for goal in objectives.goals if goal.covers(series) and goal.slo.errors is not None]
-        if tally.not_ok < 20 or (limits and _only_shared_limit(series, running, objectives)):
-            continue
-        share = min(limits, default=baseline.background(series, tally) + ERROR_RISE)
-        if tally.not_ok > _allowance(share, tally.offered * to_come):
+        limits = [
+            (limit, sum(each.offered for other, each in running.series.items() if goal.covers(other)))
+            for goal in objectives.goals
+            if (limit := goal.slo.errors) is not None and goal.covers(series)
+        ]
+        if not objectives.bound_errors_of(series):
+            limits = [(_tolerated_share(series, baseline), tally.offered)]
+        if tally.not_ok >= 20 and any(
+            tally.not_ok > _allowance(share, calls * whole_window) for share, calls in limits
+        ):
             return _errors_of(series, tally)
     return None
 
 
-def _only_shared_limit(series: Series, running: StepResult, objectives: Objectives) -> bool:
-    """An objective for the whole run lets one tool of several fail more often than its figure."""
-    own = any(goal.label and goal.covers(series) and goal.slo.errors is not None for goal in objectives.goals)
-    return not own and len(running.series) > 1
+def backlog(result: StepResult, series: Series, tolerated: float | None = None) -> str | None:
+    sent, answered = result.series[series].sent, result.ended.get(series, 0)
+    if sent - answered <= (ordinary_backlog(sent) if tolerated is None else tolerated):
+        return None
+    return f"`{series.label}` answered only {answered / sent:.0%} of what was sent"
+
+
+def ordinary_backlog(sent: int) -> float:
+    return max(BACKLOG_SHARE * sent, math.sqrt(sent))
+
+
+def _failures(result: StepResult, baseline: Baseline, objectives: Objectives) -> Iterator[Judgement]:
+    """The most telling first."""
+    for series, tally in result.series.items():
+        if not objectives.bound_errors_of(series) and _errors_rose(series, tally, baseline):
+            yield Judgement(False, _errors_of(series, tally), "errors", series.label)
+    for objective in sorted(_missed(result, objectives), key=lambda objective: objective.metric != "errors"):
+        reason = describe(objective) + (wording.mostly(result.calls) if objective.metric == "errors" else "")
+        yield Judgement(False, reason, "objective", None if objective.scope == WHOLE_RUN else objective.scope)
+    if result.step.mode == "rate":
+        for series, tally in result.series.items():
+            # Past the most that an overloaded step got through, a small shortfall is no longer chance.
+            strict = result.seconds and baseline.is_over_ceiling(series, tally.sent / result.seconds)
+            if shortfall := backlog(result, series, max(3.0, 0.01 * tally.sent) if strict else None):
+                yield Judgement(False, shortfall, "backlog", series.label)
+        for series, median_s, limit_s in _slowed(result, baseline, objectives):
+            reason = f"median of `{series.label}` {wording.duration(median_s)}, limit {wording.duration(limit_s)}"
+            yield Judgement(False, reason, "latency", series.label)
+    if result.stopped_early:
+        yield Judgement(False, result.stopped_early, "backlog" if result.step.mode == "rate" else "errors")
+
+
+def _missed(result: StepResult, objectives: Objectives) -> list[Objective]:
+    """Light steps miss a goodput floor by their nature, and a broken task fails at any load. Both wait for the knee."""
+    return [
+        objective
+        for objective in objectives.assess(result)
+        if objective.verdict == "fail" and objective.metric != "goodput" and objective.scope != ALL_FLOWS
+    ]
+
+
+def _errors_rose(series: Series, tally: Tally, baseline: Baseline) -> bool:
+    if baseline.has_limiter and tally.errors.get(RATE_LIMITED, 0) > _allowance(REFUSED_SHARE, tally.offered):
+        return True
+    return tally.not_ok > _allowance(_tolerated_share(series, baseline), tally.offered)
+
+
+def _tolerated_share(series: Series, baseline: Baseline) -> float:
+    return baseline.background(series, doubt=2) + ERROR_RISE
 
 
 def _allowance(share: float, calls: float) -> float:
@@ -129,44 +115,13 @@ def _errors_of(series: Series, tally: Tally) -> str:
     return f"{wording.percent(tally.error_share or 0.0)} errors in `{series.label}`{wording.mostly(tally)}"
 
 
-def _failures(result: StepResult, baseline: Baseline, objectives: Objectives) -> Iterator[Judgement]:
-    """The most telling first."""
-    # Goodput is a floor, which light steps miss by their nature. It is judged once, at the knee.
-    missed = [
-        objective
-        for objective in objectives.assess(result)
-        if objective.verdict == "fail" and objective.metric != "goodput" and objective.scope != ALL_FLOWS
-    ]
-    for series, tally in result.series.items():
-        limits = [goal.slo.errors for goal in objectives.goals if goal.covers(series) and goal.slo.errors is not None]
-        if limits or (series.is_flow and objectives.error_share is not None and not _fails_alone(tally)):
-            continue
-        if tally.not_ok > _allowance(baseline.background(series, tally) + ERROR_RISE, tally.offered):
-            yield Judgement(False, _errors_of(series, tally), "errors", series.label)
-    for objective in sorted(missed, key=lambda objective: objective.metric != "errors"):
-        reason = describe(objective) + (wording.mostly(result.calls) if objective.metric == "errors" else "")
-        yield Judgement(False, reason, "objective", None if objective.scope == WHOLE_RUN else objective.scope)
-    if result.step.mode == "rate":
-        for series in result.series:
-            if shortfall := backlog(result, series):
-                yield Judgement(False, shortfall, "backlog", series.label)
-        for series, median_s, limit_s in _slowed(result, baseline, objectives):
-            reason = f"median of `{series.label}` {wording.duration(median_s)}, limit {wording.duration(limit_s)}"
-            yield Judgement(False, reason, "latency", series.label)
-    if result.stopped_early:
-        yield Judgement(False, result.stopped_early, "backlog" if result.step.mode == "rate" else "errors")
-
-
-def _fails_alone(flow: Tally) -> bool:
-    return "task_exception" in flow.errors
-
-
 def _slowed(result: StepResult, baseline: Baseline, objectives: Objectives) -> Iterator[tuple[Series, float, float]]:
     for series, tally in result.series.items():
-        if any(goal.slo.percentiles and (goal.label is None or goal.covers(series)) for goal in objectives.goals):
+        light = baseline.light.get(series)
+        if light is None or min(light.ok, tally.ok) < FEWEST_CALLS or objectives.bound_latency_of(series):
             continue
-        median_s, limit_s = tally.latency.percentile_s(50), baseline.latency_limit_s(series)
-        if tally.ok >= FEWEST_CALLS and median_s and limit_s and median_s > limit_s:
+        median_s, limit_s = tally.latency.percentile_s(50) or 0.0, SLOWDOWN * (light.latency.mean_s or 0.0) + SLACK_S
+        if median_s > limit_s:
             yield series, median_s, limit_s
 
 
@@ -193,6 +148,6 @@ def _generator_fault(
             for series, _, limit_s in _slowed(result, baseline, objectives)
         ]
         return explained[0] if all(explained) else None
-    if rules == {"objective"} and not failures[0].reason.startswith("errors"):
+    if rules == {"objective"} and all(objective.unit == "ms" for objective in _missed(result, objectives)):
         return generator.lag_explains_objectives(result, objectives)
     return None

@@ -4,7 +4,8 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from loadgen.load.objectives import Objectives
-from loadgen.load.rules import RATE_LIMITED, Baseline, judge_step
+from loadgen.load.baseline import RATE_LIMITED, Baseline
+from loadgen.load.rules import judge_step
 from loadgen.load.step import StepResult
 from loadgen.load.strategy import Judgement
 
@@ -64,7 +65,9 @@ class Trials:
                 trial = Trial(len(self.all), result, judge_step(result, self.baseline, self._objectives))
                 self.all.append(trial)
                 if trial.passed:
-                    self.baseline.learn(result)
+                    self.baseline.learn_from_pass(result)
+                elif not trial.generators_fault:
+                    self.baseline.learn_from_failure(result)
             elif not self.all:
                 self.baseline.alone = result.series
 
@@ -74,6 +77,14 @@ class Trials:
 
     def at(self, load: float) -> list[Trial]:
         return [trial for trial in self.all if trial.load == load]
+
+    def goodput_per_session(self) -> float:
+        """In a closed loop, while goodput still rose in step with the load."""
+        passes = [trial for trial in self.all if trial.passed]
+        greatest = max((trial.goodput for trial in passes), default=0.0)
+        rising = [trial for trial in passes if trial.goodput < 0.85 * greatest] or passes[:1]
+        session_s = sum(trial.load * trial.result.seconds for trial in rising)
+        return sum(trial.goodput * trial.result.seconds for trial in rising) / session_s if session_s else 0.0
 
     def confirmed(self, failure: Trial) -> bool:
         """Whether its load has failed twice since it last passed, by the fault of the same side."""
