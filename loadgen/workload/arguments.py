@@ -126,16 +126,15 @@ class _Generator:
 
     def _number(self, node: Json, name: str, *, whole: bool) -> int | float:
         low = _exact(node, "minimum"), _exact(node, "exclusiveMinimum")
-        high = _exact(node, "maximum"), _exact(node, "exclusiveMaximum")
-        multiple = abs(_exact(node, "multipleOf") or 0)
-        if multiple:
+        high = _exact(node, "maximum", -1), _exact(node, "exclusiveMaximum", -1)
+        if (multiple := _exact(node, "multipleOf")) and multiple > 0:
             steps = [Fraction(multiple.numerator) if whole else multiple]
         else:
             # Many a `number` is a count, so whole ones come first unless the range is as narrow as a share's.
             steps = [Fraction(1, 10**digits) for digits in ([0] if whole else [0, 2, 6, 12])]
         for step in steps:
-            first, last = _first_multiple(*low, step), -_first_multiple(*(b and -b for b in high), step)
-            if last - first >= 2:
+            first, last = _first_multiple(*low, step), -_first_multiple(*high, step)
+            if last - first >= (0 if step < 1 else 2):
                 break
         usual_low, usual_high = (Fraction(edge) / step for edge in guess_number_range(name, node))
         start = max(first, math.ceil(usual_low))
@@ -162,9 +161,9 @@ def _bound(node: Json, keyword: str, otherwise: float) -> float:
     return value if isinstance(value, int | float) and not isinstance(value, bool) else otherwise
 
 
-def _exact(node: Json, keyword: str) -> Fraction | None:
+def _exact(node: Json, keyword: str, sign: int = 1) -> Fraction | None:
     value = _bound(node, keyword, math.inf)
-    return Fraction(str(value)) if abs(value) < math.inf else None
+    return sign * Fraction(str(value)) if abs(value) < math.inf else None
 
 
 def _first_multiple(inclusive: Fraction | None, exclusive: Fraction | None, step: Fraction) -> float:

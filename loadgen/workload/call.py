@@ -48,20 +48,25 @@ class Call:
             with templates.at(f"save.{variable}"):
                 tests.append(saving(variable, path))
         self._test = all_of(tests)
-        if self._test and variables:
+        if self._test and templates.reads_variables:
             self._test = failing_softly(self._test)
 
     def builder(self) -> Callable[[Scope], Request]:
         """Makes a request from a scope that holds the turn's rows and variables, and that it may write to."""
+        if self._is_fixed and not self.entry.save:
+            make = self.maker()
+            return lambda scope: make()
         return self._builder(self.templates.draws)
 
     def maker(self) -> Callable[[], Request]:
         """Makes the requests of an entry that is a turn by itself."""
-        draws = self.templates.rows | self.templates.draws
-        build = self._builder(draws)
-        if draws.keys() - {_DRAWN_ARGUMENTS}:
-            return build
-        return cycle([build() for _ in self._pool or [None]]).__next__
+        build = self._builder(self.templates.rows | self.templates.draws)
+        return cycle([build() for _ in self._pool or [{}]]).__next__ if self._is_fixed else build
+
+    @property
+    def _is_fixed(self) -> bool:
+        templates = self.templates
+        return not (templates.rows or templates.reads_variables or templates.draws.keys() - {_DRAWN_ARGUMENTS})
 
     def _builder(self, drawing: dict[str, Callable[[], Any]]) -> Callable[..., Request]:
         method, retry, test, draws = self._method, self._retry, self._test, list(drawing.items())

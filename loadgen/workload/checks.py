@@ -3,6 +3,7 @@
 from loadgen.errors import CannotStart
 from loadgen.plan.model import Entry, Plan
 from loadgen.protocol.catalog import Catalog, hinted
+from loadgen.protocol.request import Json
 from loadgen.text import did_you_mean, printable
 from loadgen.workload.call import Call, calls_in, compiled_headers, named
 from loadgen.workload.flow import Script
@@ -68,5 +69,12 @@ def catalog_mistakes(entry: Entry, catalog: Catalog) -> list[str]:
 
 def is_repeatable(entry: Entry, catalog: Catalog) -> bool:
     """Whether running the entry again can do nothing that the first time did not."""
-    tools = [catalog.tool(call.tool) or {} for call in calls_in(entry) if call.tool]
-    return all(hinted(tool, "readOnlyHint") or hinted(tool, "idempotentHint") for tool in tools)
+    return all(hinted(tool, "readOnlyHint") or hinted(tool, "idempotentHint") for tool in _tools_in(entry, catalog))
+
+
+def is_read_only(entry: Entry, catalog: Catalog) -> bool:
+    return all(hinted(tool, "readOnlyHint") for tool in _tools_in(entry, catalog))
+
+
+def _tools_in(entry: Entry, catalog: Catalog) -> list[Json]:
+    return [catalog.tool(call.tool) or {} for call in calls_in(entry) if call.tool]

@@ -81,19 +81,19 @@ def converter(types: set[str], *, optional: bool = False, mark: str = "") -> Cal
                 return None
             if optional:
                 return LEFT_OUT
-        if "integer" in accepted and (number := _number(text, mark)) is not None:
-            if "number" in accepted:
-                return number
-            if number == int(number):
-                return int(number)
+        if "number" in accepted and (number := _number(text, mark)) is not None:
+            return number
+        if "integer" in accepted and (whole := _integer(text, mark, may_be_fraction="number" in accepted)) is not None:
+            return whole
         if "boolean" in accepted and text.lower() in _BOOLEANS:
             return _BOOLEANS[text.lower()]
         if (parsed := _container(text)) is not None and json_type(parsed) in accepted:
             return parsed
         if "string" in accepted:
             return text
-        if "integer" in accepted and not mark and _spelling(text) == "comma or thousands":
-            raise ValueError(f"could be {text.replace(',', '')} or {text.replace(',', '.')}; write one of those")
+        if "integer" in accepted and not mark and _spelling(text).endswith("or thousands"):
+            grouped, decimal = re.sub("[.,]", "", text), float(text.replace(",", "."))
+            raise ValueError(f"could be {grouped} or {decimal:g}; write it without a thousands mark")
         raise ValueError(f"is not of type {' or '.join(sorted(types))}")
 
     return convert
@@ -114,6 +114,16 @@ def _number(text: str, mark: str) -> int | float | None:
         return int(plain)
     number = float(plain)
     return number if math.isfinite(number) else None
+
+
+def _integer(text: str, mark: str, *, may_be_fraction: bool) -> int | None:
+    if not mark and (spelling := _spelling(text)).endswith("or thousands"):
+        # As an integer, 1,200 has one reading. 1,000 has two, and 1.200 is as likely a fraction in the wrong column.
+        if may_be_fraction or spelling.startswith("point") or text.endswith("000"):
+            return None
+        mark = "."
+    number = _number(text, mark)
+    return int(number) if number is not None and number == int(number) else None
 
 
 def _container(text: str) -> Any:

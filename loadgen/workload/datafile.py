@@ -37,7 +37,9 @@ def read_rows(file: TextIO, suffix: str, wanted: list[str]) -> Contents:
     if suffix == ".json":
         return _from_records(_json_records(file), wanted)
     if suffix in (".jsonl", ".ndjson"):
-        return _from_records(_json_lines(file), wanted)
+        is_list = file.read(64).lstrip().startswith("[")
+        file.seek(0)
+        return _from_records(_json_records(file) if is_list else _json_lines(file), wanted)
     return _from_csv(file, wanted)
 
 
@@ -142,7 +144,7 @@ def _json_records(file: TextIO) -> Iterator[tuple[int, Any]]:
     """A list, an object that holds one list, or JSON Lines under the other's name."""
     try:
         # Raw leaves each row unparsed until its turn, so the whole file is never held as objects.
-        document: Any = msgspec.json.decode(file.read(), type=list[msgspec.Raw] | dict[str, msgspec.Raw])
+        document: Any = msgspec.json.decode(_json_text(file), type=list[msgspec.Raw] | dict[str, msgspec.Raw])
     except msgspec.DecodeError as error:
         if "trailing characters" not in str(error):
             raise Mistake(str(error)) from None
@@ -150,7 +152,7 @@ def _json_records(file: TextIO) -> Iterator[tuple[int, Any]]:
         yield from _json_lines(file)
         return
     if isinstance(document, dict):
-        lists = [value for value in document.values() if memoryview(value)[:1] == b"["]
+        lists = [value for value in document.values() if memoryview(value)[0] == ord("[")]
         if len(lists) != 1:
             raise Mistake(f"it should hold one list of rows, and holds {len(lists)}")
         document = msgspec.json.decode(lists[0], type=list[msgspec.Raw])
@@ -158,6 +160,11 @@ def _json_records(file: TextIO) -> Iterator[tuple[int, Any]]:
         yield from enumerate(map(msgspec.json.Decoder().decode, document), 1)
     except msgspec.DecodeError as error:
         raise Mistake(str(error)) from None
+
+
+def _json_text(file: TextIO) -> bytes:
+    """No JSON string holds a line break, so a line that begins like a comment is one."""
+    return re.sub(rb"\n[ \t]*(?:#|//).*", b"\n", b"\n" + file.read().encode())[1:]
 
 
 def _from_records(records: Iterator[tuple[int, Any]], wanted: list[str]) -> Contents:

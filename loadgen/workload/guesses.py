@@ -114,7 +114,7 @@ class _Frugal(Random):
 
 
 def _matching(pattern: str, rng: Random, least: int) -> str | None:
-    from rstr import Rstr
+    from rstr.xeger import Xeger
 
     # The library lists every character of a range, and quietly shortens a long repeat.
     if len(pattern) > 500 or re.search(r"[^\x00-\xff]|\\[uU]", pattern):
@@ -122,6 +122,6 @@ def _matching(pattern: str, rng: Random, least: int) -> str | None:
     frugal = _Frugal(rng.random())
     frugal.spare = min(2 * least, 100)
     try:
-        return str(Rstr(frugal).xeger(pattern))
+        return Xeger(frugal).xeger(pattern)
     except (re.error, LookupError, ValueError, OverflowError, RecursionError, TypeError):
         return None

@@ -39,7 +39,7 @@ def follow(value: Any, path: Path) -> Any:
 
 
 def value_at(result: Json, path: Path) -> Any:
-    """Looks in the structured content, then in JSON held as text, then in the result as sent. `text` is all its text."""
+    """Looks in the structured content, then in JSON held as text, then in the result as sent; `text` is its text."""
     if "structuredContent" in result and (value := follow(result["structuredContent"], path)) is not MISSING:
         return value
     for block in _blocks(result):

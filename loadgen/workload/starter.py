@@ -11,7 +11,7 @@ from loadgen.protocol.catalog import Catalog, hinted
 from loadgen.protocol.request import Json
 from loadgen.text import printable
 from loadgen.workload.arguments import generate
-from loadgen.workload.call import input_schema
+from loadgen.workload.call import POOL, input_schema
 from loadgen.workload.schema import mapping
 from loadgen.workload.template import escaped
 from loadgen.workload.tools import needs_task, reason_to_avoid
@@ -52,7 +52,7 @@ def starter_plan(
     target: dict[str, Any], catalog: Catalog, problems: dict[str, str], entries: list[Entry] | None = None
 ) -> str:
     """`problems` says why preflight left tools out. With its `entries`, the examples are arguments that worked."""
-    worked = {entry.tool: pool[0] for entry in entries or [] for pool in (entry.args or {}).values()}
+    worked = {entry.tool: entry.args[POOL][0] for entry in entries or [] if entry.args and POOL in entry.args}
     active: list[str] = []
     left_out: list[str] = []
     writing: list[str] = []

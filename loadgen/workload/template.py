@@ -9,7 +9,7 @@ _EXPRESSION = re.compile(rf"""\{{\{{(?!\{{)((?:{_QUOTED}|[^{{}}"'])*+)\}}\}}""")
 _CALL = re.compile(r"(\w+)\s*\((.*)\)", re.DOTALL)
 _ARGUMENT = re.compile(rf"""\s*({_QUOTED}|[^,"']+)\s*(?:,|$)""")
 _NAME = re.compile(r"([\w-]+)(?:\.?(.+))?")
-_EVALUATED = re.compile(r"\{\{|\$(?=\{)")
+_EVALUATED = re.compile(r"\{\{|\$+(?=\{)")
 
 
 class Mistake(Exception):

@@ -13,7 +13,7 @@ from loadgen.protocol.catalog import Catalog
 from loadgen.protocol.failure import Failure, Kind
 from loadgen.protocol.request import Json, Request
 from loadgen.workload.call import POOL, Call, calls_in, pool_of, templates_in
-from loadgen.workload.checks import is_repeatable
+from loadgen.workload.checks import is_read_only, is_repeatable
 from loadgen.workload.convert import as_text
 from loadgen.workload.flow import Caller, Script
 from loadgen.workload.mix import PREFLIGHT_TRIES
@@ -101,8 +101,8 @@ class Trials:
             if failure is None:
                 trial.worked.append(place)
                 trial.samples = trial.samples or witness.samples
-                if not repeatable:
-                    trial.narrowed = bool(trial.failures)
+                if not is_read_only(entry, self._catalog):
+                    trial.narrowed = place > 0
                     break
             else:
                 trial.failures.append(failure)
