@@ -1,8 +1,10 @@
 """The plan's tables: read on the master, and shared out between preflight and the workers."""
 
 import csv
-from collections.abc import Iterator
+import re
+from collections.abc import Iterable, Iterator
 from itertools import islice
+from operator import itemgetter
 from pathlib import Path
 from typing import Any
 
@@ -20,6 +22,16 @@ from loadgen.workload.template import Mistake, expressions, names_in
 __all__ = ["OutOfData", "Table", "read_tables", "reserve_for_preflight"]
 
 MAX_FILE_BYTES = 512 << 20
+
+_NOTHING_NEW = {
+    known: re.compile(rf"{cell}(?:\n{cell})*+", re.ASCII)
+    for known, cell in {
+        "integer": r"-?\d{1,30}",
+        "point, fraction": r"-?\d{1,30}(?:\.\d{1,30})?",
+        "comma, fraction": r"-?\d{1,30}(?:,\d{1,30})?",
+    }.items()
+}
+"""For a shape, runs of cells that convert to whatever it does. One match spares looking at each cell."""
 
 
 def read_tables(plan: Plan) -> dict[str, Table]:
@@ -82,10 +94,14 @@ def _note_shapes(column: Column, lines: tuple[int, ...], values: tuple[Any, ...]
     # Free text converts to a string and nothing else, and so does every other cell: there is no more to learn.
     if "text" in column.examples:
         return
-    if "integer" in column.examples and set(map(type, values)) == {str} and all(values):
-        joined = "".join(values)
-        if joined.isascii() and joined.isdigit():
+    cells: Iterable[tuple[Any, int]] = zip(values, lines, strict=True)
+    if set(map(type, values)) == {str}:
+        joined = "\n".join(values)
+        if joined.count("\n") < len(values) and any(
+            known in column.examples and alike.fullmatch(joined) for known, alike in _NOTHING_NEW.items()
+        ):
             return
-    for line, value in zip(lines, values, strict=True):
+        cells = sorted(dict(reversed(list(cells))).items(), key=itemgetter(1))
+    for value, line in cells:
         if (found := shape(value)) not in column.examples:
             column.examples[found] = (line, value[:200] if found == "text" else value)

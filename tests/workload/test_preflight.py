@@ -93,6 +93,16 @@ def test_a_flow_that_has_written_is_not_run_again():
     assert len(server.requests) == 2
 
 
+def test_a_flow_is_tried_with_its_pauses_only_if_it_needs_them():
+    server = Scripted(lambda request: text("done" if server.pauses or request.name == "start" else "running"))
+    steps = ["start", {"think": "5s"}, {"parallel": [{"tool": "poll", "expect": {"contains": "done"}}]}]
+    tools = [tool("start"), tool("poll")]
+    (entry,) = vetted(plan_of({"flow": "job", "steps": steps}), server, *tools).entries
+    assert (len(server.requests), server.pauses) == (4, [5])
+    workload_of(plan_of(), *tools, entries=[Entry.model_validate_json(entry.model_dump_json())]).next().run(server)
+    assert (len(server.requests), server.pauses) == (6, [5, 5])
+
+
 def test_a_passing_fault_is_a_warning():
     result = vetted(plan_of("t"), failing(Failure("http_502", status=502)), tool("t"))
     assert "http_502" in result.warnings[0]
