@@ -29,6 +29,10 @@ class Histogram(Struct, array_like=True, gc=False):
         return histogram
 
     @classmethod
+    def of_zeros(cls, count: int) -> Self:
+        return cls({0: count}, count, 0.0, 0.0, 0.0)
+
+    @classmethod
     def merged(cls, parts: Iterable["Histogram"]) -> Self:
         histogram = cls()
         for part in parts:

@@ -73,6 +73,12 @@ class Tally(Struct, array_like=True, gc=False):
         return self.not_ok / judged if judged else None
 
     def add(self, other: "Tally") -> None:
+        self.add_outcomes(other)
+        self.service.add(other.service)
+        self.send_lag.add(other.send_lag)
+
+    def add_outcomes(self, other: "Tally") -> None:
+        """The counts and the latency alone, which is a third of the work."""
         self.ok += other.ok
         self.failed += other.failed
         self.timed_out += other.timed_out
@@ -80,8 +86,6 @@ class Tally(Struct, array_like=True, gc=False):
         self.cancelled += other.cancelled
         add_counts(self.errors, other.errors)
         self.latency.add(other.latency)
-        self.service.add(other.service)
-        self.send_lag.add(other.send_lag)
 
 
 def add_counts(counts: dict[Key, int], more: Mapping[Key, int]) -> None:

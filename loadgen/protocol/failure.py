@@ -51,3 +51,34 @@ class Failure(Exception):
 
 def http_kind(status: int) -> str:
     return f"http_{status}"
+
+
+def too_large(limit: int) -> Failure:
+    return Failure(Kind.TOO_LARGE, f"a message is over the limit of {limit:,} bytes (target.max_message)")
+
+
+def excerpt(data: bytes) -> str:
+    """The start of what a server sent, for a failure's detail.
+
+    It is much longer than anything shown, so that a secret within the part shown is whole when it is redacted.
+    """
+    return data[:16384].decode(errors="replace").strip()
+
+
+_ADVICE = {
+    http_kind(401): "The server wants credentials, or rejects these: see target.headers, tokens and oauth.",
+    http_kind(403): "The credentials may lack a scope, or a gateway may refuse our Host or Origin.",
+    http_kind(404): "Check the URL's path, which often ends in /mcp.",
+    http_kind(407): "The proxy wants credentials: give them in its URL.",
+    http_kind(
+        421
+    ): "The server does not answer to this Host: use its public name, or add this one to its allowed hosts.",
+    http_kind(429): "A rate limit was reached before any load: wait, or use credentials with a higher one.",
+    Kind.TIMEOUT: "If it is meant to take so long, raise load.deadline for a call, or target.open_timeout.",
+    Kind.INPUT_REQUIRED: "Script the reply in target.answers.",
+}
+
+
+def advice_for(failure: Failure) -> str:
+    """What to try, where preflight meets this failure."""
+    return _ADVICE.get(failure.kind, "")

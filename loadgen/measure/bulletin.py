@@ -1,0 +1,46 @@
+"""What a worker has measured since its last bulletin. Bulletins are cut at the edges of every scored window."""
+
+from msgspec import Struct
+
+from loadgen.measure.histogram import Histogram
+from loadgen.measure.meter import Readings
+from loadgen.measure.resources import OwnUsage, Usage
+from loadgen.measure.tally import Series, Tally
+
+MAX_SAMPLES_A_CLASS = 3
+
+
+class Part(Struct, array_like=True):
+    """The calls that ended in the interval and were due in one part of one step."""
+
+    step: int | None
+    scored: bool
+    tallies: dict[Series, Tally]
+
+
+class ErrorSample(Struct, frozen=True):
+    kind: str
+    name: str
+    detail: str
+    """The server's or the system's words, with secrets taken out."""
+
+
+class Bulletin(Struct, tag=True):
+    seconds: float
+    step: int | None
+    """The step that was sending during the interval."""
+    scoring: bool
+    """Whether the interval lies in that step's scored window."""
+    elapsed_s: float
+    """From that step's start to the interval's end."""
+    parts: list[Part]
+    in_flight: int
+    readings: Readings
+    samples: list[ErrorSample]
+    loop_lag: Histogram
+    own: OwnUsage
+    server: Usage | None
+    rows: bytes = b""
+    """A row for each call, as a gzip member of JSON Lines."""
+    fired_events: bool = False
+    """Locust has heard of each of these calls, so its statistics already hold them."""

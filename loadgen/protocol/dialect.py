@@ -1,0 +1,58 @@
+"""How requests are written in one revision of the protocol.
+
+There are two eras. Up to 2025-11-25 a session opens with a handshake; from 2026-07-28 each request stands alone.
+"""
+
+from loadgen import __version__
+from loadgen.protocol.http import header_lines
+from loadgen.protocol.messages import encode
+from loadgen.protocol.mirror import Mirrored, mirror_headers
+from loadgen.protocol.request import Json, Request
+
+HANDSHAKE_REVISIONS = ("2024-11-05", "2025-03-26", "2025-06-18", "2025-11-25")
+STATELESS_REVISION = "2026-07-28"
+META = "io.modelcontextprotocol/"
+CLIENT_INFO = {"name": "mcp-loadgen", "version": __version__}
+_TASK_TTL_MS = 600_000
+
+Wire = tuple["Dialect", bytes, bytes]
+"""Who wrote it; the message from just after its id; and its own HTTP header lines."""
+
+
+class Dialect:
+    """Sessions of one revision share a dialect, and so share the bytes of a request that never changes."""
+
+    def __init__(self, revision: str, capabilities: Json, mirrored: dict[str, list[Mirrored]] | None) -> None:
+        """`revision` is "" before a handshake has settled it. `mirrored` is by tool, and None without HTTP."""
+        self.revision = revision
+        self.stateless = revision == STATELESS_REVISION
+        self._mirrored = mirrored if self.stateless else None
+        self._meta: Json = {}
+        if self.stateless:
+            self._meta = {
+                f"{META}protocolVersion": revision,
+                f"{META}clientInfo": CLIENT_INFO,
+                f"{META}clientCapabilities": capabilities | {"extensions": {f"{META}tasks": {}}},
+            }
+
+    def write(self, request: Request, progress_token: int | None = None) -> Wire:
+        params, meta = request.params, self._meta
+        if progress_token is not None:
+            meta = meta | {"progressToken": progress_token}
+        if meta:
+            params = params | {"_meta": params["_meta"] | meta if "_meta" in params else meta}
+        if request.task and not self.stateless:
+            params = params | {"task": {"ttl": _TASK_TTL_MS}}
+        headers = header_lines(request.headers) if request.headers else b""
+        if self._mirrored is not None:
+            headers += header_lines(mirror_headers(request.method, params, self._mirrored))
+        return self, encode({"method": request.method, "params": params})[1:], headers
+
+
+def notification(method: str, params: Json | None = None) -> bytes:
+    return encode({"jsonrpc": "2.0", "method": method} | ({"params": params} if params else {}))
+
+
+def response(request_id: object, outcome: Json) -> bytes:
+    """`outcome` holds `result` or `error`."""
+    return encode({"jsonrpc": "2.0", "id": request_id} | outcome)

@@ -1,0 +1,30 @@
+"""Newline framing, as stdio and SSE use it."""
+
+from loadgen.protocol.failure import too_large
+
+
+class LineSplitter:
+    __slots__ = ("_limit", "_partial")
+
+    def __init__(self, limit: int) -> None:
+        self._limit = limit
+        self._partial = bytearray()
+
+    def feed(self, data: bytes) -> list[bytes]:
+        """The lines that `data` completes, without their LF. Raises Failure for one over the limit."""
+        # `find` is memchr, where `split` would look at each byte of a large message in turn.
+        lines = []
+        start = 0
+        while (end := data.find(b"\n", start)) >= 0:
+            lines.append(data[start:end])
+            start = end + 1
+        partial = self._partial
+        if partial and lines:
+            lines[0] = b"".join((partial, lines[0]))
+            partial.clear()
+        if start < len(data):
+            partial += memoryview(data)[start:]
+        limit = self._limit
+        if len(partial) > limit or (lines and len(lines[0]) + start > limit and max(map(len, lines)) > limit):
+            raise too_large(limit)
+        return lines

@@ -1,0 +1,75 @@
+"""JSON-RPC messages as they arrive, and the judgement of a result."""
+
+from typing import Any
+
+import msgspec
+
+from loadgen.protocol.failure import Failure, Kind, excerpt
+from loadgen.protocol.request import Json, Request
+
+METHOD_NOT_FOUND = -32601
+HEADER_MISMATCH = -32020
+MISSING_CAPABILITY = -32021
+UNSUPPORTED_REVISION = -32022
+
+# The member without which a result is not an answer to that method.
+_PAYLOAD = {
+    "tools/call": "content",
+    "resources/read": "contents",
+    "prompts/get": "messages",
+    "tools/list": "tools",
+    "prompts/list": "prompts",
+    "resources/list": "resources",
+    "resources/templates/list": "resourceTemplates",
+}
+
+
+class Message(msgspec.Struct, gc=False):
+    """Members take any type, so that a badly formed reply can still be matched to its call and fail it."""
+
+    jsonrpc: Any = None
+    id: Any = None
+    method: Any = None
+    params: Any = None
+    result: Any = None
+    error: Any = None
+
+
+decode = msgspec.json.Decoder(Message | list[Message]).decode
+encode = msgspec.json.Encoder().encode
+UNDECODABLE = (msgspec.MsgspecError, UnicodeDecodeError, RecursionError)
+
+
+def error_failure(error: Any) -> Failure:
+    if not isinstance(error, dict) or not isinstance(error.get("code"), int):
+        return Failure(Kind.MALFORMED, f"an error with no code: {excerpt(encode(error))}")
+    return Failure(Kind.JSONRPC_ERROR, f"{error['code']} {error.get('message', '')}", error=error)
+
+
+def error_in(body: bytes) -> Json | None:
+    """The JSON-RPC error that the body of an HTTP error often holds."""
+    try:
+        message = decode(body)
+    except UNDECODABLE:
+        return None
+    return message.error if isinstance(message, Message) and isinstance(message.error, dict) else None
+
+
+def judge(request: Request, result: Json) -> Failure | None:
+    """Why a final result is not a success, if it is not."""
+    if result.get("isError"):
+        return Failure(Kind.TOOL_ERROR, _text_of(result))
+    payload = _PAYLOAD.get(request.method)
+    if payload and type(result.get(payload)) is not list and (payload in result or "structuredContent" not in result):
+        return Failure(Kind.MALFORMED, f"the result has no `{payload}` list: {excerpt(encode(result))}")
+    if request.check and (complaint := request.check(result)):
+        return Failure(Kind.EXPECTATION, complaint)
+    return None
+
+
+def _text_of(result: Json) -> str:
+    match result.get("content"):
+        case [{"text": str(text)}, *_]:
+            return text
+        case _:
+            return excerpt(encode(result))
