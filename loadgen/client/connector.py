@@ -1,0 +1,173 @@
+"""Opens sessions with one target. There is one connector for each target on each worker."""
+
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from functools import cache
+from typing import Literal
+
+from msgspec import Struct
+
+from loadgen.client.answers import capabilities
+from loadgen.client.fast import FastSession
+from loadgen.client.negotiation import negotiate
+from loadgen.client.session import Session
+from loadgen.measure.meter import Meter
+from loadgen.plan.model import Target
+from loadgen.protocol.catalog import Catalog
+from loadgen.protocol.dialect import HANDSHAKE_REVISIONS, STATELESS_REVISION, Dialect
+from loadgen.protocol.failure import Failure, Kind
+from loadgen.protocol.mirror import Mirrored, mirrored_arguments
+from loadgen.transport.base import Transport
+from loadgen.transport.credentials import Credential
+from loadgen.transport.http import HttpClient
+from loadgen.transport.legacy import LegacySse
+from loadgen.transport.origin import Origin
+from loadgen.transport.stdio import Stdio
+from loadgen.transport.streamable import StreamableHttp
+
+TransportName = Literal["stdio", "http", "sse"]
+
+_REDIRECTS = (301, 302, 307, 308)
+_MAX_REDIRECTS = 3
+_PERHAPS_LEGACY = (400, 404, 405)
+
+
+class Route(Struct, frozen=True):
+    """What preflight found out about reaching the server. It holds no secret."""
+
+    transport: TransportName
+    revision: str
+    redirected_path: str | None = None
+
+
+class Connector:
+    def __init__(
+        self,
+        target: Target,
+        meter: Meter,
+        on_secret: Callable[[str], None],
+        stand_in_headers: Callable[[], dict[str, str]] = dict,
+    ) -> None:
+        """`target` has its variables resolved. `stand_in_headers` renders templated headers for a new session."""
+        self.target = target
+        self.meter = meter
+        self.stand_in_headers = stand_in_headers
+        self.origin = Origin(target, meter) if target.url else None
+        self.children: set[int] = set()
+        """The process ids of the stdio servers now running."""
+        self._on_secret = on_secret
+        self._mirrored: dict[str, list[Mirrored]] = {}
+        self._dialects = cache(self._new_dialect)
+        self._credentials = [Credential(token) for token in target.tokens] or [Credential()]
+        if target.oauth:
+            from loadgen.transport.oauth import ClientCredentials
+
+            self._credentials = [ClientCredentials(target, meter, on_secret)]
+
+    def _new_dialect(self, revision: str) -> Dialect:
+        return Dialect(revision, capabilities(self.target.answers), self._mirrored if self.origin else None)
+
+    def detect(self) -> tuple[FastSession, Route]:
+        """Open a first session, trying whatever the plan leaves open. Blocks. Raises Failure."""
+        transport, session = self._detect_http(self.origin) if self.origin else self._detect_stdio()
+        if self.target.protocol not in ("auto", session.revision):
+            session.close()
+            wanted = self.target.protocol
+            raise Failure(Kind.MALFORMED, f"target.protocol is {wanted}, but the server offers {session.revision}")
+        moved = self.origin and self.origin.path != (self.origin.dialer.url.path or "/")
+        return session, Route(transport, session.revision, self.origin.path if self.origin and moved else None)
+
+    def _detect_stdio(self) -> tuple[TransportName, FastSession]:
+        try:
+            return "stdio", self._negotiated("stdio", self.target.protocol)
+        except Failure as failure:
+            if failure.kind != Kind.CHILD_EXIT or self.target.protocol != "auto":
+                raise
+            # Some servers die of a request that they do not know.
+            return "stdio", self._negotiated("stdio", HANDSHAKE_REVISIONS[-1])
+
+    def _detect_http(self, origin: Origin, redirects: int = 0) -> tuple[TransportName, FastSession]:
+        try:
+            return self._try_http_transports()
+        except Failure as failure:
+            if failure.status not in _REDIRECTS or "location" not in failure.headers or redirects == _MAX_REDIRECTS:
+                raise
+            origin.path = origin.locate(failure.headers["location"], "the server redirects to").partition("?")[0]
+            return self._detect_http(origin, redirects + 1)
+
+    def _try_http_transports(self) -> tuple[TransportName, FastSession]:
+        wanted = self.target.protocol
+        legacy_wanted = HANDSHAKE_REVISIONS[-1] if wanted == "auto" else wanted
+        if self.target.transport == "sse":
+            return "sse", self._negotiated("sse", legacy_wanted)
+        try:
+            return "http", self._negotiated("http", wanted)
+        except Failure as failure:
+            if self.target.transport == "auto" and failure.status in _PERHAPS_LEGACY:
+                try:
+                    return "sse", self._negotiated("sse", legacy_wanted)
+                except Failure as legacy_failure:
+                    # With a status, the GET was refused too, and the POST's refusal says more.
+                    if legacy_failure.status in (None, *_REDIRECTS):
+                        raise
+            raise
+
+    def _negotiated(self, transport: TransportName, wanted: str) -> FastSession:
+        with self._opening(transport, 0) as session:
+            negotiate(session, wanted)
+        return session
+
+    def learn(self, route: Route, catalog: Catalog) -> dict[str, str]:
+        """Take in what preflight found. Returns the tools that must not be called this way, with the reasons."""
+        if self.origin and route.redirected_path:
+            self.origin.path = route.redirected_path
+        unusable = {}
+        if route.transport == "http" and route.revision == STATELESS_REVISION:
+            for tool in catalog.tools:
+                try:
+                    self._mirrored[tool["name"]] = mirrored_arguments(tool.get("inputSchema"))
+                except ValueError as error:
+                    unusable[tool["name"]] = str(error)
+        return unusable
+
+    def open(self, route: Route, number: int) -> Session:
+        """`number` is the session's place in the whole fleet, which picks its token. Blocks. Raises Failure."""
+        with self._opening(route.transport, number) as session:
+            if route.revision != STATELESS_REVISION:
+                session.initialize(route.revision)
+            elif route.transport == "stdio":
+                # Any answer shows that the child has started, which the first call would otherwise wait for.
+                try:
+                    session.discover(self.target.open_timeout)
+                except Failure as failure:
+                    if failure.kind != Kind.JSONRPC_ERROR:
+                        raise
+            else:
+                session.speak(route.revision)
+        return session
+
+    def credential(self, number: int) -> Credential:
+        credential = self._credentials[number % len(self._credentials)]
+        credential.ready()
+        return credential
+
+    @contextmanager
+    def _opening(self, name: TransportName, number: int) -> Iterator[FastSession]:
+        stand_ins = self.stand_in_headers()
+        transport: Transport
+        if self.origin:
+            client = HttpClient(self.origin, self.credential(number), self.target.headers, stand_ins, self._on_secret)
+            transport = StreamableHttp(client) if name == "http" else LegacySse(client)
+        else:
+            transport = Stdio(self.target, self.meter, self.children)
+        session = FastSession(self.target, self.meter, transport, self._dialects, stand_ins)
+        try:
+            transport.open(session)
+            yield session
+        except BaseException:
+            session.close()
+            raise
+
+    def close(self) -> None:
+        for credential in self._credentials:
+            credential.close()

@@ -1,0 +1,247 @@
+"""Our own client: JSON-RPC over any transport, in both eras."""
+
+from collections.abc import Callable
+from contextlib import suppress
+from time import perf_counter
+
+import gevent
+from gevent.event import AsyncResult
+from msgspec.structs import replace
+
+from loadgen.client.answers import answer, capabilities
+from loadgen.client.session import Call, Outcome, Session
+from loadgen.measure.meter import Count, Meter, Phase
+from loadgen.plan.model import Target
+from loadgen.protocol.dialect import (
+    CLIENT_INFO,
+    HANDSHAKE_REVISIONS,
+    STATELESS_REVISION,
+    Dialect,
+    notification,
+    response,
+)
+from loadgen.protocol.failure import Failure, Kind, excerpt
+from loadgen.protocol.messages import METHOD_NOT_FOUND, UNDECODABLE, Message, decode, error_failure
+from loadgen.protocol.request import Json, Request
+from loadgen.transport.base import Transport, backoff_s
+
+_NEVER_CANCELLED = ("initialize", "server/discover")
+_MAX_ERRANDS = 4096
+_ERRANDS_GRACE_S = 1.0
+
+
+class FastSession(Session):
+    def __init__(
+        self,
+        target: Target,
+        meter: Meter,
+        transport: Transport,
+        dialects: Callable[[str], Dialect],
+        stand_in_headers: dict[str, str],
+    ) -> None:
+        super().__init__(target, meter)
+        self.transport = transport
+        self._dialects = dialects
+        self._dialect = dialects("")
+        self._stand_in_headers = stand_in_headers
+        self._pending: dict[int, Call] = {}
+        self._last_id = 0
+        self._listening: AsyncResult[Failure | None] | None = None
+
+    def speak(self, revision: str) -> None:
+        self.revision = revision
+        self._dialect = self._dialects(revision)
+        self.transport.speak(revision)
+
+    def discover(self, timeout_s: float) -> Json:
+        started = perf_counter()
+        self.speak(STATELESS_REVISION)
+        self.server = self.ask(Request("server/discover"), timeout_s)
+        self.meter.time(Phase.DISCOVER, perf_counter() - started)
+        return self.server
+
+    def initialize(self, revision: str) -> None:
+        started = perf_counter()
+        self.speak("")
+        hello = {"protocolVersion": revision, "capabilities": capabilities(self.target.answers)}
+        self.server = self.ask(Request("initialize", hello | {"clientInfo": CLIENT_INFO}), self.target.open_timeout)
+        agreed = self.server.get("protocolVersion")
+        if agreed not in HANDSHAKE_REVISIONS:
+            raise Failure(Kind.MALFORMED, f"the server answered with the unknown revision {agreed!r}")
+        self.speak(agreed)
+        self.transport.tell(notification("notifications/initialized"))
+        self.meter.time(Phase.INITIALIZE, perf_counter() - started)
+
+    def start(self, call: Call) -> None:
+        call.id = self._last_id = request_id = self._last_id + 1
+        call.holder = self
+        self._pending[request_id] = call
+        request = call.request
+        if self._stand_in_headers and request.headers is None:
+            request = replace(request, headers=self._stand_in_headers, wire=None)
+        wire = request.wire
+        if request.progress:
+            wire = self._dialect.write(request, request_id)
+        elif wire is None or wire[0] is not self._dialect:
+            wire = request.wire = self._dialect.write(request)
+        self.transport.send(request_id, b'{"jsonrpc":"2.0","id":%d,%b' % (request_id, wire[1]), wire[2])
+
+    def withdraw(self, call: Call) -> None:
+        if self._pending.pop(call.id, None) is None:
+            return
+        self.transport.abandon(call.id)
+        # In the stateless era a hang-up is the cancellation; in the other it is not.
+        hung_up = self._dialect.stateless and self.transport.hangs_up_to_cancel
+        if not hung_up and call.request.method not in _NEVER_CANCELLED:
+            self._run_errand(self._tell, notification("notifications/cancelled", {"requestId": call.id}))
+
+    def receive(self, data: bytes, asked_by: int | None) -> bool:
+        try:
+            message = decode(data)
+        except UNDECODABLE as error:
+            if asked_by is None:
+                self._note_noise(data)
+                return False
+            self.fail(asked_by, Failure(Kind.MALFORMED, f"not JSON-RPC ({error}): {excerpt(data)}"))
+            return True
+        if isinstance(message, list):
+            return any([self._take(each, data, asked_by) for each in message])  # noqa: C419 - all must be taken
+        return self._take(message, data, asked_by)
+
+    def _take(self, message: Message, data: bytes, asked_by: int | None) -> bool:
+        # The server's own requests have ids too, which may equal ours.
+        if message.method is not None:
+            self._hear(message)
+            return False
+        request_id = message.id
+        if type(request_id) is not int:
+            request_id = self._odd_id(message, data, asked_by)
+        if (asked_by is not None and request_id != asked_by) or (call := self._pending.pop(request_id, None)) is None:
+            if message.id is not None:
+                self.meter.count(Count.STRAY_REPLIES)
+            return False
+        if message.error is not None:
+            call.done(call, error_failure(message.error))
+        elif type(message.result) is dict and message.jsonrpc == "2.0":
+            self.conclude(call, message.result)
+        else:
+            call.done(call, Failure(Kind.MALFORMED, f"not a JSON-RPC 2.0 result: {excerpt(data)}"))
+        return True
+
+    def _odd_id(self, message: Message, data: bytes, asked_by: int | None) -> int:
+        """The request that a reply is for when its id is not an integer; 0 for none."""
+        odd = message.id
+        if isinstance(odd, str) and odd.isascii() and odd.isdigit() and len(odd) < 20:
+            self.meter.notice("id-type", 'The server answers id 1 as "1". We match it, but a strict client may not.')
+            return int(odd)
+        if asked_by is not None and message.error is not None:
+            return asked_by
+        if asked_by is None and odd is None:
+            self._note_noise(data)
+        return 0
+
+    def _note_noise(self, data: bytes) -> None:
+        if data.strip():
+            self.meter.count(Count.NOISE_LINES)
+            self.meter.notice("noise", f"The server sent output that is not MCP, which we skipped: {excerpt(data)}")
+
+    def _hear(self, message: Message) -> None:
+        method = str(message.method)
+        if message.id is not None:
+            self.meter.count(Count.SERVER_REQUESTS)
+            self._run_errand(self._answer, message)
+        elif method == "notifications/progress":
+            if call := self._call_named(message, "progressToken"):
+                self.note_progress(call)
+        elif method == "notifications/subscriptions/acknowledged":
+            if self._listening is not None:
+                self._listening.set(None)
+        elif method == "notifications/cancelled":
+            if (call := self._call_named(message, "requestId")) and call.request.method == "subscriptions/listen":
+                self.transport.abandon(call.id)
+                self.fail(call.id, Failure(Kind.NO_REPLY, "the server ended the subscription"))
+        else:
+            self.note_change(method)
+
+    def _call_named(self, message: Message, key: str) -> Call | None:
+        named = message.params.get(key) if isinstance(message.params, dict) else None
+        return self._pending.get(named) if isinstance(named, int) else None
+
+    def _answer(self, question: Message) -> None:
+        result = answer(self.target.answers, question.method, question.params)
+        refusal = {"code": METHOD_NOT_FOUND, "message": "The plan has no answer to this (target.answers)"}
+        self._tell(response(question.id, {"error": refusal} if result is None else {"result": result}))
+
+    def _tell(self, body: bytes) -> None:
+        # If it is not delivered, the call that it concerns shows that.
+        with suppress(Failure):
+            self.transport.tell(body)
+
+    def _run_errand(self, errand: Callable[..., None], *arguments: object) -> None:
+        if not self.lost and len(self.errands) < _MAX_ERRANDS:
+            self.errands.spawn(errand, *arguments)
+
+    def listen(self, uris: list[str]) -> None:
+        if self._dialect.stateless:
+            self._subscribe(uris)
+            return
+        self.transport.listen()
+        for uri in uris:
+            self.ask(Request("resources/subscribe", {"uri": uri}), self.target.open_timeout)
+
+    def _subscribe(self, uris: list[str]) -> None:
+        acknowledged: AsyncResult[Failure | None] = AsyncResult()
+        self._listening = acknowledged
+
+        def on_end(_: Call, outcome: Outcome) -> None:
+            if acknowledged.ready():
+                self.meter.count(Count.STREAMS_CLOSED)
+                if not self.lost:
+                    gevent.spawn(self._subscribe_again, uris)
+            else:
+                ended = Failure(Kind.NO_REPLY, "the subscription ended before it was acknowledged")
+                acknowledged.set(outcome if isinstance(outcome, Failure) else ended)
+
+        wanted: Json = dict.fromkeys(("toolsListChanged", "promptsListChanged", "resourcesListChanged"), True)
+        if uris:
+            wanted["resourceSubscriptions"] = uris
+        call = Call(Request("subscriptions/listen", {"notifications": wanted}), on_end, one_round=True)
+        self.start(call)
+        acknowledged.wait(self.target.open_timeout)
+        if not acknowledged.ready():
+            self.withdraw(call)
+            raise Failure(Kind.TIMEOUT, "the subscription was not acknowledged")
+        if failure := acknowledged.get():
+            raise failure
+        self.meter.count(Count.STREAMS_OPENED)
+
+    def _subscribe_again(self, uris: list[str]) -> None:
+        gevent.sleep(backoff_s(2))
+        try:
+            if not self.lost:
+                self._subscribe(uris)
+        except Failure as failure:
+            self.lose(failure)
+
+    def fail(self, request_id: int, failure: Failure) -> None:
+        if call := self._pending.pop(request_id, None):
+            call.done(call, failure)
+
+    def lose(self, failure: Failure) -> None:
+        if self.lost:
+            return
+        self.lost = failure
+        # Told first, so that the calls which these failures set off go to the next session.
+        if self.on_lost:
+            self.on_lost(failure)
+        for request_id in list(self._pending):
+            self.fail(request_id, failure)
+
+    def close(self, *, politely: bool = True) -> None:
+        self.on_lost = None
+        try:
+            self.errands.join(_ERRANDS_GRACE_S)
+            self.lose(Failure(Kind.CANCELLED, "the session was closed"))
+            self.errands.kill()
+        finally:
+            self.transport.close(politely=politely)

@@ -1,0 +1,112 @@
+"""Calls that take several rounds: requests for input, and tasks in both of their forms."""
+
+from contextlib import suppress
+from time import perf_counter
+from typing import TYPE_CHECKING, Any
+
+import gevent
+from msgspec.structs import replace
+
+from loadgen.client.answers import answer
+from loadgen.measure.meter import Count, Phase
+from loadgen.protocol.failure import Failure, Kind
+from loadgen.protocol.messages import error_failure
+from loadgen.protocol.request import Json, Request
+
+if TYPE_CHECKING:
+    from loadgen.client.session import Session
+
+MAX_INPUT_ROUNDS = 10
+_PAUSE_BEFORE_STATE_ONLY_ROUND_S = 0.05
+_DEFAULT_POLL_S = 0.5
+_LEAST_POLL_S = 0.01
+_CANCEL_TIMEOUT_S = 2.0
+
+
+def final_result(session: "Session", request: Request, result: Json) -> Json:
+    """Blocks, until the call's deadline ends its greenlet. Raises Failure."""
+    for _ in range(MAX_INPUT_ROUNDS):
+        if result.get("resultType") != "input_required":
+            break
+        result = _next_round(session, request, result)
+    match result.get("resultType", "complete"):
+        case "complete" if request.task and isinstance(result.get("task"), dict):
+            return _await_task(session, request, result["task"], inlined=False)
+        case "complete":
+            return result
+        case "task":
+            return _await_task(session, request, result, inlined=True)
+        case "input_required":
+            raise Failure(Kind.INPUT_REQUIRED, f"the server still asked for input after {MAX_INPUT_ROUNDS} rounds")
+        case other:
+            raise Failure(Kind.MALFORMED, f"unknown resultType {other!r}")
+
+
+def _next_round(session: "Session", request: Request, result: Json) -> Json:
+    params = dict(request.params)
+    if result.get("inputRequests"):
+        params["inputResponses"] = _responses(session, result["inputRequests"])
+    else:
+        gevent.sleep(_PAUSE_BEFORE_STATE_ONLY_ROUND_S)
+    if result.get("requestState") is not None:
+        params["requestState"] = result["requestState"]
+    session.meter.count(Count.INPUT_ROUNDS)
+    started = perf_counter()
+    result = session.ask(replace(request, params=params, wire=None))
+    session.meter.time(Phase.INPUT_ROUND, perf_counter() - started)
+    return result
+
+
+def _responses(session: "Session", questions: Any) -> Json:
+    if not isinstance(questions, dict) or not all(isinstance(question, dict) for question in questions.values()):
+        raise Failure(Kind.MALFORMED, "inputRequests is not a map of requests")
+    responses = {}
+    for key, question in questions.items():
+        responses[key] = answer(session.target.answers, question.get("method"), question.get("params"))
+        if responses[key] is None:
+            raise Failure(Kind.INPUT_REQUIRED, f"the server asks for {question.get('method')}; set target.answers")
+    return responses
+
+
+def _await_task(session: "Session", request: Request, task: Json, *, inlined: bool) -> Json:
+    """The tasks extension has the outcome `inlined` in the task; 2025-11-25 has it behind `tasks/result`."""
+    task_id = task.get("taskId")
+    if not isinstance(task_id, str):
+        raise Failure(Kind.MALFORMED, "a task with no taskId")
+
+    def ask(method: str, timeout_s: float | None = None, **params: Any) -> Json:
+        return session.ask(Request(method, {"taskId": task_id} | params, headers=request.headers), timeout_s)
+
+    def cancel() -> None:
+        with suppress(Failure):
+            ask("tasks/cancel", _CANCEL_TIMEOUT_S)
+
+    answered: set[str] = set()
+    try:
+        while True:
+            status = task.get("status")
+            if status == "cancelled":
+                raise Failure(Kind.TASK_FAILED, f"the server cancelled the task: {task.get('statusMessage', '')}")
+            if not inlined and status in ("completed", "failed", "input_required"):
+                return ask("tasks/result")
+            if status == "completed" and isinstance(result := task.get("result"), dict):
+                return result
+            if status == "failed":
+                raise Failure(Kind.TASK_FAILED, error_failure(task["error"]).detail if "error" in task else "")
+            if status == "input_required" and isinstance(questions := task.get("inputRequests"), dict):
+                fresh = {key: question for key, question in questions.items() if key not in answered}
+                if fresh:
+                    answered.update(fresh)
+                    ask("tasks/update", inputResponses=_responses(session, fresh))
+            gevent.sleep(_poll_interval_s(task))
+            session.meter.count(Count.TASK_POLLS)
+            task = ask("tasks/get")
+    except (gevent.GreenletExit, Failure):
+        if task.get("status") not in ("completed", "failed", "cancelled"):
+            session.errands.spawn(cancel)
+        raise
+
+
+def _poll_interval_s(task: Json) -> float:
+    interval_ms = task.get("pollIntervalMs", task.get("pollInterval"))
+    return max(interval_ms / 1000, _LEAST_POLL_S) if isinstance(interval_ms, int | float) else _DEFAULT_POLL_S

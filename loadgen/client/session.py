@@ -1,0 +1,122 @@
+"""What every MCP session does, whichever client carries it: it takes a call to its end, and judges it."""
+
+from collections.abc import Callable
+from time import perf_counter
+from typing import Protocol
+
+import gevent
+from gevent.event import AsyncResult
+from gevent.pool import Group
+
+from loadgen.client import rounds
+from loadgen.measure.meter import Count, Meter, Phase
+from loadgen.plan.model import Target
+from loadgen.protocol.failure import Failure, Kind
+from loadgen.protocol.messages import judge
+from loadgen.protocol.request import Json, Request
+
+Outcome = Json | Failure
+
+
+class Holder(Protocol):
+    def cancel(self, call: "Call") -> None:
+        """Stop work on the call. Its `done` is then never called."""
+
+
+class Call:
+    """A request on its way. `done` is called once, from the event loop, and must not block."""
+
+    __slots__ = ("done", "holder", "id", "one_round", "progressed", "request", "sent")
+
+    def __init__(self, request: Request, done: Callable[["Call", Outcome], None], *, one_round: bool = False) -> None:
+        """With `one_round`, the first result is handed over as it is, neither followed up nor judged."""
+        self.request = request
+        self.done = done
+        self.one_round = one_round
+        self.sent = perf_counter()
+        self.holder: Holder | None = None
+        self.id = 0
+        self.progressed = False
+
+
+class Session:
+    def __init__(self, target: Target, meter: Meter) -> None:
+        self.target = target
+        self.meter = meter
+        self.revision = ""
+        self.server: Json = {}
+        """The result of `initialize` or of discovery."""
+        self.lost: Failure | None = None
+        self.on_lost: Callable[[Failure], None] | None = None
+        self.errands = Group()
+        """Small sends that no call waits for: cancellations, and answers to the server."""
+        self._follow_ups: dict[Call, gevent.Greenlet[..., None]] = {}
+
+    def start(self, call: Call) -> None:
+        raise NotImplementedError
+
+    def withdraw(self, call: Call) -> None:
+        """Cancel a request that is on the wire, as its revision requires."""
+        raise NotImplementedError
+
+    def listen(self, uris: list[str]) -> None:
+        """Hold open the stream of change events, and subscribe to those resources. Blocks. Raises Failure."""
+        raise NotImplementedError
+
+    def close(self, *, politely: bool = True) -> None:
+        """Blocks for a bounded time. Without `politely`, the session is abandoned with no word to the server."""
+        raise NotImplementedError
+
+    def cancel(self, call: Call) -> None:
+        if (follow_up := self._follow_ups.pop(call, None)) is not None:
+            follow_up.kill(block=False)
+        else:
+            self.withdraw(call)
+
+    def ask(self, request: Request, timeout_s: float | None = None) -> Json:
+        """One round, outside the workload's figures. Blocks. Raises Failure."""
+        if self.lost:
+            raise self.lost
+        arrival: AsyncResult[Outcome] = AsyncResult()
+        call = Call(request, lambda _, outcome: arrival.set(outcome), one_round=True)
+        self.start(call)
+        try:
+            outcome = arrival.wait(timeout_s)
+        finally:
+            if not arrival.ready():
+                self.cancel(call)
+        if outcome is None:
+            raise Failure(Kind.TIMEOUT, f"no answer to {request.method} within {timeout_s:g} s")
+        if isinstance(outcome, Failure):
+            raise outcome
+        return outcome
+
+    def conclude(self, call: Call, result: Json) -> None:
+        if call.one_round:
+            call.done(call, result)
+        elif result.get("resultType", "complete") == "complete" and not call.request.task:
+            call.done(call, judge(call.request, result) or result)
+        else:
+            self._follow_ups[call] = gevent.spawn(self._follow_up, call, result)
+
+    def _follow_up(self, call: Call, first_result: Json) -> None:
+        outcome: Outcome
+        try:
+            result = rounds.final_result(self, call.request, first_result)
+            outcome = judge(call.request, result) or result
+        except Failure as failure:
+            outcome = failure
+        if self._follow_ups.pop(call, None) is not None:
+            call.done(call, outcome)
+
+    def note_progress(self, call: Call) -> None:
+        self.meter.count(Count.PROGRESS_NOTIFICATIONS)
+        if not call.progressed:
+            call.progressed = True
+            self.meter.time(Phase.FIRST_PROGRESS, perf_counter() - call.sent)
+
+    def note_change(self, method: str) -> None:
+        if method == "notifications/resources/updated":
+            self.meter.count(Count.RESOURCE_UPDATES)
+        elif method.endswith("/list_changed"):
+            self.meter.count(Count.LIST_CHANGES)

@@ -1,0 +1,63 @@
+"""What a session and its transport ask of each other.
+
+The path of a call is all callbacks from gevent's event loop, with no greenlet switch. So `send`, `abandon` and every
+method of a receiver return at once, and `send` never calls back before it has returned.
+"""
+
+import errno
+from typing import Protocol
+
+from loadgen.protocol.failure import Failure, Kind
+
+_OUR_LIMITS = {
+    errno.EMFILE: "file descriptors (raise `ulimit -n`, or add workers)",
+    errno.ENFILE: "file descriptors for the whole machine",
+    errno.EADDRNOTAVAIL: "local ports (reuse connections, or add machines)",
+    errno.ENOBUFS: "socket buffers",
+    errno.ENOMEM: "memory",
+    errno.EAGAIN: "processes or local ports",
+}
+
+
+class Receiver(Protocol):
+    def receive(self, data: bytes, asked_by: int | None) -> bool:
+        """Take a message from the reply to request `asked_by`, or from a shared stream. True if it was an answer."""
+
+    def fail(self, request_id: int, failure: Failure) -> None:
+        """That request will get no answer."""
+
+    def lose(self, failure: Failure) -> None:
+        """The session is gone."""
+
+
+class Transport(Protocol):
+    hangs_up_to_cancel: bool
+    """Whether each request has a stream of its own, whose closing the server sees."""
+
+    def open(self, receiver: Receiver) -> None:
+        """Blocks. Raises Failure."""
+
+    def speak(self, revision: str) -> None:
+        """Messages from now on are of this revision; "" before a handshake."""
+
+    def send(self, request_id: int, body: bytes, headers: bytes) -> None: ...
+
+    def tell(self, body: bytes) -> None:
+        """Send a notification or a response, and block until it is accepted. Raises Failure."""
+
+    def abandon(self, request_id: int) -> None: ...
+
+    def listen(self) -> None:
+        """Hold open the stream for messages that belong to no call, where that takes an act of ours. Blocks."""
+
+    def close(self, *, politely: bool) -> None:
+        """Blocks for a bounded time. Without `politely`, the server is not told."""
+
+
+def our_limit(error: OSError) -> Failure | None:
+    resource = _OUR_LIMITS.get(error.errno or 0)
+    return Failure(Kind.GENERATOR_LIMIT, f"the load generator ran out of {resource}") if resource else None
+
+
+def backoff_s(failures: int) -> float:
+    return float(min(0.05 * 2 ** min(failures, 6), 2.0))

@@ -1,0 +1,121 @@
+"""A server as our child process: in its own process group, with a minimal environment, and never left behind."""
+
+import atexit
+import os
+import signal
+import sys
+from collections.abc import Callable
+from contextlib import suppress
+from functools import cache
+from pathlib import Path
+from typing import IO
+
+import gevent
+from gevent import subprocess
+from gevent.os import make_nonblocking, nb_read
+
+from loadgen.measure.family import families
+from loadgen.protocol.failure import Failure, Kind
+from loadgen.transport import watchdog
+from loadgen.transport.base import our_limit
+
+# What the official SDKs pass on.
+INHERITED_VARIABLES = ("HOME", "LOGNAME", "PATH", "SHELL", "TERM", "USER")
+_GRACE_S = 2.0
+_STDERR_KEPT_BYTES = 16384
+
+
+def child_environment(extra: dict[str, str]) -> dict[str, str]:
+    return {name: os.environ[name] for name in INHERITED_VARIABLES if name in os.environ} | extra
+
+
+@cache
+def _watchdog_input() -> IO[bytes]:
+    guard = subprocess.Popen(
+        [sys.executable, "-m", watchdog.__name__],
+        cwd=Path(watchdog.__file__).parents[2],
+        stdin=subprocess.PIPE,
+        stdout=subprocess.DEVNULL,
+        stderr=subprocess.DEVNULL,
+        bufsize=0,
+        start_new_session=True,
+    )
+    assert guard.stdin
+    atexit.register(guard.communicate, timeout=_GRACE_S * 5)
+    return guard.stdin
+
+
+def _tell_watchdog(signed_pid: int) -> None:
+    with suppress(BrokenPipeError):
+        os.write(_watchdog_input().fileno(), b"%+d\n" % signed_pid)
+
+
+class Child:
+    """The caller owns `input_fd` and `output_fd`, the child's stdin and stdout."""
+
+    def __init__(self, command: list[str], env: dict[str, str], cwd: str | None) -> None:
+        """Raises Failure."""
+        fds: list[int] = []
+        try:
+            _watchdog_input()
+            for _ in range(3):
+                fds += os.pipe()
+            stdin, self.input_fd, self.output_fd, stdout, stderr_fd, stderr = fds
+            self._process = subprocess.Popen(
+                command, stdin=stdin, stdout=stdout, stderr=stderr, env=env, cwd=cwd, start_new_session=True
+            )
+            fds = [stdin, stdout, stderr]
+        except OSError as error:
+            reason = f"cannot start {command[0]}: {error.strerror}" + (f" (in {cwd})" if cwd else "")
+            raise our_limit(error) or Failure(Kind.CONNECT_FAILED, reason) from None
+        finally:
+            for fd in fds:
+                os.close(fd)
+        self.pid: int = self._process.pid
+        _tell_watchdog(self.pid)
+        self._stderr = b""
+        self._drain = gevent.spawn(self._drain_stderr, stderr_fd)
+
+    def _drain_stderr(self, fd: int) -> None:
+        make_nonblocking(fd)
+        try:
+            while data := nb_read(fd, 65536):
+                self._stderr = (self._stderr + data)[-_STDERR_KEPT_BYTES:]
+                # An endless flood is always ready to be read, and would keep the event loop from the calls.
+                gevent.sleep(0)
+        finally:
+            os.close(fd)
+
+    def wait(self, timeout_s: float | None = None) -> int | None:
+        try:
+            return int(self._process.wait(timeout_s))
+        except subprocess.TimeoutExpired:
+            return None
+
+    def last_words(self) -> str:
+        """How it ended, and the last lines of its stderr. Blocks for a moment."""
+        code = self.wait(0.2)
+        self._drain.join(0.05)
+        if code is None:
+            ending = "closed its output"
+        else:
+            ending = f"was ended by signal {-code}" if code < 0 else f"exited with code {code}"
+        lines = self._stderr.decode(errors="replace").strip().splitlines()
+        if len(self._stderr) == _STDERR_KEPT_BYTES:
+            # The first line is cut, perhaps in the middle of a secret that could then not be recognised.
+            del lines[:1]
+        return f"the server {ending}" + (f". Its stderr ends: {' | '.join(lines[-3:])}" if lines else "")
+
+    def end(self, close_input: Callable[[], None], *, politely: bool = True) -> None:
+        """End of input, then SIGTERM, then SIGKILL, each after a grace period. Blocks."""
+        members = families([self.pid] if self._process.poll() is None else [])
+        try:
+            close_input()
+            if politely and self.wait(_GRACE_S) is None:
+                watchdog.signal_all([self.pid], members, signal.SIGTERM)
+                self.wait(_GRACE_S)
+        finally:
+            watchdog.signal_all([self.pid], members, signal.SIGKILL)
+            _tell_watchdog(-self.pid)
+        self.wait(_GRACE_S)
+        self._drain.kill()

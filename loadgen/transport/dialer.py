@@ -1,0 +1,199 @@
+"""Making a connection: DNS, TCP, a proxy's tunnel and TLS, each timed apart."""
+
+import base64
+import ipaddress
+import ssl
+import urllib.request
+from contextlib import ExitStack, suppress
+from functools import cached_property
+from time import perf_counter
+from typing import Any
+from urllib.parse import SplitResult, unquote, urlsplit
+
+from gevent import socket
+from gevent.lock import Semaphore
+
+from loadgen.errors import CannotStart
+from loadgen.measure.meter import Meter, Phase
+from loadgen.plan.model import Target
+from loadgen.protocol.failure import Failure, Kind
+from loadgen.protocol.http import ReplyParser, header_lines
+from loadgen.transport.base import our_limit
+from loadgen.transport.channel import Tls
+
+_ADDRESSES_LAST_S = 30.0
+_PATIENCE_WITH_ONE_OF_SEVERAL_S = 3.0
+
+
+def port_of(url: SplitResult) -> int:
+    return url.port or (443 if url.scheme == "https" else 80)
+
+
+def same_origin(one: SplitResult, other: SplitResult) -> bool:
+    return (one.scheme, one.hostname, port_of(one)) == (other.scheme, other.hostname, port_of(other))
+
+
+def proxy_for(target: Target, url: str) -> str | None:
+    """The plan's proxy, or else the one that the usual variables give for `url`."""
+    proxy = target.proxy
+    if proxy is None:
+        parts, proxies = urlsplit(url), urllib.request.getproxies_environment()
+        if not urllib.request.proxy_bypass_environment(parts.netloc, proxies):  # type: ignore[attr-defined]
+            proxy = proxies.get(parts.scheme) or proxies.get("all")
+    if not proxy:
+        return None
+    return proxy if "://" in proxy else f"http://{proxy}"
+
+
+def tls_context(target: Target) -> ssl.SSLContext:
+    try:
+        context = ssl.create_default_context(cafile=target.ca_file)
+    except OSError as error:
+        raise CannotStart(f"Cannot use target.ca_file {target.ca_file}: {error}") from None
+    if target.cert_file:
+        try:
+            # An empty password, or OpenSSL would ask for one on the terminal.
+            context.load_cert_chain(target.cert_file, target.key_file, password="")
+        except OSError as error:
+            raise CannotStart(f"Cannot use the client certificate {target.cert_file} and its key: {error}") from None
+    context.set_alpn_protocols(["http/1.1"])
+    return context
+
+
+class Dialer:
+    def __init__(self, target: Target, meter: Meter) -> None:
+        assert target.url
+        self.url = urlsplit(target.url)
+        proxy = proxy_for(target, target.url)
+        self.proxy = urlsplit(proxy) if proxy else None
+        if self.proxy and self.proxy.scheme != "http":
+            raise CannotStart(f"Only http:// proxies are supported, not {self.proxy.scheme}://. Set target.proxy.")
+        self.tls_version: str | None = None
+        self._target = target
+        self._context = tls_context(target) if self.url.scheme == "https" else None
+        self._meter = meter
+        self._addresses: list[Any] = []
+        self._resolved_at = 0.0
+        self._resolving = Semaphore()
+        self._turn = 0
+
+    @cached_property
+    def authority(self) -> str:
+        host = (self.url.hostname or "").encode("idna").decode()
+        return (f"[{host}]" if ":" in host else host) + (f":{self.url.port}" if self.url.port else "")
+
+    @cached_property
+    def proxy_headers(self) -> dict[str, str]:
+        if not self.proxy or self.proxy.username is None:
+            return {}
+        login = f"{unquote(self.proxy.username)}:{unquote(self.proxy.password or '')}"
+        return {"Proxy-Authorization": f"Basic {base64.b64encode(login.encode()).decode()}"}
+
+    def dial(self) -> tuple[int, Tls | None]:
+        """A connected descriptor, with its TLS state. Blocks. Raises Failure."""
+        kind = Kind.PROXY if self.proxy else Kind.CONNECT_FAILED
+        peer = self.proxy or self.url
+        try:
+            with self._connect(peer) as connection:
+                tls = None
+                if self._context:
+                    if self.proxy:
+                        self._tunnel(connection)
+                    kind = Kind.TLS
+                    tls = self._shake_hands(connection, self._context)
+                return connection.detach(), tls
+        except ssl.SSLCertVerificationError as error:
+            advice = "For a private CA, set target.ca_file or --mcp-ca-file."
+            raise Failure(Kind.TLS, f"the certificate was not accepted: {error.verify_message}. {advice}") from None
+        except OSError as error:
+            reason = f"{peer.hostname}:{port_of(peer)}: {error.strerror or error}"
+            raise (not isinstance(error, ssl.SSLError) and our_limit(error)) or Failure(kind, reason) from None
+
+    @property
+    def reaches_loopback(self) -> bool:
+        return any(ipaddress.ip_address(address[4][0]).is_loopback for address in self._addresses) and not self.proxy
+
+    def round_trip_s(self) -> float | None:
+        """The network's own share of a call: the quickest of a few bare TCP connects, to the proxy if there is one."""
+        times_s = []
+        for _ in range(3):
+            with suppress(OSError, IndexError):
+                started = perf_counter()
+                with socket.socket(self._addresses[0][0]) as connection:
+                    connection.settimeout(_PATIENCE_WITH_ONE_OF_SEVERAL_S)
+                    connection.connect(self._addresses[0][4])
+                    times_s.append(perf_counter() - started)
+        return min(times_s, default=None)
+
+    def _resolve(self, peer: SplitResult) -> list[Any]:
+        with self._resolving:
+            started = perf_counter()
+            if not self._addresses or started - self._resolved_at > _ADDRESSES_LAST_S:
+                self._addresses = list(socket.getaddrinfo(peer.hostname, port_of(peer), type=socket.SOCK_STREAM))
+                self._resolved_at = perf_counter()
+                self._meter.time(Phase.DNS, self._resolved_at - started)
+        return self._addresses
+
+    def _connect(self, peer: SplitResult) -> socket.socket:
+        """Addresses take turns. One that fails while another works sits out until the name is looked up again."""
+        addresses = self._resolve(peer)
+        self._turn = (self._turn + 1) % len(addresses)
+        ordered = addresses[self._turn :] + addresses[: self._turn]
+        errors: list[OSError] = []
+        for address in ordered:
+            patience_s = self._target.open_timeout if address is ordered[-1] else _PATIENCE_WITH_ONE_OF_SEVERAL_S
+            try:
+                connection = self._connect_to(address, patience_s)
+            except OSError as error:
+                errors.append(error)
+            else:
+                if errors:
+                    self._addresses = ordered[len(errors) :]
+                return connection
+        # A machine without IPv6 says that it has no address to give, which is no shortage of ports.
+        raise next((error for error in errors if not our_limit(error)), errors[0])
+
+    def _connect_to(self, address: Any, patience_s: float) -> socket.socket:
+        started = perf_counter()
+        with ExitStack() as on_error:
+            connection = on_error.enter_context(socket.socket(address[0], socket.SOCK_STREAM))
+            connection.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+            connection.settimeout(patience_s)
+            connection.connect(address[4])
+            connection.settimeout(self._target.open_timeout)
+            on_error.pop_all()
+        self._meter.time(Phase.TCP, perf_counter() - started)
+        return connection
+
+    def _tunnel(self, connection: socket.socket) -> None:
+        started = perf_counter()
+        destination = self.authority if self.url.port else f"{self.authority}:443"
+        headers = header_lines({"Host": destination} | self.proxy_headers)
+        connection.sendall(b"CONNECT %b HTTP/1.1\r\n%b\r\n" % (destination.encode(), headers))
+        reply = ReplyParser(self._target.max_message)
+        while not reply.status:
+            reply.feed(_receive(connection))
+        if reply.status >= 300:
+            raise Failure(Kind.PROXY, f"the proxy answered CONNECT with HTTP {reply.status}")
+        self._meter.time(Phase.PROXY, perf_counter() - started)
+
+    def _shake_hands(self, connection: socket.socket, context: ssl.SSLContext) -> Tls:
+        started = perf_counter()
+        tls = Tls(context, self.url.hostname or "")
+        while True:
+            try:
+                tls.engine.do_handshake()
+                break
+            except ssl.SSLWantReadError:
+                connection.sendall(tls.outgoing.read())
+                tls.incoming.write(_receive(connection))
+        connection.sendall(tls.outgoing.read())
+        self.tls_version = tls.engine.version()
+        self._meter.time(Phase.TLS, perf_counter() - started)
+        return tls
+
+
+def _receive(connection: socket.socket) -> bytes:
+    if data := connection.recv(65536):
+        return bytes(data)
+    raise ConnectionError("closed while the connection was being set up")

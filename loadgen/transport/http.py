@@ -1,0 +1,218 @@
+"""One session's HTTP client, which both HTTP transports use: its headers, cookies, and replies of any kind."""
+
+import re
+from collections.abc import Callable
+
+from gevent.event import AsyncResult
+
+from loadgen.measure.meter import Count
+from loadgen.protocol.failure import Failure, Kind, excerpt, http_kind, too_large
+from loadgen.protocol.http import ReplyParser, header_lines
+from loadgen.protocol.messages import error_in
+from loadgen.protocol.sse import SseParser
+from loadgen.transport.credentials import Credential
+from loadgen.transport.origin import Origin
+from loadgen.transport.pool import Exchange, Pool
+
+POST_HEADERS = {"Content-Type": "application/json", "Accept": "application/json, text/event-stream"}
+STREAM_HEADERS = {"Accept": "text/event-stream"}
+_MAX_COOKIES = 50
+_EXPIRED = re.compile(rb";\s*(max-age=(0|-\d+)|expires=[^;]*\b1970\b[^;]*)\s*(;|$)", re.IGNORECASE)
+
+
+class HttpClient:
+    def __init__(
+        self,
+        origin: Origin,
+        credential: Credential,
+        headers: dict[str, str],
+        per_request: dict[str, str],
+        on_secret: Callable[[str], None],
+    ) -> None:
+        """`per_request` stands in for the headers that each workload call brings for itself."""
+        self.origin = origin
+        self.credential = credential
+        self.pool = Pool(origin)
+        self.stand_in_headers = header_lines(per_request)
+        self.cookie_line = b""
+        self._headers = headers
+        self._given_cookies = [value.encode() for name, value in headers.items() if name.lower() == "cookie"]
+        self._overridden = {name.lower() for name in per_request}
+        self._cookies: dict[bytes, bytes] = {}
+        self._on_secret = on_secret
+        self._write_cookies()
+
+    def head(self, method: str, location: str, headers: dict[str, str]) -> bytes:
+        """The part of a request's head that stays the same from one to the next."""
+        layers = (self.origin.default_headers(), headers, self._headers)
+        merged = {name.lower(): (name, value) for layer in layers for name, value in layer.items()}
+        kept = dict(pair for name, pair in merged.items() if name != "cookie" and name not in self._overridden)
+        return self.origin.request_line(method, location) + header_lines(kept)
+
+    def send(self, exchange: Exchange, head: bytes, headers: bytes, body: bytes) -> None:
+        parts = (head, self.credential.line, self.cookie_line, headers, len(body), body)
+        self.pool.send(exchange, b"%b%b%b%bContent-Length: %d\r\n\r\n%b" % parts)
+
+    def fetch(self, head: bytes, body: bytes, timeout_s: float) -> None:
+        """Send a request whose reply matters only for its status. Blocks. Raises Failure."""
+        exchange = _Acknowledged(self)
+        self.send(exchange, head, self.stand_in_headers, body)
+        exchange.wait(timeout_s)
+
+    def keep_cookies(self, set_cookie: bytes) -> None:
+        # A session talks to one origin and one endpoint, so Domain, Path and Secure have nothing to decide.
+        for line in set_cookie.split(b"\n"):
+            name, equals, value = line.partition(b";")[0].strip().partition(b"=")
+            if _EXPIRED.search(line):
+                self._cookies.pop(name, None)
+            elif equals and (name in self._cookies or len(self._cookies) < _MAX_COOKIES):
+                if name not in self._cookies:
+                    self._on_secret(value.decode(errors="replace"))
+                self._cookies[name] = value
+        self._write_cookies()
+
+    def _write_cookies(self) -> None:
+        cookies = self._given_cookies + [b"%b=%b" % cookie for cookie in self._cookies.items()]
+        self.cookie_line = b"Cookie: %b\r\n" % b"; ".join(cookies) if cookies else b""
+
+
+class Reading(Exchange):
+    """Reads a reply as an event stream or as one document, whichever it is. A status over 299 is a failure."""
+
+    __slots__ = ("_document", "_headed", "client", "events")
+
+    def __init__(self, client: HttpClient) -> None:
+        self.connection = None
+        self.abandoned = False
+        self.client = client
+        self.events: SseParser | None = None
+        self._headed = False
+        self._document: bytearray | None = None
+
+    def on_head(self, reply: ReplyParser) -> None:
+        """Of a successful reply."""
+
+    def on_event(self, name: bytes, data: bytes) -> None:
+        pass
+
+    def on_end(self, document: bytes) -> None:
+        """`document` is empty after an event stream."""
+        raise NotImplementedError
+
+    def on_body(self, reply: ReplyParser, piece: bytes) -> None:
+        # Read now: whatever an event sets off may reuse the connection, and with it `reply`.
+        complete = reply.complete
+        limit = self.client.origin.target.max_message
+        if not self._headed:
+            self._headed = True
+            headers = reply.headers
+            if b"set-cookie" in headers:
+                self.client.keep_cookies(headers[b"set-cookie"])
+            if reply.status < 300:
+                if headers.get(b"content-type", b"")[:17].lower() == b"text/event-stream":
+                    self.events = SseParser(limit)
+                self.on_head(reply)
+        if self.events is not None:
+            for name, data in self.events.feed(piece):
+                self.on_event(name, data)
+            if complete:
+                self.on_end(b"")
+            return
+        if self._document is not None or not complete:
+            self._document = self._document or bytearray()
+            self._document += piece
+            piece = self._document  # type: ignore[assignment]
+        if len(piece) > limit:
+            raise too_large(limit)
+        if complete:
+            if reply.status >= 300:
+                raise self._refusal(reply, piece)
+            self.on_end(piece)
+
+    def _refusal(self, reply: ReplyParser, body: bytes) -> Failure:
+        if reply.status == 401:
+            self.client.credential.rejected()
+        error = error_in(body)
+        return Failure(
+            http_kind(reply.status),
+            f"{error.get('code')} {error.get('message')}" if error else excerpt(body),
+            status=reply.status,
+            error=error,
+            headers={name.decode("latin-1"): value.decode("latin-1") for name, value in reply.headers.items()},
+        )
+
+
+class Awaited(Reading):
+    """A reading that a greenlet waits on, until it is `settled`."""
+
+    def __init__(self, client: HttpClient) -> None:
+        super().__init__(client)
+        self._outcome: AsyncResult[Failure | None] = AsyncResult()
+
+    def settle(self, failure: Failure | None = None) -> None:
+        if not self._outcome.ready():
+            self._outcome.set(failure)
+
+    def wait(self, timeout_s: float) -> None:
+        try:
+            self._outcome.wait(timeout_s)
+        finally:
+            if not self._outcome.ready():
+                self.abandon()
+        if self.abandoned and not self._outcome.ready():
+            raise Failure(Kind.TIMEOUT, f"no HTTP reply within {timeout_s:g} s")
+        if failure := self._outcome.get():
+            raise failure
+
+
+class _Acknowledged(Awaited):
+    def on_head(self, reply: ReplyParser) -> None:
+        if self.events is not None and self.connection:
+            self.connection.linger()
+            self.settle()
+
+    def on_end(self, document: bytes) -> None:
+        self.settle()
+
+    def on_failure(self, failure: Failure) -> None:
+        self.settle(failure)
+
+
+class Stream(Awaited):
+    """A GET that is held open for events. `wait` returns once it is open; `on_close` hears of its end after that."""
+
+    def __init__(
+        self,
+        client: HttpClient,
+        on_event: Callable[[bytes, bytes], None],
+        on_close: Callable[[Failure], None],
+    ) -> None:
+        super().__init__(client)
+        self._on_event = on_event
+        self._on_close = on_close
+        self._open = False
+
+    def on_head(self, reply: ReplyParser) -> None:
+        if self.events is None:
+            raise Failure(Kind.MALFORMED, "a GET for events was not answered with an event stream")
+        self._open = True
+        self.client.origin.meter.count(Count.STREAMS_OPENED)
+        self.settle()
+
+    def on_event(self, name: bytes, data: bytes) -> None:
+        self._on_event(name, data)
+
+    def on_end(self, document: bytes) -> None:
+        self.on_failure(Failure(Kind.CONNECTION_LOST, "the server ended its event stream"))
+
+    def on_failure(self, failure: Failure) -> None:
+        self.settle(failure)
+        if self._open:
+            self.abandon()
+            self._on_close(failure)
+
+    def abandon(self) -> None:
+        super().abandon()
+        if self._open:
+            self._open = False
+            self.client.origin.meter.count(Count.STREAMS_CLOSED)

@@ -1,0 +1,88 @@
+"""Legacy HTTP+SSE (2024-11-05): one GET carries all that the server says, and names the URL to POST to."""
+
+from gevent.event import AsyncResult
+
+from loadgen.protocol.failure import Failure, Kind
+from loadgen.protocol.sse import MESSAGE
+from loadgen.transport.base import Receiver
+from loadgen.transport.http import POST_HEADERS, STREAM_HEADERS, HttpClient, Reading, Stream
+
+
+class LegacySse:
+    hangs_up_to_cancel = False
+
+    def __init__(self, client: HttpClient) -> None:
+        self.client = client
+        self.posts: dict[int, _Post] = {}
+        self._stream = Stream(client, self._on_event, self._on_close)
+        self._endpoint: AsyncResult[str | Failure] = AsyncResult()
+
+    def open(self, receiver: Receiver) -> None:
+        self.receiver = receiver
+        origin = self.client.origin
+        head = self.client.head("GET", origin.location, STREAM_HEADERS)
+        self.client.send(self._stream, head, self.client.stand_in_headers, b"")
+        self._stream.wait(origin.target.open_timeout)
+        endpoint = self._endpoint.wait(origin.target.open_timeout)
+        if not isinstance(endpoint, str):
+            raise endpoint or Failure(Kind.TIMEOUT, "the event stream named no endpoint")
+        self._location = origin.locate(endpoint, "the event stream names the endpoint")
+        self.speak("")
+        self.client.pool.warm()
+
+    def _on_event(self, name: bytes, data: bytes) -> None:
+        if name == MESSAGE:
+            self.receiver.receive(data, None)
+        elif name == b"endpoint" and not self._endpoint.ready():
+            self._endpoint.set(data.decode(errors="replace"))
+
+    def _on_close(self, failure: Failure) -> None:
+        if not self._endpoint.ready():
+            self._endpoint.set(failure)
+        elif failure.kind == Kind.CONNECTION_LOST:
+            self.receiver.lose(Failure(Kind.SESSION_LOST, failure.detail))
+        else:
+            self.receiver.lose(failure)
+
+    def speak(self, revision: str) -> None:
+        version = {"MCP-Protocol-Version": revision} if revision else {}
+        self._post = self.client.head("POST", self._location, POST_HEADERS | version)
+
+    def send(self, request_id: int, body: bytes, headers: bytes) -> None:
+        post = self.posts[request_id] = _Post(self, request_id)
+        self.client.send(post, self._post, headers, body)
+
+    def tell(self, body: bytes) -> None:
+        self.client.fetch(self._post, body, self.client.origin.target.open_timeout)
+
+    def abandon(self, request_id: int) -> None:
+        if post := self.posts.pop(request_id, None):
+            post.abandon()
+
+    def listen(self) -> None:
+        """The stream is the session, so it is held anyway."""
+
+    def close(self, *, politely: bool) -> None:
+        self._stream.abandon()
+        self.client.pool.close()
+
+
+class _Post(Reading):
+    """Its reply is only an acknowledgement."""
+
+    __slots__ = ("_request_id", "_transport")
+
+    def __init__(self, transport: LegacySse, request_id: int) -> None:
+        Reading.__init__(self, transport.client)
+        self._transport = transport
+        self._request_id = request_id
+
+    def on_end(self, document: bytes) -> None:
+        self._transport.posts.pop(self._request_id, None)
+
+    def on_failure(self, failure: Failure) -> None:
+        self._transport.posts.pop(self._request_id, None)
+        if failure.status == 404:
+            self._transport.receiver.lose(Failure(Kind.SESSION_LOST, f"HTTP 404: {failure.detail}"))
+        else:
+            self._transport.receiver.fail(self._request_id, failure)

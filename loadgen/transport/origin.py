@@ -1,0 +1,70 @@
+"""What all of a worker's HTTP sessions with one target share."""
+
+from collections import deque
+from urllib.parse import quote, urljoin, urlsplit
+
+from loadgen import __version__
+from loadgen.measure.meter import Meter
+from loadgen.plan.model import Target
+from loadgen.protocol.failure import Failure, Kind
+from loadgen.transport.dialer import Dialer, same_origin
+
+_COMMON_IDLE_TIMEOUTS_S = (2.0, 5.0, 6.0, 60.0, 75.0)
+
+
+class Origin:
+    def __init__(self, target: Target, meter: Meter) -> None:
+        self.target = target
+        self.meter = meter
+        self.dialer = Dialer(target, meter)
+        self.path = self.dialer.url.path or "/"
+        """Preflight moves it where the server redirects. The query, which may hold a secret, stays as given."""
+        self._idle_timeouts_seen_s: deque[float] = deque(maxlen=4)
+
+    @property
+    def location(self) -> str:
+        return self.path + (f"?{self.dialer.url.query}" if self.dialer.url.query else "")
+
+    def locate(self, reference: str, what: str) -> str:
+        """The path and query of a URL that the server gave. Raises Failure unless it is the target's own origin."""
+        url = self.dialer.url
+        try:
+            other = urlsplit(urljoin(url._replace(path=self.path).geturl(), reference))
+            if same_origin(url, other):
+                return (other.path or "/") + (f"?{other.query}" if other.query else "")
+        except ValueError:
+            raise Failure(Kind.MALFORMED, f"{what} {reference!r}, which is not a URL") from None
+        elsewhere = other._replace(query="").geturl()
+        raise Failure(
+            Kind.MALFORMED,
+            f"{what} {elsewhere}, which is another origin. Neither load nor credentials follow it there: "
+            "if you trust that address, name it as the target",
+        )
+
+    def request_line(self, method: str, location: str) -> bytes:
+        # A proxy is given plain HTTP by its whole URL; HTTPS goes through a tunnel.
+        prefix = f"http://{self.dialer.authority}" if self._through_proxy else ""
+        return f"{method} {prefix}{quote(location, safe='%/?:@!$&()*+,;=~[]')} HTTP/1.1\r\n".encode()
+
+    @property
+    def _through_proxy(self) -> bool:
+        return self.dialer.proxy is not None and self.dialer.url.scheme == "http"
+
+    def default_headers(self) -> dict[str, str]:
+        headers = {"Host": self.dialer.authority, "User-Agent": f"mcp-loadgen/{__version__}"}
+        if self.target.compression:
+            headers["Accept-Encoding"] = "gzip, deflate"
+        if not self.target.reuse_connections:
+            headers["Connection"] = "close"
+        return headers | (self.dialer.proxy_headers if self._through_proxy else {})
+
+    def saw_idle_close(self, idle_s: float) -> None:
+        self._idle_timeouts_seen_s.append(idle_s)
+
+    def may_be_closing(self, idle_s: float) -> bool:
+        """Whether a request might cross the server's close on the wire, and look like a failure.
+
+        A connection that has outlived a likely timeout has shown that the server does not use it.
+        """
+        timeouts_s = (*_COMMON_IDLE_TIMEOUTS_S, *self._idle_timeouts_seen_s)
+        return any(timeout_s - min(0.5, timeout_s / 4) < idle_s < timeout_s + 0.1 for timeout_s in timeouts_s)

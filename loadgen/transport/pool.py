@@ -1,0 +1,186 @@
+"""One session's kept-alive HTTP connections. Sessions share none, as real clients share none."""
+
+import ssl
+from time import perf_counter
+from typing import Any
+
+import gevent
+
+from loadgen.measure.meter import Count
+from loadgen.protocol.failure import Failure, Kind
+from loadgen.protocol.http import ReplyParser
+from loadgen.transport.channel import Channel, Tls, TlsChannel
+from loadgen.transport.origin import Origin
+
+_SURELY_OPEN_S = 0.05
+_LINGER_S = 0.5
+
+
+class Exchange:
+    """One request and its reply. It ends with a call of `on_body` whose reply is complete, or of `on_failure`."""
+
+    __slots__ = ("abandoned", "connection")
+
+    def __init__(self) -> None:
+        self.connection: Connection | None = None
+        self.abandoned = False
+
+    def on_body(self, reply: ReplyParser, piece: bytes) -> None:
+        """Called once the head is whole, and then after each read. It may raise Failure."""
+        raise NotImplementedError
+
+    def on_failure(self, failure: Failure) -> None:
+        raise NotImplementedError
+
+    def abandon(self) -> None:
+        self.abandoned = True
+        if self.connection:
+            self.connection.close()
+
+
+class Connection:
+    def __init__(self, pool: "Pool", fd: int, tls: Tls | None) -> None:
+        self.exchange: Exchange | None = None
+        self.idle_since = perf_counter()
+        self.reply = ReplyParser(pool.origin.target.max_message)
+        meter = pool.origin.meter
+        self.channel = (
+            TlsChannel(fd, tls, meter, self._on_data, self._on_end)
+            if tls
+            else Channel(fd, fd, meter, self._on_data, self._on_end)
+        )
+        self._pool = pool
+        self._reusable = pool.origin.target.reuse_connections
+        self._was_reused = False
+        self._linger: Any = None
+
+    def send(self, exchange: Exchange, request: bytes) -> None:
+        self.exchange = exchange
+        exchange.connection = self
+        self.reply.expect_reply()
+        self.channel.write(request)
+
+    def linger(self) -> None:
+        """The answer is in, but its stream is open. Keep the connection only if the stream ends soon."""
+        self._linger = gevent.get_hub().loop.timer(_LINGER_S)
+        self._linger.start(self.close)
+
+    def close(self) -> None:
+        self._detach()
+        self.channel.close()
+        self._pool.forget(self)
+
+    def _detach(self) -> None:
+        if self.exchange:
+            self.exchange.connection = None
+            self.exchange = None
+        if self._linger is not None:
+            self._linger.close()
+            self._linger = None
+
+    def _on_data(self, data: memoryview) -> None:
+        exchange, reply = self.exchange, self.reply
+        if exchange is None:
+            self.close()
+            return
+        try:
+            piece = reply.feed(data)
+            if reply.complete:
+                # Released first, so that the call which this answer sets off can use it.
+                if reply.keep_alive and self._reusable and not (self.channel.unsent or self.channel.closed):
+                    self._detach()
+                    self._was_reused = True
+                    self.idle_since = perf_counter()
+                    self._pool.idle.append(self)
+                else:
+                    self._close_after_reply()
+            if reply.status:
+                exchange.on_body(reply, piece)
+        except Failure as failure:
+            if self.exchange is exchange:
+                self.close()
+            exchange.on_failure(failure)
+
+    def _close_after_reply(self) -> None:
+        self.close()
+        if self._reusable and not self._was_reused and not self.reply.keep_alive and self.reply.status == 200:
+            self._pool.origin.meter.notice(
+                "keep-alive",
+                "The server closed its connection after a single reply (HTTP/1.0, or no keep-alive), "
+                "so such calls pay for a new connection, and their latency includes it.",
+            )
+
+    def _on_end(self, error: OSError | None) -> None:
+        exchange = self.exchange
+        if exchange is None:
+            self._pool.origin.saw_idle_close(perf_counter() - self.idle_since)
+            self.close()
+        elif error is None and self.reply.ends_by_closing:
+            self.reply.complete = True
+            self._close_after_reply()
+            try:
+                exchange.on_body(self.reply, b"")
+            except Failure as failure:
+                exchange.on_failure(failure)
+        else:
+            self.close()
+            kind = Kind.TLS if isinstance(error, ssl.SSLError) else Kind.CONNECTION_LOST
+            exchange.on_failure(Failure(kind, str(error or "the server closed the connection before its reply ended")))
+
+
+class Pool:
+    def __init__(self, origin: Origin) -> None:
+        self.origin = origin
+        self.idle: list[Connection] = []
+        self._open: set[Connection] = set()
+        self._closed = False
+
+    def send(self, exchange: Exchange, request: bytes) -> None:
+        idle = self.idle
+        while idle:
+            connection = idle.pop()
+            idle_s = perf_counter() - connection.idle_since
+            if idle_s > _SURELY_OPEN_S:
+                # A request is never sent twice, so it must not go to a connection that is on its way out.
+                connection.channel.read()
+                if connection.channel.closed or self.origin.may_be_closing(idle_s):
+                    connection.close()
+                    continue
+            connection.send(exchange, request)
+            return
+        gevent.spawn_raw(self._dial_and_send, exchange, request)
+
+    def warm(self) -> None:
+        """Have a connection ready. Blocks. Raises Failure."""
+        if self.origin.target.reuse_connections and not self.idle:
+            self.idle.append(self._dial())
+
+    def _dial(self) -> Connection:
+        connection = Connection(self, *self.origin.dialer.dial())
+        self._open.add(connection)
+        self.origin.meter.count(Count.CONNECTIONS_OPENED)
+        return connection
+
+    def _dial_and_send(self, exchange: Exchange, request: bytes) -> None:
+        try:
+            connection = self._dial()
+        except Failure as failure:
+            if not exchange.abandoned:
+                exchange.on_failure(failure)
+            return
+        if exchange.abandoned or self._closed:
+            connection.close()
+        else:
+            connection.send(exchange, request)
+
+    def forget(self, connection: Connection) -> None:
+        if connection in self._open:
+            self._open.remove(connection)
+            self.origin.meter.count(Count.CONNECTIONS_CLOSED)
+            if connection in self.idle:
+                self.idle.remove(connection)
+
+    def close(self) -> None:
+        self._closed = True
+        for connection in list(self._open):
+            connection.close()
