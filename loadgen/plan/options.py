@@ -202,3 +202,10 @@ def _override_load(load: _Edit, options: Options) -> None:
             load.fields.setdefault("duration", math.inf)
     load.set("duration", options.run_time_s, "-t")
     load.set("open_rate", options.spawn_rate, "-r")
+
+
+def looks_like_url(word: str) -> bool:
+    """Also where the scheme was forgotten, so that the message is about a URL and not about a missing file."""
+    return " " not in word and (
+        "://" in word or word.startswith(("localhost", "127.")) or word.endswith(("/mcp", "/sse"))
+    )

@@ -58,7 +58,7 @@ def refuse_literal_credentials(target: Target) -> None:
     """For a remote fleet, whose workers get the target over the network as it is written."""
     lines = []
     for secret in secrets_of(target):
-        if _is_literal_credential(secret):
+        if is_literal_credential(secret):
             scheme = AUTH_SCHEME.match(secret.value) if " " in secret.value else None
             name = "TOKEN" if scheme else re.sub(r"[^A-Z0-9]", "_", secret.name.upper()) or "TOKEN"
             form = "${USER_NAME}:${PASSWORD}" if secret.name == "userinfo" else f"${{{name}}}"
@@ -70,9 +70,9 @@ def refuse_literal_credentials(target: Target) -> None:
         raise CannotStart("\n  ".join([heading, *dict.fromkeys(lines)]))
 
 
-def _is_literal_credential(secret: Secret) -> bool:
+def is_literal_credential(secret: Secret) -> bool:
     if not secret.is_credential:
-        return any(_is_literal_credential(inner) for inner in secrets_in(secret.value))
+        return any(is_literal_credential(inner) for inner in secrets_in(secret.value))
     value = secret.value
     if secret.name == "userinfo" and ":" in REFERENCE.sub("", value):
         value = re.sub(r"^(\$\{[^{}]*\}|[^:])*:", "", value)

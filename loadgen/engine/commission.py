@@ -1,0 +1,91 @@
+"""From what the user gave to a job for the conductor."""
+
+import os
+import shlex
+import sys
+from collections.abc import Iterator
+from contextlib import AbstractContextManager, ExitStack, contextmanager
+from dataclasses import replace
+from pathlib import Path
+from typing import Protocol
+
+from loadgen.engine import demo
+from loadgen.engine.job import Job
+from loadgen.engine.options import Given
+from loadgen.load.choose import strategy_for
+from loadgen.plan.loading import load_plan
+from loadgen.plan.model import Plan, Target
+from loadgen.plan.secrets import Redactor, address, refuse_literal_credentials, seal
+
+# Read on import: `loadgen run` rewrites the arguments for Locust afterwards.
+_TYPED = list(sys.argv)
+
+
+class Commission(Protocol):
+    """It is made before any fork, so that forked workers hold the same `vault` and no message need carry it."""
+
+    vault: dict[str, str]
+
+    def job(self, *, remote: bool, planned: bool) -> AbstractContextManager[Job]:
+        """`remote` workers have no vault. Without `planned`, Python tasks are the whole workload."""
+
+
+def for_workers(plan: Plan, *, remote: bool) -> Plan:
+    if remote:
+        refuse_literal_credentials(plan.target)
+        return plan
+    return plan.model_copy(update={"target": seal(plan.target)[0]})
+
+
+class PlanCommission:
+    def __init__(self, given: Given) -> None:
+        self.given = given
+        self.plan = load_plan(given.plan_file, given.options)
+        self.vault = seal(self.plan.target)[1]
+
+    def resized(self, users: int | None, run_time_s: int | None) -> "PlanCommission":
+        """As if these had been -u and -t. The target stays as it was first read."""
+        options = self.given.options
+        options = replace(options, users=users or options.users, run_time_s=run_time_s or options.run_time_s)
+        resized = PlanCommission(replace(self.given, options=options))
+        resized.plan, resized.vault = resized.plan.model_copy(update={"target": self.plan.target}), self.vault
+        return resized
+
+    @contextmanager
+    def job(self, *, remote: bool, planned: bool) -> Iterator[Job]:
+        plan, notes, capacity = for_workers(self.plan, remote=remote), [], None
+        with ExitStack() as stack:
+            if not plan.target.is_named:
+                server = stack.enter_context(demo.reference_server("--slots", str(demo.SLOTS), tls=True))
+                plan = demo.aimed_at(plan, server)
+                if planned and not plan.workload and not plan.subscribe:
+                    plan = plan.model_copy(update={"workload": demo.WORKLOAD})
+                capacity = demo.known_capacity(plan)
+                notes.append(
+                    f"No target was named, so this is a demo: the reference server, with {demo.SLOTS} slots. "
+                    "For your own, add -H URL or --mcp-stdio COMMAND."
+                )
+            yield Job(
+                {"": plan},
+                strategy_for(plan, nearby=plan.target.is_nearby),
+                self.given.out,
+                command_line(self.plan.target, self.given),
+                self.given.check,
+                notes,
+                lambda summary, _: demo.beside_capacity(summary, capacity),
+            )
+
+
+def command_line(target: Target, given: Given) -> str:
+    """As it was typed, less every secret."""
+    redact = Redactor()
+    redact.learn(target, os.environ)
+    hidden = {header: f"{header.partition(':')[0]}: ***" for header in given.options.headers or ()}
+    hidden |= dict.fromkeys(filter(None, (given.options.url, given.options.stdio)), address(target))
+    arguments = []
+    for argument in _TYPED[1:]:
+        for secret, shown in hidden.items():
+            argument = argument.replace(secret, shown)
+        arguments.append(redact(argument))
+    program = Path(_TYPED[0]).name
+    return shlex.join(["loadgen" if program == "__main__.py" else program, *arguments])

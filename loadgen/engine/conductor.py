@@ -1,0 +1,193 @@
+"""Drives a strategy over the fleet, the same way for one process or many."""
+
+import math
+import uuid
+from collections.abc import Callable
+from time import perf_counter
+
+from loadgen.engine.fleet import Fleet
+from loadgen.engine.job import Job
+from loadgen.engine.messages import Begin, Checked, Halt, Preflight, Prepare, Resize
+from loadgen.errors import CannotStart
+from loadgen.load.schedule import share
+from loadgen.load.step import Step, StepResult
+from loadgen.load.strategy import Conclusion
+from loadgen.plan.model import Plan
+from loadgen.report.ledger import Ledger, StepRecord
+from loadgen.workload.data import read_tables, reserve_for_preflight
+from loadgen.workload.preflight import check_templates
+from loadgen.workload.table import Table
+
+_LOOK_EVERY_S = 0.25
+
+
+class Invalid(Exception):
+    """The run cannot give a valid measurement. The message says why."""
+
+
+class Conductor:
+    def __init__(
+        self,
+        job: Job,
+        fleet: Fleet,
+        ledger: Ledger,
+        on_progress: Callable[[StepRecord], None],
+        on_step: Callable[[StepRecord], None],
+    ) -> None:
+        self.checked: dict[str, Checked] = {}
+        self.history: list[StepResult] = []
+        self.warnings: list[str] = []
+        self._job, self._fleet, self._ledger = job, fleet, ledger
+        self._on_progress, self._on_step = on_progress, on_step
+        self._started = perf_counter()
+        self._run_id = uuid.uuid4().hex
+        self._tables: dict[str, dict[str, Table]] = {}
+        self._case: str | None = None
+        self._preparations = 0
+        self._users: list[int] = []
+        self._unsettled: dict[int, StepRecord] = {}
+        self._lost_so_far = 0
+
+    def preflight(self) -> None:
+        for case, plan in self._job.plans.items():
+            tables = read_tables(plan)
+            check_templates(plan, tables)
+            reserved, self._tables[case] = reserve_for_preflight(plan, tables)
+            order = Preflight(self._run_id, plan.model_dump_json(), reserved)
+            answers = self._fleet.ask(dict.fromkeys(self._fleet.members[:1], order))
+            if not answers or not isinstance(answers[0], Checked):
+                raise Invalid("The worker that ran preflight was lost.")
+            self.checked[case] = answers[0]
+            self.warnings += answers[0].warnings
+
+    def conduct(self) -> Conclusion:
+        """Raises Invalid, Interrupted, and CannotStart."""
+        strategy = self._job.strategy
+        finished: StepRecord | None = None
+        while isinstance(step := strategy.next(self.history), Step):
+            try:
+                self._seat(step)
+                number = self._begin(step)
+            finally:
+                # Only now, so that writing it up leaves no gap in the load.
+                if finished:
+                    self._on_step(finished)
+            finished = self._follow(number)
+            if out_of_data := next((each.out_of_data for each in self._fleet.members if each.out_of_data), None):
+                self.warnings.append(f"The run ended early. {out_of_data}")
+                if isinstance(strategy.next(self.history), Step):
+                    raise Invalid(out_of_data)
+        self._fleet.tell_all(Halt())
+        self._fleet.wait(self._all_settled)
+        self._note_losses(may_repeat=False)
+        if finished:
+            self._on_step(finished)
+        conclusion = strategy.next(self.history)
+        assert isinstance(conclusion, Conclusion)
+        return conclusion
+
+    def _seat(self, step: Step) -> None:
+        fleet, plan = self._fleet, self._job.plans[step.case]
+        fleet.in_step = False
+        if step.case != self._case or step.cold:
+            self._prepare(step)
+        while True:
+            self._note_losses(may_repeat=not self._ledger.steps or self._may_go_on(plan))
+            users = _users(step, plan, len(fleet.members))
+            if users == self._users:
+                return
+            per_s = plan.load.open_rate and plan.load.open_rate / len(users)
+            answers = fleet.ask(
+                {member: Resize(count, per_s) for member, count in zip(fleet.members, users, strict=True)}
+            )
+            self._users = users
+            refusals = [answer.refusal for answer in answers if not isinstance(answer, Checked) and answer.refusal]
+            if refusals and not self._ledger.steps:
+                raise CannotStart(f"No session could be opened: {refusals[0]}")
+
+    def _prepare(self, step: Step) -> None:
+        checked, members = self.checked[step.case], self._fleet.members
+        self._preparations += 1
+        orders = {}
+        for index, member in enumerate(members):
+            place = index, len(members)
+            tables = {name: table.for_worker(*place) for name, table in self._tables[step.case].items()}
+            # Unique values must not start over when a plan is taken up again.
+            run_id = f"{self._run_id}{self._preparations}"
+            orders[member] = Prepare(run_id, checked.plan, checked.route, checked.catalog, tables, place, step.cold)
+        self._fleet.ask(dict(orders))
+        self._case, self._users = step.case, []
+        self._ledger.server_samplers = len(members) if checked.route.transport == "stdio" else 1
+
+    def _begin(self, step: Step) -> int:
+        members = self._fleet.members
+        cap = self._job.plans[step.case].load.max_in_flight * len(members)
+        number = self._ledger.begin(step, perf_counter() - self._started, len(members), cap)
+        self._unsettled[number] = self._ledger.steps[number]
+        for index, member in enumerate(members):
+            self._fleet.tell(member, Begin(number, step, (index, len(members))))
+        self._fleet.in_step = True
+        return number
+
+    def _follow(self, number: int) -> StepRecord | None:
+        """Until the next step may begin. Returns the step unless it was spoiled."""
+        fleet, strategy, record = self._fleet, self._job.strategy, self._ledger.steps[number]
+        result, halted = record.result, False
+
+        def sent() -> bool:
+            return all(member.sent >= number for member in fleet.members)
+
+        while not fleet.wait(self._all_settled if result.step.drain else sent, _LOOK_EVERY_S):
+            self._on_progress(record)
+            if not halted and not sent():
+                result.in_flight = self._ledger.in_flight
+                result.stopped_early = strategy.cut_short(self.history, result)
+                halted = bool(result.stopped_early) or len(fleet.lost) > self._lost_so_far
+                if halted:
+                    fleet.tell_all(Halt())
+        self._all_settled()
+        if self._note_losses(may_repeat=self._may_go_on(self._job.plans[result.step.case])):
+            return None
+        self.history.append(self._ledger.refresh(record))
+        record.judgement = strategy.judge(self.history)
+        return record
+
+    def _all_settled(self) -> bool:
+        for number, record in list(self._unsettled.items()):
+            if all(number in member.settled for member in self._fleet.members):
+                record.void = len(self._fleet.members) < record.workers
+                record.settled = True
+                del self._unsettled[number]
+                if record.judgement:
+                    # It was judged while answers were still to come.
+                    place = next(index for index, each in enumerate(self.history) if each is record.result)
+                    record.judgement = self._job.strategy.judge(self.history[: place + 1])
+        return not self._unsettled
+
+    def _may_go_on(self, plan: Plan) -> bool:
+        # A worker's stdio servers go with it, and what is left is another system.
+        return self._job.strategy.repeats_lost_steps and not plan.target.is_stdio
+
+    def _note_losses(self, *, may_repeat: bool) -> bool:
+        lost, self._lost_so_far = self._fleet.lost[self._lost_so_far :], len(self._fleet.lost)
+        if not lost:
+            return False
+        for record in self._unsettled.values():
+            record.void = True
+        names = ", ".join(member.name for member in lost)
+        if not (may_repeat and self._fleet.members):
+            raise Invalid(f"Worker {names} was lost. A step that loses a worker is not scored.")
+        self.warnings.append(
+            f"Worker {names} was lost. Any step under way was not scored, and the other {len(self._fleet.members)} "
+            "carried on. The totals lack the lost worker's last calls."
+        )
+        return True
+
+
+def _users(step: Step, plan: Plan, workers: int) -> list[int]:
+    """How many each worker needs for the step."""
+    if step.mode != "rate":
+        return [share(math.ceil(max(step.load, step.ramp_from or 0)), index, workers) for index in range(workers)]
+    # Each of a pool's children must carry the same part of the rate.
+    pool = plan.target.pool if plan.target.is_stdio and isinstance(plan.target.pool, int) else 1
+    return [math.ceil(max(1, share(plan.load.sessions, index, workers)) / pool) * pool for index in range(workers)]

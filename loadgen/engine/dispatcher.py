@@ -1,0 +1,162 @@
+"""Every workload call of a worker passes through here: it is sent, held to its deadline, and recorded exactly once."""
+
+from collections.abc import Callable
+from itertools import takewhile
+from time import perf_counter
+from typing import Any, NamedTuple
+
+import gevent
+
+from loadgen.client.keeper import Keeper
+from loadgen.client.session import Call, Outcome
+from loadgen.measure.bulletin import MAX_SAMPLES_A_CLASS
+from loadgen.measure.meter import Count, Meter
+from loadgen.measure.tally import Series
+from loadgen.measure.window import Window
+from loadgen.protocol.failure import Failure, Kind
+from loadgen.protocol.request import Request
+
+_WORTH_RETRYING = frozenset(
+    (
+        *(Kind.CONNECT_FAILED, Kind.CONNECTION_LOST, Kind.NO_REPLY, Kind.SESSION_LOST, Kind.CHILD_EXIT),
+        *("http_408", "http_429", "http_500", "http_502", "http_503", "http_504"),
+    )
+)
+
+Then = Callable[[Window, Outcome], None]
+
+
+class Observation(NamedTuple):
+    """One call or flow, for those who asked to hear of each. One that was dropped has no times but `due`."""
+
+    window: Window
+    series: Series
+    due: float
+    sent: float | None
+    ended: float | None
+    outcome: Outcome | None
+
+
+class _Turn(Call):
+    __slots__ = ("attempts", "due", "keeper", "then", "window")
+
+    attempts: int
+    due: float
+    keeper: Keeper
+    then: Then
+    window: Window
+
+
+class Dispatcher:
+    def __init__(self, meter: Meter) -> None:
+        self.deadline_s = float("inf")
+        self.observers: list[Callable[[Observation], None]] = []
+        self.failures: dict[str, list[tuple[Series, Failure]]] = {}
+        """A few of each class, until they are taken away."""
+        self._meter = meter
+        # In the order sent, and so in the order of their deadlines.
+        self._in_flight: dict[_Turn, None] = {}
+        self._done: Callable[[Any, Outcome], None] = self._ended
+
+    def begin(self, keeper: Keeper, request: Request, due: float | None, window: Window, then: Then) -> None:
+        """With no `due`, the call is due now."""
+        call = _Turn(request, self._done)
+        call.due = due or call.sent
+        call.window = window
+        call.then = then
+        call.keeper = keeper
+        call.attempts = 1
+        self._in_flight[call] = None
+        keeper.start(call)
+
+    def _ended(self, call: _Turn, outcome: Outcome) -> None:
+        now = perf_counter()
+        request = call.request
+        service_s = now - call.sent
+        if service_s > self.deadline_s and not (isinstance(outcome, Failure) and outcome.kind == Kind.CANCELLED):
+            outcome = self._timeout()
+        if type(outcome) is dict and not self.observers:
+            # The common case of `record`, in line: this is the hottest spot in the program.
+            cell = call.window[request.method, request.name]
+            cell.latencies_s.append(now - call.due)
+            cell.services_s.append(service_s)
+        elif request.retry and isinstance(outcome, Failure) and self._retries(call, outcome, service_s):
+            return
+        else:
+            self.record(call.window, (request.method, request.name), call.due, call.sent, now, outcome)
+        del self._in_flight[call]
+        call.then(call.window, outcome)
+
+    def record(
+        self, window: Window, key: tuple[str, str], due: float, sent: float, now: float, outcome: Outcome
+    ) -> None:
+        cell = window[key]
+        if isinstance(outcome, Failure):
+            tally, kind = cell.tally, outcome.kind
+            tally.send_lag.record((sent - due,))
+            if kind == Kind.CANCELLED:
+                tally.cancelled += 1
+            else:
+                tally.timed_out += kind == Kind.TIMEOUT
+                tally.failed += kind != Kind.TIMEOUT
+                tally.errors[kind] = tally.errors.get(kind, 0) + 1
+                kept = self.failures.setdefault(kind, [])
+                if len(kept) < MAX_SAMPLES_A_CLASS and (kind == Kind.TASK_EXCEPTION or not cell.series.is_flow):
+                    kept.append((cell.series, outcome))
+        else:
+            cell.latencies_s.append(now - due)
+            cell.services_s.append(now - sent)
+        for observe in self.observers:
+            observe(Observation(window, cell.series, due, sent, now, outcome))
+
+    def drop(self, window: Window, key: tuple[str, str], due: float) -> None:
+        cell = window[key]
+        cell.tally.dropped += 1
+        for observe in self.observers:
+            observe(Observation(window, cell.series, due, None, None, None))
+
+    def _retries(self, call: _Turn, failure: Failure, spent_s: float) -> bool:
+        policy = call.request.retry
+        assert policy
+        asked = failure.headers.get("retry-after", "")
+        pause_s = max(policy.backoff_s * 2 ** (call.attempts - 1), float(asked) if asked.isdecimal() else 0)
+        if (
+            call.attempts >= policy.attempts
+            or failure.kind not in _WORTH_RETRYING
+            or spent_s + pause_s > self.deadline_s
+        ):
+            return False
+        call.attempts += 1
+        call.holder = None
+        self._meter.notice(
+            "retries",
+            f"Calls were retried under the plan's policy, first after {failure.kind}. Each counts once, by its last "
+            "attempt, and the counter `retries` says how many more the server was sent.",
+        )
+        gevent.spawn_later(pause_s, self._send_again, call)
+        return True
+
+    def _send_again(self, call: _Turn) -> None:
+        if call in self._in_flight:
+            self._meter.count(Count.RETRIES)
+            call.keeper.start(call)
+
+    def expire(self, now: float) -> None:
+        oldest_allowed = now - self.deadline_s
+        for call in list(takewhile(lambda call: call.sent < oldest_allowed, self._in_flight)):
+            self._end_early(call, self._timeout())
+
+    def cancel(self, window: Window | None = None) -> None:
+        """End on purpose the calls of one window, or all of them."""
+        for call in list(self._in_flight):
+            if window is None or call.window is window:
+                self._end_early(call, Failure(Kind.CANCELLED))
+
+    def _end_early(self, call: _Turn, failure: Failure) -> None:
+        if call in self._in_flight:
+            if call.holder:
+                call.holder.cancel(call)
+            self._ended(call, failure)
+
+    def _timeout(self) -> Failure:
+        return Failure(Kind.TIMEOUT, f"no answer within the deadline of {self.deadline_s:g} s")

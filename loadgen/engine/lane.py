@@ -1,0 +1,65 @@
+"""A succession of sessions, as `load.session_life` and `load.abandon` ask. It serves one user, or a pool's few."""
+
+import math
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+
+from loadgen.client.keeper import Keeper
+from loadgen.plan.model import Load
+
+
+@dataclass(eq=False)
+class Tenure:
+    keeper: Keeper
+    calls: int = 0
+    visitors: int = 0
+
+
+class Lane:
+    def __init__(self, new_keeper: Callable[[], Keeper], load: Load, abandons: Callable[[], bool]) -> None:
+        self._new_keeper = new_keeper
+        self._abandons = abandons
+        self._life = {"kept": math.inf, "per-flow": 1}.get(str(load.session_life)) or int(load.session_life)
+        self._tenures: set[Tenure] = set()
+        self._current = None if load.session_life == "per-flow" else self._begin()
+        self.kept = self._current.keeper if self._current and self._life == math.inf else None
+        """The one session, where it is never renewed."""
+
+    def _begin(self) -> Tenure:
+        tenure = Tenure(self._new_keeper())
+        self._tenures.add(tenure)
+        return tenure
+
+    @property
+    def keeper(self) -> Keeper | None:
+        return self._current.keeper if self._current else None
+
+    @contextmanager
+    def visit(self) -> Iterator[Tenure]:
+        """A session for one turn, counted as one call: add any more. The last turn to leave a spent one closes it."""
+        tenure = self._current = self._current or self._begin()
+        tenure.calls += 1
+        tenure.visitors += 1
+        self._retire_if_spent(tenure)
+        try:
+            yield tenure
+        finally:
+            tenure.visitors -= 1
+            self._retire_if_spent(tenure)
+            if tenure is not self._current and not tenure.visitors:
+                self._end(tenure)
+
+    def _retire_if_spent(self, tenure: Tenure) -> None:
+        if tenure is self._current and tenure.calls >= self._life:
+            self._current = None
+
+    def _end(self, tenure: Tenure) -> None:
+        if tenure in self._tenures:
+            self._tenures.remove(tenure)
+            tenure.keeper.close(politely=not self._abandons())
+
+    def close(self) -> None:
+        self._current = None
+        for tenure in list(self._tenures):
+            self._end(tenure)

@@ -1,0 +1,107 @@
+"""What the conductor and its workers say to each other, through Locust's custom messages. None holds a secret."""
+
+from typing import Any
+
+import msgspec
+from msgspec import Struct
+
+from loadgen.client.connector import Route
+from loadgen.load.step import Step
+from loadgen.measure.bulletin import Bulletin
+from loadgen.protocol.catalog import Catalog
+from loadgen.workload.preflight import Sample
+from loadgen.workload.table import Table
+
+HELLO = "mcp_hello"
+"""Its data is {"version": ...} in every release, so that any two can tell that they differ."""
+ORDER = "mcp_order"
+REPLY = "mcp_reply"
+
+
+class Preflight(Struct, tag=True):
+    run_id: str
+    plan: str
+    """As JSON."""
+    tables: dict[str, Table]
+
+
+class Checked(Struct, tag=True):
+    route: Route
+    catalog: Catalog
+    plan: str
+    """With the workload that preflight settled on."""
+    warnings: list[str]
+    samples: list[Sample]
+    left_out: dict[str, str]
+    environment: dict[str, Any]
+
+
+class Prepare(Struct, tag=True):
+    """Put away the last plan and its sessions, and take up this one."""
+
+    run_id: str
+    plan: str
+    route: Route
+    catalog: Catalog
+    tables: dict[str, Table]
+    place: tuple[int, int]
+    """The worker's index, and the size of the fleet."""
+    cold: bool = False
+    """Use no server process that is already running."""
+
+
+class Resize(Struct, tag=True):
+    users: int
+    per_s: float | None
+
+
+class Begin(Struct, tag=True):
+    """Start on arrival: no two machines' clocks are ever compared."""
+
+    number: int
+    step: Step
+    place: tuple[int, int]
+
+
+class Halt(Struct, tag=True):
+    """Begin no more turns. Those in flight run to their end."""
+
+
+class Finish(Struct, tag=True):
+    """Cancel what is in flight, and close everything."""
+
+
+class Done(Struct, tag=True):
+    """The answer to Prepare and Resize."""
+
+    refusal: str | None = None
+    """Why no session could be opened."""
+
+
+class Refused(Struct, tag=True):
+    reason: str
+
+
+class Sent(Struct, tag=True):
+    """The step's window has ended."""
+
+    number: int
+    out_of_data: str | None
+
+
+class Settled(Struct, tag=True):
+    """Every call of the step has ended, and has been reported."""
+
+    number: int
+
+
+class Finished(Struct, tag=True):
+    """The worker's last word, whether it was told to finish or is leaving."""
+
+
+Order = Preflight | Prepare | Resize | Begin | Halt | Finish
+Reply = Checked | Done | Refused | Sent | Settled | Finished | Bulletin
+
+pack = msgspec.msgpack.Encoder().encode
+unpack_order = msgspec.msgpack.Decoder(Order).decode
+unpack_reply = msgspec.msgpack.Decoder(Reply).decode

@@ -1,0 +1,201 @@
+"""Pacers decide when each turn begins: an open loop by a schedule, a closed loop when a user's last turn has ended."""
+
+import heapq
+import math
+import random
+from collections.abc import Iterator
+from itertools import cycle
+from time import perf_counter
+
+from gevent.event import Event
+
+from loadgen.client.session import Outcome
+from loadgen.engine.alarm import Alarm
+from loadgen.engine.seat import Floor, Seat, ignore_free_seat
+from loadgen.load.schedule import due_times, load_at, share, think_times
+from loadgen.load.step import Step
+from loadgen.measure.window import Window
+from loadgen.plan.model import Load
+from loadgen.protocol.failure import Failure, Kind
+
+# Waking for each call would cost more than the call, so at high rates those due within this time go out together.
+_LEAST_SLEEP_S = 0.00015
+# After this many turns, replies get a look in.
+_BURST = 64
+# A turn this late is dropped, which bounds the backlog of a generator that cannot keep up.
+_MOST_LAG_S = 1.0
+# Failures that come at once would otherwise make a closed loop spin.
+_INSTANT_FAILURES = (Kind.CONNECT_FAILED, Kind.GENERATOR_LIMIT, Kind.PROXY, Kind.TASK_EXCEPTION)
+_PAUSE_AFTER_THEM_S = 0.02
+_RAMP_TICK_S = 0.05
+
+
+class Pacer:
+    def __init__(
+        self, floor: Floor, seats: list[Seat], step: Step, load: Load, place: tuple[int, int], seed: int
+    ) -> None:
+        self.spent = Event()
+        """Set when it has begun all the turns that it may, before the time is up."""
+        self._floor, self._seats, self._step, self._load, self._place = floor, list(seats), step, load, place
+        self._seed = seed
+        self._turns_left = math.inf if step.turns is None else share(step.turns, *place)
+        self._alarm = Alarm(self._wake)
+
+    def start(self, now: float, warmup: Window, scored: Window) -> None:
+        raise NotImplementedError
+
+    def use(self, window: Window) -> None:
+        """The step has moved on to this window."""
+
+    def stop(self) -> None:
+        self._alarm.close()
+
+    def _wake(self) -> None:
+        raise NotImplementedError
+
+
+class OpenPacer(Pacer):
+    def start(self, now: float, warmup: Window, scored: Window) -> None:
+        self._warmup, self._scored = warmup, scored
+        self._started = now
+        self._times_s = due_times(self._step, *self._place, self._load.arrivals, self._seed)
+        self._next_s = next(self._times_s, math.inf) if self._seats else math.inf
+        self._order = self._seat_order()
+        self._wake()
+
+    def _seat_order(self) -> Iterator[Seat]:
+        seats = self._seats
+        if len({seat.lane for seat in seats}) == len(seats):
+            return cycle(seats)
+        # Users that share children, in a fixed order, would fall into step with the mix and give each child one tool.
+        return cycle([seat for shift in range(min(len(seats), 61)) for seat in 4 * (seats[shift:] + seats[:shift])])
+
+    def _wake(self) -> None:
+        now = perf_counter()
+        self._begin_due(now, _BURST)
+        if self._next_s < math.inf:
+            due = self._started + self._next_s
+            self._alarm.set(due if due <= now else max(due, now + _LEAST_SLEEP_S))
+
+    def _begin_due(self, now: float, most: float) -> None:
+        floor, cap, warmup_s = self._floor, self._load.max_in_flight, self._step.warmup_s
+        next_s, started = self._next_s, self._started
+        while most > 0 and (due := started + next_s) <= now:
+            window = self._warmup
+            if next_s >= warmup_s:
+                window = self._scored
+                self._turns_left -= 1
+            seat = next(self._order)
+            if self._turns_left < 0:
+                going = False
+            elif floor.turns >= cap or now - due > _MOST_LAG_S:
+                going = seat.drop(due, window)
+                most -= 0.01
+            else:
+                going = seat.begin(due, window)
+                most -= 1
+            next_s = next(self._times_s, math.inf) if going else math.inf
+            if not going:
+                self.spent.set()
+        self._next_s = next_s
+
+    def stop(self) -> None:
+        """Whatever is already due is still sent or dropped, so that every due turn is counted."""
+        super().stop()
+        self._begin_due(perf_counter(), math.inf)
+        self._next_s = math.inf
+
+
+class ClosedPacer(Pacer):
+    def start(self, now: float, warmup: Window, scored: Window) -> None:
+        self._window = warmup if self._step.warmup_s else scored
+        self._started = now
+        self._resting: list[tuple[float, int, Seat]] = []
+        self._parked = [seat for seat in reversed(self._seats) if not seat.turns]
+        self._active = 0
+        self._rng = random.Random(f"{self._seed}/{self._place[0]}")
+        self._think_s = think_times(self._load.think, self._rng) if self._step.mode == "agents" else None
+        self._back_to_back = not (self._think_s or self._step.spacing_s or any(seat.think_s for seat in self._seats))
+        self._floor.on_free = self._on_free
+        if not self._turns_left:
+            self.spent.set()
+        self._wake()
+
+    def use(self, window: Window) -> None:
+        self._window = window
+
+    def _on_free(self, seat: Seat, outcome: Outcome) -> None:
+        if seat.rank >= self._active:
+            self._parked.append(seat)
+        elif self._back_to_back and type(outcome) is dict:
+            self._begin(seat, None)
+        else:
+            think_s = seat.think_s or self._think_s
+            pause_s = _PAUSE_AFTER_THEM_S if isinstance(outcome, Failure) and outcome.kind in _INSTANT_FAILURES else 0
+            now = perf_counter()
+            due = max(now + max(pause_s, think_s() if think_s else 0.0), seat.began + self._step.spacing_s)
+            if due <= now:
+                self._begin(seat, None)
+            else:
+                self._rest(seat, due)
+                if self._resting[0][2] is seat:
+                    self._set_alarm(now)
+
+    def _begin(self, seat: Seat, due: float | None) -> None:
+        window = self._window
+        if seat.leaving or (window.scored and self._turns_left <= 0):
+            return
+        if not self._back_to_back:
+            seat.began = due or perf_counter()
+        if not seat.begin(due, window):
+            self.spent.set()
+        elif window.scored:
+            self._turns_left -= 1
+            if self._turns_left <= 0:
+                self.spent.set()
+
+    def _rest(self, seat: Seat, due: float) -> None:
+        heapq.heappush(self._resting, (due, seat.rank, seat))
+
+    def _wake(self) -> None:
+        now = perf_counter()
+        self._follow_ramp(now)
+        for _ in range(_BURST):
+            if not self._resting or self._resting[0][0] > now:
+                break
+            due, _, seat = heapq.heappop(self._resting)
+            if seat.rank >= self._active:
+                self._parked.append(seat)
+            else:
+                # An agent is due when its thinking ends. A plain closed loop has no schedule to be late for.
+                self._begin(seat, due if seat.think_s or self._think_s else None)
+        self._set_alarm(now)
+
+    def _follow_ramp(self, now: float) -> None:
+        active = share(round(load_at(self._step, now - self._started)), *self._place)
+        if active != self._active:
+            self._active = active
+            joining = [seat for seat in self._parked if seat.rank < active]
+            self._parked = [seat for seat in self._parked if seat.rank >= active]
+            for seat in joining:
+                self._rest(seat, now + self._time_left_thinking_s(seat))
+
+    def _time_left_thinking_s(self, seat: Seat) -> float:
+        """As if the agent had been at work for ever: one is found in a long pause more often than in a short one."""
+        think_s = seat.think_s or self._think_s
+        if not think_s or self._step.spacing_s or self._step.load == 1:
+            return 0.0
+        pauses_s = [think_s() for _ in range(16)]
+        return self._rng.choices(pauses_s, pauses_s)[0] * self._rng.random() if sum(pauses_s) > 0 else 0.0
+
+    def _set_alarm(self, now: float) -> None:
+        due = self._resting[0][0] if self._resting else math.inf
+        if self._step.ramp_from is not None:
+            due = min(due, now + _RAMP_TICK_S)
+        if due < math.inf:
+            self._alarm.set(due if due <= now else max(due, now + _LEAST_SLEEP_S))
+
+    def stop(self) -> None:
+        super().stop()
+        if self._floor.on_free == self._on_free:
+            self._floor.on_free = ignore_free_seat

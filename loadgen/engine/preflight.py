@@ -1,0 +1,137 @@
+"""Before any load: connect, list, and try the workload, so that a hopeless run ends at once with the reason."""
+
+from collections.abc import Sequence
+from contextlib import ExitStack
+from typing import Any
+
+from msgspec.structs import replace
+
+from loadgen.client.connector import Connector, Route
+from loadgen.client.keeper import Keeper
+from loadgen.client.listing import read_catalog
+from loadgen.client.session import Session
+from loadgen.engine.caller import Caller
+from loadgen.engine.messages import Checked
+from loadgen.engine.station import Station
+from loadgen.errors import CannotStart
+from loadgen.measure.machine import describe_machine
+from loadgen.plan.model import Plan
+from loadgen.plan.secrets import address
+from loadgen.protocol.catalog import Catalog
+from loadgen.protocol.failure import Failure, advice_for
+from loadgen.protocol.request import Json, Request
+from loadgen.report.summary import milliseconds
+from loadgen.workload.call import calls_in
+from loadgen.workload.mix import Workload, templated
+from loadgen.workload.preflight import NothingToCall, Vetted, vet
+from loadgen.workload.table import Table
+
+_PROSE = ("description", "title", "instructions")
+
+
+class _RedactingCaller(Caller):
+    """What preflight shows is cut short, and a secret must be taken out before that can cut it in two."""
+
+    def __init__(self, station: Station, keeper: Keeper) -> None:
+        super().__init__(station.dispatcher, keeper, station.floor.unscored)
+        self._redact = station.redact
+
+    def gather(self, requests: Sequence[Request]) -> list[Json]:
+        try:
+            return super().gather(requests)
+        except Failure as failure:
+            raise Failure(failure.kind, self._redact(failure.detail), status=failure.status) from None
+
+
+def preflight(
+    station: Station, plan: Plan, tables: dict[str, Table], run_id: str, *, try_workload: bool, lenient: bool = False
+) -> tuple[Checked, Keeper, Connector]:
+    """The caller closes the keeper and the connector. With `lenient`, having nothing to call is no error."""
+    target = station.resolve(plan.target)
+    headers = templated(target.headers)
+    stand_ins = Workload([], Catalog(), tables, seed=0, worker=0, workers=1, run_id=run_id, headers=headers)
+    station.dispatcher.deadline_s = plan.load.deadline
+    vetted = Vetted()
+    with ExitStack() as on_error:
+        connector = station.connector(target, stand_ins.session_headers)
+        on_error.callback(connector.close)
+        route, catalog, session = _meet(connector, plan, vetted.warnings)
+        keeper = Keeper(lambda: connector.open(route, 0), station.meter, session)
+        on_error.callback(keeper.close)
+        vetted.warnings += _drop_unusable_tools(catalog, connector.learn(route, catalog), plan)
+        warnings = vetted.warnings
+        if try_workload:
+            caller = _RedactingCaller(station, keeper)
+            try:
+                vetted = vet(plan, catalog, tables, caller, run_id=run_id, headers=headers)
+            except NothingToCall as nothing:
+                if not lenient:
+                    raise
+                vetted = Vetted(left_out=nothing.left_out)
+        environment = describe_machine() | _describe_network(connector)
+        on_error.pop_all()
+    checked = Checked(
+        route,
+        _without_secrets(catalog, station),
+        plan.model_copy(update={"workload": vetted.entries}).model_dump_json(),
+        [station.safe(warning) for warning in warnings + vetted.warnings],
+        [
+            replace(sample, params=station.safe(sample.params), result=station.safe(sample.result))
+            for sample in vetted.samples
+        ],
+        {name: station.safe(reason) for name, reason in vetted.left_out.items()},
+        environment,
+    )
+    return checked, keeper, connector
+
+
+def _meet(connector: Connector, plan: Plan, warnings: list[str]) -> tuple[Route, Catalog, Session]:
+    try:
+        with ExitStack() as on_error:
+            session, route = connector.detect()
+            on_error.callback(session.close)
+            catalog = read_catalog(session, warnings)
+            on_error.pop_all()
+    except Failure as failure:
+        reason = f"{str(failure).rstrip('.')}. {advice_for(failure)}".strip()
+        raise CannotStart(f"Cannot use {address(plan.target)}: {reason}") from None
+    if route.redirected_path:
+        warnings.append(f"The server redirects to {route.redirected_path}, so the load goes straight there.")
+    return route, catalog, session
+
+
+def _drop_unusable_tools(catalog: Catalog, unusable: dict[str, str], plan: Plan) -> list[str]:
+    reasons = {name: f"The tool {name} must not be called over HTTP: {why}." for name, why in unusable.items()}
+    for call in (call for entry in plan.workload for call in calls_in(entry)):
+        if call.tool in reasons:
+            raise CannotStart(reasons[call.tool])
+    catalog.tools = [tool for tool in catalog.tools if tool["name"] not in unusable]
+    return list(reasons.values())
+
+
+def _describe_network(connector: Connector) -> dict[str, Any]:
+    if not connector.origin:
+        return {"network": "stdio", "tls": None, "proxy": False, "tcp_connect_ms": None}
+    dialer = connector.origin.dialer
+    return {
+        "network": "loopback" if dialer.reaches_loopback else "remote",
+        "tls": dialer.tls_version,
+        "proxy": dialer.proxy is not None,
+        "tcp_connect_ms": milliseconds(dialer.round_trip_s()),
+    }
+
+
+def _without_secrets(catalog: Catalog, station: Station) -> Catalog:
+    """Names and schemas must stay exact to be called. What a server says in prose might quote a credential."""
+
+    def cleaned(entry: dict[str, Any], keys: tuple[str, ...]) -> dict[str, Any]:
+        return entry | {key: station.safe(str(entry[key]), 2000) for key in keys if key in entry}
+
+    lists = ("tools", "resources", "resource_templates", "prompts")
+    return replace(
+        catalog,
+        server=cleaned(
+            {key: catalog.server[key] for key in catalog.server.keys() & {"name", "version"}}, ("name", "version")
+        ),
+        **{name: [cleaned(entry, _PROSE) for entry in getattr(catalog, name)] for name in lists},
+    )

@@ -1,0 +1,146 @@
+"""Cuts a worker's measurements into bulletins."""
+
+import gzip
+from collections.abc import Callable
+from time import perf_counter
+
+import gevent
+import msgspec
+from locust.event import EventHook
+
+from loadgen.engine.dispatcher import Observation
+from loadgen.engine.station import Station
+from loadgen.measure.bulletin import Bulletin, ErrorSample, Part
+from loadgen.measure.histogram import Histogram
+from loadgen.measure.resources import OwnWatch, Usage
+from loadgen.protocol.failure import Failure, Kind
+
+_EVERY_S = 0.5
+
+
+class Row(msgspec.Struct, gc=False):
+    """A line of the raw observations."""
+
+    worker: int
+    step: int | None
+    scored: bool
+    method: str
+    name: str
+    due_s: float
+    latency_ms: float | None
+    service_ms: float | None
+    outcome: str
+    error: str | None
+
+
+class Reporter:
+    def __init__(self, station: Station, send: Callable[[Bulletin], None], request_event: EventHook) -> None:
+        self.sample_server: Callable[[], Usage | None] = lambda: None
+        self._step: int | None = None
+        self._scoring = False
+        self._step_started = 0.0
+        self._station, self._send, self._request_event = station, send, request_event
+        self._own = OwnWatch()
+        self._cut_at = self._started = perf_counter()
+        self._rows: list[Row] = []
+        self._worker: int | None = None
+        # Locust's own statistics always listen. Firing for them alone would cost more than the call.
+        self._fires_events = len(request_event._handlers) > 1
+        if self._fires_events:
+            station.dispatcher.observers.append(self._fire_event)
+        self._ticker = gevent.spawn(self._cut_regularly)
+
+    def keep_rows(self, worker: int) -> None:
+        if self._worker is None:
+            self._station.dispatcher.observers.append(self._keep_row)
+        self._worker = worker
+
+    def _cut_regularly(self) -> None:
+        while True:
+            wait_s = self._cut_at + _EVERY_S - perf_counter()
+            if wait_s > 0:
+                gevent.sleep(wait_s)
+            else:
+                self.cut()
+
+    def cut(self, *, then_step: int | None = None, then_scoring: bool | None = None) -> None:
+        """Send what was measured up to now. With `then_scoring`, a new interval starts there."""
+        station, now = self._station, perf_counter()
+        seconds, self._cut_at = now - self._cut_at, now
+        step, scoring, elapsed_s = self._step, self._scoring, now - self._step_started
+        if then_scoring is not None:
+            self._step, self._scoring = then_step, then_scoring
+        readings = station.meter.take()
+        readings.notices = {topic: station.safe(text) for topic, text in readings.notices.items()}
+        failures, station.dispatcher.failures = station.dispatcher.failures, {}
+        lags_s, station.loop_lags_s = station.loop_lags_s, []
+        rows, self._rows = self._rows, []
+        bulletin = Bulletin(
+            seconds=seconds,
+            step=step,
+            scoring=scoring,
+            elapsed_s=elapsed_s,
+            parts=[Part(each.step, each.scored, taken) for each in station.windows if (taken := each.take())],
+            in_flight=station.floor.turns,
+            readings=readings,
+            samples=[
+                ErrorSample(kind, series.label, station.safe(failure.detail))
+                for kind, kept in failures.items()
+                for series, failure in kept
+            ],
+            loop_lag=Histogram.of(lags_s),
+            own=self._own.sample(),
+            server=self.sample_server(),
+            rows=gzip.compress(msgspec.json.Encoder().encode_lines(rows), 1) if rows else b"",
+            fired_events=self._fires_events,
+        )
+        self._send(bulletin)
+
+    def restart_clock(self) -> float:
+        """A step starts now, so that the time which the last bulletin took to make is not held against it."""
+        self._cut_at = self._step_started = perf_counter()
+        return self._step_started
+
+    def _keep_row(self, seen: Observation) -> None:
+        window, (method, name), due, sent, ended, outcome = seen
+        latency_ms = service_ms = error = None
+        verdict = "dropped"
+        if sent is not None and ended is not None:
+            latency_ms, service_ms, verdict = int((ended - due) * 1e6) / 1e3, int((ended - sent) * 1e6) / 1e3, "ok"
+        if isinstance(outcome, Failure):
+            error = None if outcome.kind == Kind.CANCELLED else outcome.kind
+            verdict = "cancelled" if error is None else "timed_out" if error == Kind.TIMEOUT else "failed"
+        due_s = int((due - self._started) * 1e6) / 1e6
+        self._rows.append(
+            Row(
+                self._worker or 0,
+                window.step,
+                window.scored,
+                method,
+                name,
+                due_s,
+                latency_ms,
+                service_ms,
+                verdict,
+                error,
+            )
+        )
+
+    def _fire_event(self, seen: Observation) -> None:
+        failure = seen.outcome if isinstance(seen.outcome, Failure) else None
+        if seen.ended is None or seen.series.is_flow or (failure and failure.kind == Kind.CANCELLED):
+            return
+        self._request_event.fire(
+            request_type=seen.series.method,
+            name=seen.series.label,
+            response_time=(seen.ended - seen.due) * 1000,
+            response_length=0,
+            # The class alone: the detail may quote a secret, and Locust keeps every distinct text.
+            exception=failure and Failure(failure.kind),
+            response=None if failure else seen.outcome,
+            context={},
+        )
+
+    def close(self) -> None:
+        self._ticker.kill()
+        self.cut()

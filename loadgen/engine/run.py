@@ -1,0 +1,178 @@
+"""One run, on the master: from gathering the workers to the last summary and the exit code."""
+
+import logging
+import sys
+from collections.abc import Callable
+from contextlib import AbstractContextManager, ExitStack, suppress
+from time import perf_counter
+
+from locust.runners import Runner
+from msgspec.structs import replace
+
+from loadgen.engine.conductor import Conductor, Invalid
+from loadgen.engine.fleet import Fleet, Interrupted
+from loadgen.engine.job import Job
+from loadgen.engine.statistics import feed_statistics
+from loadgen.errors import CannotStart, ExitCode
+from loadgen.load.strategy import Conclusion
+from loadgen.measure.bulletin import Bulletin
+from loadgen.plan.model import Plan
+from loadgen.report import setting, terminal
+from loadgen.report.figures import step_figures, with_figures
+from loadgen.report.folder import RunFolder
+from loadgen.report.ledger import Ledger, StepRecord
+from loadgen.report.summary import Status, Summary
+from loadgen.report.views import write_views
+
+# So that a soak which is killed keeps most of what it measured.
+_SAVE_EVERY_S = 30.0
+
+STOPPED_BY_HAND = "Stopped from the web UI"
+
+
+class Run:
+    def __init__(self, runner: Runner, new_job: Callable[[], AbstractContextManager[Job]]) -> None:
+        self.ledger = Ledger()
+        self.fleet = Fleet(runner, self._take_bulletin)
+        self.exit_code = ExitCode.INVALID
+        self._runner, self._new_job = runner, new_job
+        self._console = terminal.Console()
+        self._folder = RunFolder(None)
+        self._early_rows: list[bytes] = []
+        self._summary: Summary | None = None
+        self._started = self._saved_at = perf_counter()
+
+    def _take_bulletin(self, worker: str, bulletin: Bulletin) -> None:
+        self.ledger.take(worker, bulletin)
+        if not bulletin.fired_events:
+            feed_statistics(self._runner.stats, bulletin)
+        if bulletin.rows:
+            self._early_rows.append(bulletin.rows)
+        while self._early_rows and self._folder.path:
+            try:
+                self._folder.append_rows(self._early_rows.pop(0))
+            except OSError as error:
+                self.ledger.readings.notices["rows"] = f"Some raw observations could not be written: {error}"
+
+    def play(self) -> None:
+        with ExitStack() as stack:
+            try:
+                conclusion, status = self._conduct(stack), "complete"
+            except CannotStart as error:
+                never = not self.ledger.steps
+                conclusion, status = (
+                    Conclusion(ExitCode.NEVER_STARTED if never else ExitCode.INVALID, str(error), ""),
+                    "failed",
+                )
+            except Invalid as error:
+                conclusion, status = _no_result(str(error)), "failed"
+            except Interrupted as how:
+                conclusion, status = (
+                    _no_result(f"{how} before the run's end; the figures cover what ran."),
+                    "interrupted",
+                )
+            except Exception as error:
+                logging.getLogger(__name__).exception("The conductor failed")
+                conclusion, status = _no_result(f"mcp-loadgen itself failed: {error!r}"), "failed"
+            self.fleet.finish()
+            self.ledger.running = None
+            if status == "interrupted" and self.fleet.interruption == STOPPED_BY_HAND:
+                conclusion, status = self._conclude_endless() or (conclusion, status)
+            self._close(conclusion, status)  # type: ignore[arg-type]
+
+    def _conduct(self, stack: ExitStack) -> Conclusion:
+        self.fleet.gather()
+        job = self._job = stack.enter_context(self._new_job())
+        self._folder = RunFolder(job.out)
+        self._summary = Summary(kind=job.strategy.kind, status="running", command=job.command)
+        conductor = self._conductor = Conductor(job, self.fleet, self.ledger, self._show_progress, self._show_step)
+        conductor.preflight()
+        case, checked = next(iter(conductor.checked.items()))
+        plan = Plan.model_validate_json(checked.plan)
+        self._summary = setting.with_setting(
+            self._summary, job.plans[case], plan, checked.catalog, checked.route.transport, checked.environment
+        )
+        for note in (*job.notes, setting.introduction(self._summary) if len(job.plans) == 1 else ""):
+            if note:
+                self._console.say(note)
+        if job.check_only:
+            self._console.write(setting.samples_text(checked.samples))
+            return Conclusion(ExitCode.OK, "Preflight passed. No load was offered.", "")
+        self._save()
+        self._console.say(job.strategy.announce())
+        return conductor.conduct()
+
+    def _conclude_endless(self) -> tuple[Conclusion, str] | None:
+        """Stop is how a run with no duration is meant to end."""
+        steps = self.ledger.steps
+        if len(steps) != 1 or steps[0].result.step.seconds != float("inf") or self.fleet.lost:
+            return None
+        conclusion = self._job.strategy.next([self.ledger.refresh(steps[0])])
+        return (conclusion, "complete") if isinstance(conclusion, Conclusion) else None
+
+    def _show_progress(self, record: StepRecord) -> None:
+        self._console.progress(record.result)
+        if perf_counter() - self._saved_at > _SAVE_EVERY_S:
+            self._save_if_possible()
+
+    def _show_step(self, record: StepRecord) -> None:
+        if record.result.step.scored:
+            self._console.step(step_figures(record))
+            self._save_if_possible()
+
+    def _save_if_possible(self) -> None:
+        with suppress(CannotStart):
+            self._save()
+
+    def _save(self) -> Summary:
+        assert self._summary
+        for member in self.fleet.lost:
+            if member.name in self.ledger.workers:
+                self.ledger.workers[member.name].lost = True
+        summary = with_figures(self._summary, self.ledger)
+        warnings = [*self._conductor.warnings, *self.fleet.warnings, *summary.warnings]
+        summary = replace(summary, seconds=round(perf_counter() - self._started, 2), warnings=warnings)
+        summary = self._job.elaborate(setting.with_circumstances(summary, self.ledger), self.ledger)
+        summary.warnings = list(dict.fromkeys(summary.warnings))
+        self._saved_at = perf_counter()
+        self._latest = summary
+        self._folder.write(summary)
+        return summary
+
+    def _close(self, conclusion: Conclusion, status: Status) -> None:
+        self.exit_code = conclusion.exit_code
+        self.ledger.knee = conclusion.knee
+        never_started = conclusion.exit_code == ExitCode.NEVER_STARTED
+        if never_started:
+            print(f"loadgen: {conclusion.verdict}", file=sys.stderr, flush=True)
+        if not self._summary or self._job.check_only or not (self._folder.path or self._folder.chosen):
+            if not never_started:
+                for warning in self._conductor.warnings if self._summary else ():
+                    self._console.say(f"Warning: {warning}")
+                self._console.say(conclusion.verdict)
+            return
+        self._summary = replace(
+            self._summary,
+            status=status,
+            exit_code=conclusion.exit_code,
+            verdict=conclusion.verdict,
+            method=conclusion.method,
+            knee=conclusion.knee,
+            objectives=list(conclusion.objectives),
+            recoveries=list(conclusion.recoveries),
+            warnings=[*conclusion.warnings, *self._summary.warnings],
+        )
+        try:
+            summary = self._save()
+            if not never_started:
+                write_views(summary, self._folder.open())
+        except CannotStart as error:
+            if not never_started:
+                print(f"loadgen: {error}", file=sys.stderr, flush=True)
+                self.exit_code = ExitCode.INVALID
+        if not never_started:
+            self._console.write(terminal.final_screen(self._latest, self._folder.path))
+
+
+def _no_result(why: str) -> Conclusion:
+    return Conclusion(ExitCode.INVALID, f"No valid result. {why}", "")

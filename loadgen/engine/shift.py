@@ -1,0 +1,88 @@
+"""One step on one worker: warm up, score, stop sending, and wait for the last answer."""
+
+import math
+from collections.abc import Callable
+from time import perf_counter
+
+import gevent
+from gevent.event import Event
+
+from loadgen.engine.crew import Crew
+from loadgen.engine.messages import Begin, Reply, Sent, Settled
+from loadgen.engine.pacer import ClosedPacer, OpenPacer
+from loadgen.engine.reporter import Reporter
+from loadgen.engine.station import Station
+
+_POLL_S = 0.002
+# A call ends by its deadline. A flow that is still going a little after that is cancelled.
+_DRAIN_MARGIN_S = 0.5
+
+
+class Shift:
+    def __init__(
+        self, order: Begin, station: Station, crew: Crew, reporter: Reporter, send: Callable[[Reply], None]
+    ) -> None:
+        self._order, self._station, self._reporter, self._send = order, station, reporter, send
+        self._deadline_s = crew.plan.load.deadline
+        self._warmup = station.new_window(order.number, scored=False)
+        self._scored = station.new_window(order.number, scored=True)
+        pacer = OpenPacer if order.step.mode == "rate" else ClosedPacer
+        seed = crew.plan.load.seed * 1_000_003 + order.number
+        self._pacer = pacer(station.floor, crew.seats, order.step, crew.plan.load, order.place, seed)
+        self._halted = Event()
+        self._stopped = Event()
+        self.greenlet = gevent.spawn(self._run)
+
+    def halt(self) -> None:
+        """Blocks until it has stopped sending."""
+        self._halted.set()
+        self._stopped.wait()
+
+    def _run(self) -> None:
+        try:
+            self._send_turns()
+        finally:
+            self._pacer.stop()
+            self._stopped.set()
+        self._await_answers()
+        self._reporter.cut()
+        self._station.windows.remove(self._warmup)
+        self._station.windows.remove(self._scored)
+        self._send(Settled(self._order.number))
+
+    def _send_turns(self) -> None:
+        number, step, reporter, pacer = self._order.number, self._order.step, self._reporter, self._pacer
+        reporter.cut(then_step=number, then_scoring=not step.warmup_s)
+        started = reporter.restart_clock()
+        pacer.start(started, self._warmup, self._scored)
+        if step.warmup_s and self._lasts_until(started + step.warmup_s, self._halted):
+            pacer.use(self._scored)
+            reporter.cut(then_step=number, then_scoring=True)
+        self._lasts_until(started + step.warmup_s + step.seconds, self._halted, pacer.spent)
+        if pacer.spent.is_set():
+            # A window of so many turns lasts until their last answer.
+            self._await_answers(self._halted)
+        # Between stages a closed loop goes on, unscored, while the next stage's sessions open.
+        carries_on = not step.drain and step.mode != "rate" and not self._halted.is_set()
+        if carries_on:
+            pacer.use(self._warmup)
+        else:
+            pacer.stop()
+        reporter.cut(then_step=number, then_scoring=False)
+        self._send(Sent(number, self._station.floor.out_of_data))
+        if carries_on:
+            self._halted.wait()
+
+    def _lasts_until(self, end: float, *interruptions: Event) -> bool:
+        while (left_s := end - perf_counter()) > 0:
+            if gevent.wait(interruptions, timeout=None if left_s == math.inf else left_s, count=1):
+                return False
+        return True
+
+    def _await_answers(self, interruption: Event | None = None) -> None:
+        give_up = perf_counter() + self._deadline_s + _DRAIN_MARGIN_S
+        while (self._warmup.turns or self._scored.turns) and not (interruption and interruption.is_set()):
+            if perf_counter() > give_up:
+                self._station.floor.cancel(self._warmup)
+                self._station.floor.cancel(self._scored)
+            gevent.sleep(_POLL_S)

@@ -1,0 +1,68 @@
+"""The machinery that makes calls in one process, for one run."""
+
+import os
+from collections.abc import Callable, Mapping
+from time import perf_counter
+
+from loadgen.client.connector import Connector
+from loadgen.engine.alarm import Alarm
+from loadgen.engine.dispatcher import Dispatcher
+from loadgen.engine.seat import Floor
+from loadgen.measure.meter import Meter
+from loadgen.measure.tally import Series
+from loadgen.measure.window import Window
+from loadgen.plan.model import Target
+from loadgen.plan.secrets import Redactor, resolve
+from loadgen.text import printable
+
+# Not a round number, so that ticks do not keep landing on a schedule's calls.
+_TICK_S = 0.0237
+
+
+class Station:
+    def __init__(self, vault: Mapping[str, str]) -> None:
+        self.meter = Meter()
+        self.dispatcher = Dispatcher(self.meter)
+        self.loop_lags_s: list[float] = []
+        self._known: set[Series] = set()
+        self.windows = [Window(self._known)]
+        self.floor = Floor(self.dispatcher, self.windows[0])
+        self.redact = Redactor()
+        self._variables = {**os.environ, **vault}
+        self._alarm = Alarm(self._tick)
+        self._set_tick(perf_counter())
+
+    def new_window(self, step: int, *, scored: bool) -> Window:
+        self.windows.append(Window(self._known, step, scored=scored))
+        return self.windows[-1]
+
+    def resolve(self, target: Target) -> Target:
+        self.redact.learn(target, self._variables)
+        return resolve(target, self._variables)
+
+    def connector(self, resolved: Target, stand_in_headers: Callable[[], dict[str, str]]) -> Connector:
+        return Connector(resolved, self.meter, self.redact.add, stand_in_headers)
+
+    def safe(self, text: str, limit: int = 600) -> str:
+        """Fit to leave this process. Secrets go first, since cutting one in two would hide it from the redactor."""
+        return printable(self.redact(text[:65536]), limit)
+
+    def safe_lines(self, message: str) -> str:
+        """The same for a message of ours, which keeps its lines and their indents."""
+        lines = self.redact(message).split("\n")
+        return "\n".join(" " * (len(line) - len(line.lstrip(" "))) + printable(line.strip(), 1000) for line in lines)
+
+    def _set_tick(self, now: float) -> None:
+        self._tick_due = now + _TICK_S
+        self._alarm.set(self._tick_due)
+
+    def _tick(self) -> None:
+        now = perf_counter()
+        self.loop_lags_s.append(now - self._tick_due)
+        self._set_tick(now)
+        self.dispatcher.expire(now)
+        for window in self.windows:
+            window.fold()
+
+    def close(self) -> None:
+        self._alarm.close()

@@ -1,0 +1,99 @@
+"""From the ledger's tallies to the summary's figures."""
+
+from typing import Any
+
+from msgspec.structs import asdict, replace
+
+from loadgen.measure.histogram import Histogram
+from loadgen.measure.tally import Tally
+from loadgen.report.ledger import Ledger, StepRecord, WorkerRecord
+from loadgen.report.summary import (
+    Counts,
+    Percentiles,
+    SeriesFigures,
+    StepFigures,
+    Summary,
+    WorkerFigures,
+    milliseconds,
+    rounded,
+)
+
+
+def with_figures(summary: Summary, ledger: Ledger) -> Summary:
+    scored = [record for record in ledger.steps if record.result.step.scored and not record.void]
+    readings = ledger.readings
+    return replace(
+        summary,
+        totals=Counts.of(Tally.of_calls(ledger.totals)),
+        steps=[step_figures(record) for record in scored if record.result.seconds or record.judgement],
+        error_samples=list(ledger.samples),
+        counters={str(name): count for name, count in sorted(readings.counts.items()) if count},
+        phases_ms={str(phase): Percentiles.of(histogram) for phase, histogram in readings.phases.items()},
+        workers=[_worker_figures(name, worker, scored) for name, worker in ledger.workers.items()],
+        server=ledger.server and replace(ledger.server, cpu_s=round(ledger.server.cpu_s, 3)),
+        timeline=ledger.timeline.points(),
+        warnings=[*summary.warnings, *readings.notices.values()],
+    )
+
+
+def timings(tally: Tally) -> dict[str, Any]:
+    return {
+        "latency_ms": Percentiles.of(tally.latency),
+        "service_ms": Percentiles.of(tally.service),
+        "send_lag_ms": Percentiles.of(tally.send_lag),
+        "histogram": [(milliseconds(middle_s), count) for middle_s, count in tally.latency.bars()],
+    }
+
+
+def step_figures(record: StepRecord) -> StepFigures:
+    if record.figures:
+        return record.figures
+    result, step = record.result, record.result.step
+    calls = result.calls
+    figures = StepFigures.of(
+        calls,
+        load=step.load,
+        mode=step.mode,
+        purpose=step.purpose,
+        case=step.case,
+        seconds=round(result.seconds, 4),
+        start_s=round(record.start_s + step.warmup_s, 3),
+        goodput=rounded(result.goodput()),
+        slices=record.slices.points(),
+        series=[
+            SeriesFigures.of(
+                tally,
+                method=series.method,
+                name=series.name,
+                goodput=rounded(result.goodput(series)),
+                slices=record.slices.points_of(series) if record.settled else [],
+                **timings(tally),
+            )
+            for series, tally in sorted(result.series.items())
+        ],
+        generator_cpu_share=rounded(
+            max(filter(None, (each.cpu_share for each in result.workers.values())), default=None)
+        ),
+        server_cpu_cores=rounded(record.whole.level("server_cpu_cores")),
+        **timings(calls),
+        **(asdict(record.judgement) if record.judgement else {}),
+    )
+    if record.settled and record.judgement:
+        record.figures = figures
+    return figures
+
+
+def _worker_figures(name: str, worker: WorkerRecord, scored: list[StepRecord]) -> WorkerFigures:
+    healths = [record.result.workers[name] for record in scored if name in record.result.workers]
+    allowed_s = sum(health.seconds * health.cpu_limit for health in healths)
+    return WorkerFigures(
+        name=name,
+        state="lost" if worker.lost else "ok",
+        sent=worker.sent,
+        cpu_share=rounded(sum(health.cpu_s for health in healths) / allowed_s) if allowed_s else None,
+        peak_cpu_share=rounded(max(filter(None, (health.cpu_share for health in healths)), default=None)),
+        peak_rss_bytes=worker.peak_rss_bytes or None,
+        throttled_s=round(sum(health.throttled_s for health in healths), 3),
+        send_lag_ms=Percentiles.of(Histogram.merged(health.send_lag for health in healths)),
+        loop_lag_ms=Percentiles.of(Histogram.merged(health.loop_lag for health in healths)),
+    )

@@ -1,0 +1,180 @@
+"""Adds up the workers' bulletins. The summary and the live metrics are both read from here."""
+
+from dataclasses import dataclass, field
+
+from loadgen.load.schedule import load_at
+from loadgen.load.step import Step, StepResult, WorkerHealth
+from loadgen.load.strategy import Judgement, Knee
+from loadgen.measure.bulletin import MAX_SAMPLES_A_CLASS, Bulletin, ErrorSample
+from loadgen.measure.meter import Count, Readings
+from loadgen.measure.resources import Usage
+from loadgen.measure.tally import Series, Tally
+from loadgen.report.summary import ServerFigures, StepFigures
+from loadgen.report.timeline import Level, Slot, Timeline
+
+_RUN_SLOTS = 1000
+_STEP_SLOTS = 240
+_LEAST_OUTAGE_S = 1.0
+_MAX_SAMPLES = 100
+
+
+@dataclass
+class StepRecord:
+    result: StepResult
+    start_s: float
+    """Of the step, warm-up included, on the run's timeline."""
+    workers: int
+    slices: Timeline = field(default_factory=lambda: Timeline(_STEP_SLOTS))
+    whole: Slot = field(default_factory=Slot)
+    """The levels over the whole scored window."""
+    judgement: Judgement | None = None
+    void: bool = False
+    """It lost a worker, so it is never scored."""
+    settled: bool = False
+    """All of its calls have ended."""
+    figures: StepFigures | None = None
+    _quiet_s: float = 0.0
+    _quiet_failed: bool = False
+    _outage_before_s: float = 0.0
+
+    def note_outage(self, seconds: float, ended: Tally) -> None:
+        if ended.ok:
+            self._outage_before_s, self._quiet_s, self._quiet_failed = self.result.outage_s, 0.0, False
+            return
+        self._quiet_s += seconds
+        self._quiet_failed |= ended.not_ok > 0
+        if self._quiet_failed and self._quiet_s >= _LEAST_OUTAGE_S:
+            self.result.outage_s = self._outage_before_s + self._quiet_s
+
+
+@dataclass
+class WorkerRecord:
+    latest: Bulletin | None = None
+    lost: bool = False
+    sent: int = 0
+    peak_rss_bytes: int = 0
+
+
+class Ledger:
+    def __init__(self) -> None:
+        self.totals: dict[Series, Tally] = {}
+        """Every call and flow of the run: counts and latency only."""
+        self.readings = Readings()
+        self.samples: list[ErrorSample] = []
+        self.steps: list[StepRecord] = []
+        self.running: StepRecord | None = None
+        self.workers: dict[str, WorkerRecord] = {}
+        self.timeline = Timeline(_RUN_SLOTS)
+        self.server: ServerFigures | None = None
+        self.server_samplers = 1
+        """How many workers sample a server: each has its own stdio children, while a URL has one server."""
+        self.machine_busy = Level()
+        """Cores in use on a worker's machine by everything, ourselves included, during scored windows."""
+        self.knee: Knee | None = None
+
+    def begin(self, step: Step, at_s: float, workers: int, in_flight_cap: int) -> int:
+        """Returns the step's number."""
+        self.running = StepRecord(StepResult(step, in_flight_cap), at_s, workers)
+        self.steps.append(self.running)
+        return len(self.steps) - 1
+
+    @property
+    def in_flight(self) -> int:
+        return sum(worker.latest.in_flight for worker in self.workers.values() if worker.latest and not worker.lost)
+
+    @property
+    def load_now(self) -> float | None:
+        return load_at(self.running.result.step, self.running.result.elapsed_s) if self.running else None
+
+    def take(self, name: str, bulletin: Bulletin) -> None:
+        worker = self.workers.setdefault(name, WorkerRecord())
+        worker.latest = bulletin
+        worker.peak_rss_bytes = max(worker.peak_rss_bytes, bulletin.own.rss_bytes)
+        self.readings.add(bulletin.readings)
+        self._keep_samples(bulletin.samples)
+        if bulletin.server:
+            self._note_server(bulletin.server)
+        for part in bulletin.parts:
+            result = None if part.step is None else self.steps[part.step].result
+            for series, tally in part.tallies.items():
+                _tally_in(self.totals, series).add_outcomes(tally)
+                if result and part.scored:
+                    _tally_in(result.series, series).add(tally)
+                if series.is_flow:
+                    continue
+                worker.sent += tally.sent
+                if result and part.scored:
+                    result.workers.setdefault(name, WorkerHealth()).send_lag.add(tally.send_lag)
+                elif result:
+                    result.warmup.add(tally)
+        if self.steps:
+            self.steps[-1].result.crashes += bulletin.readings.count(Count.CHILD_CRASHES)
+        if bulletin.step is not None:
+            self._take_interval(name, bulletin, self.steps[bulletin.step])
+
+    def _take_interval(self, name: str, bulletin: Bulletin, record: StepRecord) -> None:
+        result = record.result
+        result.elapsed_s = max(result.elapsed_s, bulletin.elapsed_s)
+        middle_s = bulletin.elapsed_s - bulletin.seconds / 2
+        self._fill(self.timeline.slot(record.start_s + middle_s), bulletin, record, middle_s)
+        if not bulletin.scoring:
+            return
+        self._fill(record.slices.slot(middle_s - result.step.warmup_s), bulletin, record, middle_s)
+        self._fill_levels(record.whole, bulletin, record, middle_s)
+        result.seconds = record.whole.seconds
+        health, own = result.workers.setdefault(name, WorkerHealth()), bulletin.own
+        health.seconds += bulletin.seconds
+        health.cpu_s += own.cpu_s
+        health.cpu_limit = own.cpu_limit
+        health.throttled_s += own.throttled_s
+        health.starved_s += own.starved_s
+        health.loop_lag.add(bulletin.loop_lag)
+        self.machine_busy.add(own.machine_busy_s, bulletin.seconds)
+        ended = Tally()
+        for part in bulletin.parts:
+            for series, tally in part.tallies.items():
+                result.ended[series] = result.ended.get(series, 0) + tally.sent - tally.cancelled
+                result.ended_ok[series] = result.ended_ok.get(series, 0) + tally.ok
+                ended.ok += tally.ok
+                ended.failed += tally.not_ok
+        record.note_outage(bulletin.seconds / record.workers, ended)
+
+    def _fill(self, slot: Slot, bulletin: Bulletin, record: StepRecord, at_s: float) -> None:
+        for part in bulletin.parts:
+            slot.add_calls(part.tallies)
+        self._fill_levels(slot, bulletin, record, at_s)
+
+    def _fill_levels(self, slot: Slot, bulletin: Bulletin, record: StepRecord, at_s: float) -> None:
+        seconds, own = bulletin.seconds, bulletin.own
+        share_s = seconds / record.workers
+        slot.seconds += share_s
+        slot.add_level("load", load_at(record.result.step, at_s) * share_s, share_s)
+        slot.add_level("in_flight", bulletin.in_flight * seconds, share_s)
+        slot.add_level("generator_cpu_cores", own.cpu_s, share_s)
+        slot.add_level("generator_rss_bytes", own.rss_bytes * seconds, share_s)
+        slot.add_level("generator_descriptors", own.descriptors * seconds, share_s)
+        if bulletin.server:
+            slot.add_server(bulletin.server, min(self.server_samplers, record.workers))
+
+    def _note_server(self, usage: Usage) -> None:
+        server = self.server = self.server or ServerFigures(cpu_s=0.0, peak_rss_bytes=None, peak_descriptors=None)
+        server.cpu_s += usage.cpu_s
+        server.peak_rss_bytes = max(server.peak_rss_bytes or 0, usage.rss_bytes or 0) or None
+        server.peak_descriptors = max(server.peak_descriptors or 0, usage.descriptors or 0) or None
+
+    def _keep_samples(self, samples: list[ErrorSample]) -> None:
+        for sample in samples:
+            alike = sum(kept.kind == sample.kind for kept in self.samples)
+            if alike < MAX_SAMPLES_A_CLASS and len(self.samples) < _MAX_SAMPLES and sample not in self.samples:
+                self.samples.append(sample)
+
+    def refresh(self, record: StepRecord) -> StepResult:
+        """Bring up to date the parts of a result that are too dear to keep so with every bulletin."""
+        record.result.timeline = [(end_s, Tally.of_calls(slot.series)) for end_s, slot in record.slices.slots()]
+        return record.result
+
+
+def _tally_in(tallies: dict[Series, Tally], series: Series) -> Tally:
+    if series not in tallies:
+        tallies[series] = Tally()
+    return tallies[series]

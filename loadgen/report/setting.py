@@ -1,0 +1,79 @@
+"""What a run's figures are about: the target, the plan and the environment."""
+
+from collections.abc import Sequence
+from typing import Any
+
+from msgspec.structs import replace
+
+from loadgen.plan.model import Plan
+from loadgen.plan.secrets import address, shown
+from loadgen.protocol.catalog import Catalog
+from loadgen.report import words
+from loadgen.report.ledger import Ledger
+from loadgen.report.summary import Summary, rounded
+from loadgen.text import printable
+from loadgen.workload.preflight import Sample
+
+TRANSPORTS = {"stdio": "stdio", "http": "Streamable HTTP", "sse": "legacy SSE"}
+
+
+def with_setting(
+    summary: Summary, given: Plan, vetted: Plan, catalog: Catalog, transport: str, environment: dict[str, Any]
+) -> Summary:
+    target = {
+        "address": address(given.target),
+        "transport": transport,
+        "protocol": catalog.revision,
+        "client": given.target.client,
+        "server": catalog.server,
+        "workload": list(dict.fromkeys(entry.label for entry in vetted.workload)),
+        "children_per_worker": given.target.pool if given.target.is_stdio else None,
+    }
+    return replace(summary, target=target, plan=shown(given), environment=environment | {"labels": given.labels})
+
+
+def introduction(summary: Summary) -> str:
+    target = summary.target
+    server = " ".join(filter(None, (target["server"].get("name"), target["server"].get("version"))))
+    tls = f" with {summary.environment['tls']}" if summary.environment.get("tls") else ""
+    labels = target["workload"]
+    calls = ", ".join(labels[:8]) + (f" and {len(labels) - 8} more" if len(labels) > 8 else "")
+    return (
+        f"Target: {target['address']} ({server or 'unnamed'}), MCP {target['protocol']} over "
+        f"{TRANSPORTS[target['transport']]}{tls}." + (f" Calling {calls}." if calls else "")
+    )
+
+
+def samples_text(samples: Sequence[Sample]) -> str:
+    return (
+        "\n".join(
+            f"\n{sample.method} {printable(sample.name)}\n"
+            f"  sent:   {printable(sample.params)}\n"
+            f"  answer: {printable(sample.result)}"
+            for sample in samples
+        )
+        + "\n"
+    )
+
+
+def with_circumstances(summary: Summary, ledger: Ledger) -> Summary:
+    """What is known only from running: the fleet's size, the machine's other load, and the result for each child."""
+    if not summary.target:
+        return summary
+    environment, target, warnings = dict(summary.environment), dict(summary.target), list(summary.warnings)
+    environment["workers"] = len(summary.workers)
+    environment["machine_cpu_cores"] = rounded(ledger.machine_busy.mean)
+    if environment["network"] != "remote" and summary.steps:
+        warnings.append(
+            f"The server shares this machine ({environment['cores']} cores) with the generator, so each can slow the "
+            "other, and no real network is in the figures."
+        )
+    children, verdict = target["children_per_worker"], summary.verdict
+    if isinstance(children, int):
+        target["children"] = children = children * max(1, len(summary.workers))
+        if summary.knee and summary.knee.value:
+            target["knee_per_child"] = rounded(summary.knee.value / children)
+            if children > 1:
+                each = words.number(target["knee_per_child"]) + ("/s" if summary.knee.over == "rate" else "")
+                verdict += f" That is {each} for each of the {children} server processes."
+    return replace(summary, environment=environment, target=target, warnings=warnings, verdict=verdict)

@@ -1,0 +1,111 @@
+"""Figures over time, in a bounded number of slots: when they run out, neighbours merge and slots double in width."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+
+from loadgen.measure.resources import Usage
+from loadgen.measure.tally import Series, Tally
+from loadgen.report.summary import Point, milliseconds, rounded
+
+
+@dataclass
+class Level:
+    """A mean over time of a quantity that adds up across workers."""
+
+    total: float = 0.0
+    seconds: float = 0.0
+
+    def add(self, total: float, seconds: float) -> None:
+        self.total += total
+        self.seconds += seconds
+
+    @property
+    def mean(self) -> float | None:
+        return self.total / self.seconds if self.seconds else None
+
+
+@dataclass
+class Slot:
+    seconds: float = 0.0
+    """How much time was reported into it. Bulletins do not align with slots, so rates divide by this."""
+    series: dict[Series, Tally] = field(default_factory=dict)
+    """The calls that ended in it."""
+    levels: dict[str, Level] = field(default_factory=dict)
+    """By the name of a field of Point."""
+    point: Point | None = None
+
+    def add_calls(self, tallies: dict[Series, Tally]) -> None:
+        self.point = None
+        for series, tally in tallies.items():
+            if series not in self.series:
+                self.series[series] = Tally()
+            self.series[series].add_outcomes(tally)
+
+    def add_level(self, name: str, total: float, seconds: float) -> None:
+        self.point = None
+        self.levels.setdefault(name, Level()).add(total, seconds)
+
+    def add_server(self, usage: Usage, samplers: int) -> None:
+        seconds = usage.seconds / samplers
+        self.add_level("server_cpu_cores", usage.cpu_s, seconds)
+        if usage.rss_bytes is not None:
+            self.add_level("server_rss_bytes", usage.rss_bytes * usage.seconds, seconds)
+        if usage.descriptors is not None:
+            self.add_level("server_descriptors", usage.descriptors * usage.seconds, seconds)
+
+    def absorb(self, other: "Slot") -> None:
+        self.seconds += other.seconds
+        self.add_calls(other.series)
+        for name, level in other.levels.items():
+            self.add_level(name, level.total, level.seconds)
+
+    def level(self, name: str) -> float | None:
+        return self.levels[name].mean if name in self.levels else None
+
+
+class Timeline:
+    def __init__(self, max_slots: int) -> None:
+        self.width_s = 1.0
+        self._max_slots = max_slots
+        self._slots: dict[int, Slot] = {}
+
+    def slot(self, at_s: float) -> Slot:
+        while at_s / self.width_s >= self._max_slots:
+            narrow, self._slots = self._slots, {}
+            self.width_s *= 2
+            for index, slot in narrow.items():
+                self._slots.setdefault(index // 2, Slot()).absorb(slot)
+        index = max(0, int(at_s / self.width_s))
+        if index not in self._slots:
+            self._slots[index] = Slot()
+        return self._slots[index]
+
+    def slots(self) -> Iterator[tuple[float, Slot]]:
+        """Each with its end, in seconds."""
+        for index in sorted(self._slots):
+            if self._slots[index].seconds:
+                yield (index + 1) * self.width_s, self._slots[index]
+
+    def points(self) -> list[Point]:
+        # Cached, because the summary is rewritten by a process that may be sending calls.
+        points = []
+        for end_s, slot in self.slots():
+            slot.point = slot.point or _point(end_s, slot, Tally.of_calls(slot.series), slot.levels)
+            points.append(slot.point)
+        return points
+
+    def points_of(self, series: Series) -> list[Point]:
+        return [_point(end_s, slot, slot.series.get(series, Tally()), {}) for end_s, slot in self.slots()]
+
+
+def _point(end_s: float, slot: Slot, tally: Tally, levels: dict[str, Level]) -> Point:
+    return Point(
+        at_s=end_s,
+        seconds=round(slot.seconds, 4),
+        ok=tally.ok,
+        not_ok=tally.not_ok,
+        p50_ms=milliseconds(tally.latency.percentile_s(50)),
+        p95_ms=milliseconds(tally.latency.percentile_s(95)),
+        p99_ms=milliseconds(tally.latency.percentile_s(99)),
+        **{name: rounded(level.mean) for name, level in levels.items()},
+    )

@@ -1,0 +1,31 @@
+"""Figures as people read them. Unknown is a dash."""
+
+import math
+
+UNKNOWN = "-"
+
+
+def number(value: float | None) -> str:
+    """Three significant digits, or the whole part if that is longer."""
+    if value is None:
+        return UNKNOWN
+    if value == 0 or abs(value) >= 99.95 or value == int(value):
+        return f"{value:,.0f}"
+    return f"{value:.{min(6, max(0, 2 - math.floor(math.log10(abs(value)))))}f}"
+
+
+def percent(share: float | None) -> str:
+    return UNKNOWN if share is None else f"{number(share * 100)}%"
+
+
+def load(value: float, mode: str) -> str:
+    if mode == "rate":
+        return f"{number(value)}/s"
+    return f"{value:,.0f} " + ("at once" if mode == "concurrency" else "agent" if value == 1 else "agents")
+
+
+def size(count: float | None) -> str:
+    if count is None:
+        return UNKNOWN
+    power = min(3, int(math.log(max(abs(count), 1), 1024)))
+    return f"{number(count / 1024**power)} {('B', 'KiB', 'MiB', 'GiB')[power]}"
