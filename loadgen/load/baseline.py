@@ -2,9 +2,9 @@
 
 import math
 from dataclasses import dataclass, field
+from statistics import median
 
 from loadgen.load.step import StepResult
-from loadgen.measure.histogram import Histogram
 from loadgen.measure.tally import Series, Tally
 
 RATE_LIMITED = "http_429"
@@ -23,10 +23,15 @@ class Baseline:
     carried: dict[Series, float] = field(default_factory=dict)
     """The most answers a second in a step that passed."""
     ceiling: dict[Series, float] = field(default_factory=dict)
-    """The most answers a second in a step that was sent far more."""
+    """The most answers a second in a step that was sent far more, with room for chance."""
     has_limiter: bool = False
+    _scatters: list[float] = field(default_factory=list)
 
     def learn_from_pass(self, result: StepResult) -> None:
+        latency = result.calls.latency
+        if len(self._scatters) < 5 and latency.count >= 10 and (mean_s := latency.mean_s):
+            # Unlike a standard deviation, this is blind to a freeze. For exponential times the two are equal.
+            self._scatters.append(((latency.percentile_s(90) or 0) - (latency.percentile_s(10) or 0)) / 2.2 / mean_s)
         for series, tally in result.series.items():
             self.passed.setdefault(series, Tally()).add(tally)
             if (light := self.light.setdefault(series, Tally())).ok < LIGHT_CALLS:
@@ -36,11 +41,12 @@ class Baseline:
     def learn_from_failure(self, result: StepResult) -> None:
         for series, tally in result.series.items():
             self.has_limiter |= tally.errors.get(RATE_LIMITED, 0) > 0.05 * tally.offered
-            if result.ended.get(series, 0) < OVERLOADED_SHARE * tally.sent:
-                self.ceiling[series] = max(self.ceiling.get(series, 0.0), _answers_per_s(result, series))
+            if 0 < (answers := result.ended.get(series, 0)) < OVERLOADED_SHARE * tally.sent:
+                at_most = _answers_per_s(result, series) * (1 + min(1.0, self.scatter) / math.sqrt(answers))
+                self.ceiling[series] = max(self.ceiling.get(series, 0.0), at_most)
 
     def is_over_ceiling(self, series: Series, per_s: float) -> bool:
-        """A ceiling that a passing step has since broken came of a collapse or a freeze, and says nothing."""
+        """A ceiling that a passing step has broken came of a collapse or a freeze, and says nothing."""
         return per_s > self.ceiling.get(series, math.inf) >= 0.97 * self.carried.get(series, 0.0)
 
     def background(self, series: Series, doubt: float = 0.0) -> float:
@@ -71,11 +77,8 @@ class Baseline:
 
     @property
     def scatter(self) -> float:
-        """The standard deviation of light-load latency, as a share of its mean."""
-        light = Histogram.merged(tally.latency for series, tally in self.light.items() if not series.is_flow)
-        if not (mean_s := light.mean_s):
-            return 1.0
-        return math.sqrt(sum(count * (bar_s - mean_s) ** 2 for bar_s, count in light.bars()) / light.count) / mean_s
+        """How much light-load latency varies, as a share of its mean."""
+        return median(self._scatters) if self._scatters else 1.0
 
     @property
     def rarest_share(self) -> float:

@@ -10,7 +10,7 @@ from loadgen.load.trials import HOLD, NARROW, REPEAT, SCOUT, Trial, Trials
 
 WIDTH = 1.05
 SATURATED_SHARE = 0.97
-"""A step that got less than this share of its load through shows the server's capacity; the same share of that is tried."""
+"""A step that got less than this share of its load through shows the capacity, of which this share is tried."""
 CLEAR_SHARE = 0.85
 
 
@@ -39,7 +39,7 @@ class Scale:
 
     @property
     def least(self) -> float:
-        return self.first / 8 if self.mode == "rate" else 1
+        return self.first / 8.1 if self.mode == "rate" else 1
 
     def snap(self, load: float) -> float:
         """Whole sessions, or a rate of three significant digits."""
@@ -73,8 +73,11 @@ def highest_passing(trials: Trials, scale: Scale) -> Probe | Finding:
         return Finding("above_range", top) if top.purpose == HOLD else Probe(top.load, HOLD)
 
     confirmed = trials.confirmed(high)
-    if not confirmed and _may_be_chance(trials, high):
+    if not confirmed and _repeat_at_once(trials, high):
         return _again(trials, high)
+
+    if high.failed_by_errors and not high.rate_limited and (move := _errors_at_any_load(trials, scale, high)):
+        return move
 
     guess = _guess(trials, scale)
     passes = [trial for trial in standing if trial.load < high.load]
@@ -82,13 +85,12 @@ def highest_passing(trials: Trials, scale: Scale) -> Probe | Finding:
         # A short step above the limit passes for as long as the limiter's burst lasts.
         passes = [trial for trial in passes if trial.purpose != SCOUT or trial.load <= guess] or passes
     if not passes:
-        if (lower := scale.snap(high.load / 2)) >= scale.snap(scale.least) * 0.99 and lower < high.load:
-            return Probe(lower, SCOUT)
-        if not confirmed:
-            return Probe(high.load, SCOUT)
-        return Finding("generator_limited" if high.generators_fault else "below_range", None, high)
+        return _descend(scale, high, confirmed)
 
     low = passes[-1]
+    if guess and high.rate_limited and low.load < (over := scale.snap(guess * WIDTH)) < high.load / 1.02:
+        # From above and at length: any step under the limit would refill the bucket for the next to live on.
+        return Probe(over, HOLD)
     if (load := scale.between(low.load, high.load, guess)) is not None:
         return Probe(load, NARROW)
     # The failure comes first, so that the hold begins with a rate limiter's bucket empty.
@@ -101,16 +103,39 @@ def highest_passing(trials: Trials, scale: Scale) -> Probe | Finding:
     return Finding("rate_limited" if high.rate_limited else "found", low, high)
 
 
+def _descend(scale: Scale, high: Trial, confirmed: bool) -> Probe | Finding:
+    if (lower := scale.snap(high.load / 2)) >= scale.least and lower < high.load:
+        return Probe(lower, SCOUT)
+    if not confirmed:
+        return Probe(high.load, SCOUT)
+    return Finding("generator_limited" if high.generators_fault else "below_range", None, high)
+
+
+def _errors_at_any_load(trials: Trials, scale: Scale, high: Trial) -> Probe | Finding | None:
+    """A light scout has so few calls that it can pass by luck, and the search would then find a knee in the luck."""
+    if high.purpose == HOLD and high.load <= scale.first:
+        # Errors that come of overload leave goodput level. These leave it in step with the load.
+        heavier = [trial for trial in trials.all if trial.failed_by_errors and trial.load >= 1.9 * high.load]
+        if any(trial.goodput > 1.5 * high.goodput for trial in heavier):
+            return Finding("below_range", None, high)
+    passes = [trial for trial in trials.standing() if trial.load < high.load]
+    errors_expected = sum(trial.result.calls.offered for trial in passes) * (high.result.calls.error_share or 0.0)
+    light = scale.snap(max(scale.least, min(scale.first, high.load / 2)))
+    if passes and errors_expected < 5 and light < high.load and all(trial.purpose != HOLD for trial in passes):
+        return Probe(light, HOLD)
+    return None
+
+
 def _again(trials: Trials, failure: Trial) -> Probe:
     """A short step must not overrule a hold."""
     held = any(trial.purpose == HOLD for trial in trials.at(failure.load))
     return Probe(failure.load, HOLD if held else REPEAT)
 
 
-def _may_be_chance(trials: Trials, failure: Trial) -> bool:
-    """Whether to repeat a failure before building on it: one freeze is enough to spoil a scout."""
+def _repeat_at_once(trials: Trials, failure: Trial) -> bool:
+    """One freeze is enough to spoil a scout, and a limiter's bucket is empty only now."""
     if failure.purpose != SCOUT:
-        return False
+        return failure.purpose == HOLD and failure.rate_limited
     return failure.generators_fault or _share_served(trials, failure) > CLEAR_SHARE
 
 

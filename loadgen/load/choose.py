@@ -52,7 +52,7 @@ def _stages(load: Load) -> Iterator[Step]:
             stage.duration,
             stage.name or f"stage {number}",
             _warmup_s(load, stage.duration) if warms_up else 0.0,
-            ramp_from=(before[1] if before[0] == mode else 0) if stage.ramp else None,
+            ramp_from=before[1] if stage.ramp else None,
             # No gap may open between stages, but the verdict needs every answer.
             drain=number == len(load.stages),
         )

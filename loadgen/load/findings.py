@@ -35,7 +35,7 @@ def method(over: Mode, objectives: Objectives) -> str:
         )
         return (
             "Turns are sent on a schedule and timed from when they were due. The rate doubles until a step fails, then "
-            f"closes in to 5%. A step fails if {errors}, under 97% of what is sent is answered, or {latency}. {confirmed}"
+            f"closes in to 5%. A step fails if {errors}, answers fall behind what is sent, or {latency}. {confirmed}"
         )
     loop = "Each session waits for its answer" + (", then thinks" if over == "agents" else "")
     if objectives.bound_latency:
@@ -52,7 +52,7 @@ def conclude(
     outcome, best, failure = finding
     if outcome == "refusing":
         failure = next((trial for trial in trials.all[-1:] if not trial.passed), None)
-    is_knee, on_plateau = outcome in ("found", "rate_limited"), bool(failure and failure.passed)
+    is_knee, on_plateau = outcome in ("found", "rate_limited"), bool(best and failure and failure.passed)
     verdict, reason = _words(Finding(outcome, best, failure), history, objectives, over)
     exit_code = EXIT_CODES[outcome]
 
@@ -109,7 +109,7 @@ def _words(finding: Finding, history: Sequence[StepResult], objectives: Objectiv
         return f"Fails even at {load(failure)}: {reason}.", reason
     there = f"At the knee: {wording.performance(best.result)}."
     if failure.passed:
-        reason = f"goodput levels off, and {load(failure)} got {wording.figure(failure.goodput)} ok calls/s"
+        reason = f"goodput stops rising there, and {load(failure)} got {wording.figure(failure.goodput)} ok calls/s"
         return f"Knee {load(best)}: {reason}. {there}", reason
     name = "Rate limit" if outcome == "rate_limited" else "Knee"
     held = wording.duration(round(best.result.step.warmup_s + best.result.seconds))
@@ -136,7 +136,7 @@ def _warnings(finding: Finding, history: Sequence[StepResult], objectives: Objec
         return
     calls = best.result.calls
     if outcome in ("found", "rate_limited") and best.goodput < ROUGH_BELOW_PER_S:
-        yield f"The knee is rough: it rests on {wording.counted(calls.offered, 'call')}. Run the search again to compare."
+        yield f"The knee is rough: it rests on {wording.counted(calls.offered, 'call')}. Search again to compare."
     if objectives.error_share is None and (share := calls.error_share or 0.0) > ERROR_RISE:
         yield (
             f"{wording.percent(share)} of calls failed at the highest load that passed{wording.mostly(calls)}. "

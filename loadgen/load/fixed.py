@@ -13,11 +13,11 @@ from loadgen.load.objectives import (
     share_objective,
 )
 from loadgen.load.recovery import recoveries
-from loadgen.load.rules import backlog, ordinary_backlog
+from loadgen.load.rules import backlog
 from loadgen.load.step import Step, StepResult
 from loadgen.load.strategy import Conclusion, Judgement, Objective, Recovery
 from loadgen.measure.tally import Tally, add_counts
-from loadgen.plan.model import Plan
+from loadgen.plan.model import Plan, Slo
 
 OPEN_LOOP = (
     "Open loop: turns are sent on a schedule whatever the server does, and each is timed from when it was due. "
@@ -38,6 +38,7 @@ class FixedLoad:
         self._steps = steps
         self._objectives = Objectives(plan, default_errors=DEFAULT_ERROR_SHARE)
         self._flows = any(entry.flow for entry in plan.workload)
+        self._only_listens = bool(plan.subscribe) and not plan.workload and plan.slo == Slo()
 
     def announce(self) -> str:
         loads = ", then ".join(
@@ -82,9 +83,11 @@ class FixedLoad:
 
     def _assess(self, history: Sequence[StepResult]) -> tuple[Objective, ...]:
         whole = _combined(history)
+        if self._only_listens and not whole.series:
+            return ()
         objectives = self._objectives.assess(whole)
         # Sessions that wait on a dead server make few calls, so in a closed loop the share of time counts as well.
-        if outage_s := sum(result.outage_s for result in history if result.step.mode != "rate"):
+        if outage_s := sum(_outage_s(result) for result in history if result.step.mode != "rate"):
             limit = self._objectives.error_share or 0.0
             objectives += (share_objective(WHOLE_RUN, "outage", limit, outage_s / max(whole.seconds, outage_s)),)
         return objectives
@@ -101,6 +104,8 @@ class FixedLoad:
         if missed := describe_all(objectives, "fail"):
             errors = f" Commonest error: {error}." if (error := wording.commonest_error(calls)) else ""
             return ExitCode.FELL_SHORT, f"Fell short under {load}: {missed}.{errors}"
+        if not objectives and whole.seconds:
+            return ExitCode.OK, f"Listened with {load}. The plan makes no calls, so there is no objective to judge."
         if calls.error_share is None:
             return ExitCode.INVALID, f"No data: no call was measured under {load}."
         if unknown := describe_all(objectives, "no_data"):
@@ -162,9 +167,18 @@ def _fell_behind(result: StepResult) -> str | None:
         # Calls still on their way at the end are no backlog if the window opened before the pipe had filled.
         filling_s = max(0.0, tally.latency.min_s - result.step.warmup_s) if tally.ok else 0.0
         filling = tally.sent * filling_s / result.seconds if result.seconds else tally.sent
-        if shortfall := backlog(result, series, filling + ordinary_backlog(tally.sent)):
+        if shortfall := backlog(result, series, spare=filling):
             return shortfall
     return None
+
+
+def _outage_s(result: StepResult) -> float:
+    """Calls that hang near the end time out after the window, where the engine's own figure no longer looks."""
+    if not result.timeline or not result.calls.timed_out:
+        return result.outage_s
+    last_ok_s = max((end_s for end_s, tally in result.timeline if tally.ok), default=0.0)
+    silent_s = result.seconds - last_ok_s
+    return max(result.outage_s, silent_s if silent_s >= 1 else 0.0)
 
 
 def _combined(history: Sequence[StepResult]) -> StepResult:

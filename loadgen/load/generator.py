@@ -13,6 +13,7 @@ BUSY_SHARE = 0.9
 THROTTLED_SHARE = 0.1
 STARVED_SHARE = 1 / 3
 LATE_S = 0.02
+STALE_S = 0.9
 MATERIAL_SHARE = 0.2
 """Lag under this share of a limit is not why it was missed: at a knee, any lag at all would tip the balance."""
 
@@ -58,10 +59,10 @@ def capped(result: StepResult, needed: float) -> str | None:
 
 
 def dropped_after_freeze(result: StepResult) -> str | None:
-    """So many turns fell due while a worker stood still that they alone filled the cap."""
+    """A worker stood still for so long that the turns due meanwhile went stale, or filled the cap by themselves."""
     for name, worker in result.workers.items():
         frozen_s = max(worker.send_lag.max_s, worker.loop_lag.max_s)
-        if _dropped(result) and frozen_s * result.step.load > result.in_flight_cap:
+        if _dropped(result) and (frozen_s > STALE_S or frozen_s * result.step.load > result.in_flight_cap):
             return f"{_who(result, name)} fell {wording.duration(frozen_s)} behind and dropped calls"
     return None
 

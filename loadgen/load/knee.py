@@ -8,7 +8,7 @@ from loadgen.load.bracket import Finding, Probe, Scale, highest_passing
 from loadgen.load.findings import conclude, method
 from loadgen.load.objectives import Objectives
 from loadgen.load.plateau import smallest_sufficient
-from loadgen.load.rules import hopeless
+from loadgen.load.rules import CRASHED, hopeless
 from loadgen.load.schedule import mean_think_s
 from loadgen.load.step import Mode, Step, StepResult
 from loadgen.load.strategy import Conclusion, Judgement
@@ -60,7 +60,7 @@ class KneeSearch:
 
     def cut_short(self, history: Sequence[StepResult], running: StepResult) -> str | None:
         if running.crashes and not self._objectives.forgives_crashes:
-            return "the server's process crashed"
+            return CRASHED
         if not running.step.scored:
             return None
         self._trials.follow(history)

@@ -14,6 +14,7 @@ ROUGH_SHARE = 0.87
 """Scouts are too short to be believed within 5%."""
 BEYOND = 1.25
 """How far past the knee the plateau must have been seen."""
+FALLEN_SHARE = 0.7
 FREEZE_S = 0.3
 
 
@@ -51,6 +52,13 @@ def smallest_sufficient(trials: Trials, scale: Scale) -> Probe | Finding | None:
         """The benefit of the doubt goes to a load that would reach the peak if nothing slowed it."""
         could = trial.load * per_session >= PEAK_SHARE * peak
         return trial.goodput + could * doubt(trial) >= PEAK_SHARE * peak
+
+    # Where goodput falls off a cliff, the peak may lie between the loads tried.
+    fallen = next((trial for trial in clean if trial.load > best.load and trial.goodput < FALLEN_SHARE * peak), None)
+    if fallen:
+        edge = max(trial.load for trial in clean if trial.load < fallen.load)
+        if fallen.load > 1.1 * edge and (load := scale.between(edge, fallen.load, None)) is not None:
+            return Probe(load, NARROW)
 
     high = min(filter(suffices, measured), key=lambda trial: trial.load)
     if probe := _narrow(trials, scale, high, peak, per_session):

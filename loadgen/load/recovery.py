@@ -23,7 +23,7 @@ def recoveries(history: Sequence[StepResult]) -> Iterator[Recovery]:
 
 
 def _is_lighter(result: StepResult, spike: StepResult) -> bool:
-    return result.step.mode == spike.step.mode and result.step.load < spike.step.load
+    return 0 < result.step.load < spike.step.load
 
 
 def _time_to_recover_s(before: Tally, after: Sequence[StepResult]) -> float | None:

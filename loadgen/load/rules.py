@@ -18,6 +18,7 @@ SLOWDOWN = 3
 SLACK_S = 0.01
 FEWEST_CALLS = 10
 SHORTEST_WINDOW_S = 0.5
+CRASHED = "the server's process crashed"
 
 
 def judge_step(result: StepResult, baseline: Baseline, objectives: Objectives) -> Judgement:
@@ -48,6 +49,8 @@ def hopeless(running: StepResult, baseline: Baseline, objectives: Objectives) ->
         ]
         if not objectives.bound_errors_of(series):
             limits = [(_tolerated_share(series, baseline), tally.offered)]
+            if _refused_too_often(tally, baseline, tally.offered * whole_window):
+                return _errors_of(series, tally)
         if tally.not_ok >= 20 and any(
             tally.not_ok > _allowance(share, calls * whole_window) for share, calls in limits
         ):
@@ -55,30 +58,37 @@ def hopeless(running: StepResult, baseline: Baseline, objectives: Objectives) ->
     return None
 
 
-def backlog(result: StepResult, series: Series, tolerated: float | None = None) -> str | None:
+def backlog(result: StepResult, series: Series, spare: float = 0.0) -> str | None:
     sent, answered = result.series[series].sent, result.ended.get(series, 0)
-    if sent - answered <= (ordinary_backlog(sent) if tolerated is None else tolerated):
+    if sent - answered <= spare + max(BACKLOG_SHARE * sent, math.sqrt(sent)):
         return None
     return f"`{series.label}` answered only {answered / sent:.0%} of what was sent"
 
 
-def ordinary_backlog(sent: int) -> float:
-    return max(BACKLOG_SHARE * sent, math.sqrt(sent))
+def _stuck_at_ceiling(result: StepResult, series: Series, baseline: Baseline) -> str | None:
+    """Past the most that an overloaded step got through, even a small shortfall is no chance."""
+    sent, answered = result.series[series].sent, result.ended.get(series, 0)
+    if not result.seconds or sent - answered <= max(3.0, 0.01 * sent):
+        return None
+    if not baseline.is_over_ceiling(series, sent / result.seconds):
+        return None
+    return f"`{series.label}` fell behind, with answers stuck at {wording.figure(answered / result.seconds)}/s"
 
 
 def _failures(result: StepResult, baseline: Baseline, objectives: Objectives) -> Iterator[Judgement]:
     """The most telling first."""
+    if result.crashes and not objectives.forgives_crashes:
+        yield Judgement(False, CRASHED, "errors")
     for series, tally in result.series.items():
         if not objectives.bound_errors_of(series) and _errors_rose(series, tally, baseline):
             yield Judgement(False, _errors_of(series, tally), "errors", series.label)
     for objective in sorted(_missed(result, objectives), key=lambda objective: objective.metric != "errors"):
         reason = describe(objective) + (wording.mostly(result.calls) if objective.metric == "errors" else "")
-        yield Judgement(False, reason, "objective", None if objective.scope == WHOLE_RUN else objective.scope)
+        culprit = None if objective.scope == WHOLE_RUN else objective.scope
+        yield Judgement(False, reason, "objective", culprit, objective.metric)
     if result.step.mode == "rate":
-        for series, tally in result.series.items():
-            # Past the most that an overloaded step got through, a small shortfall is no longer chance.
-            strict = result.seconds and baseline.is_over_ceiling(series, tally.sent / result.seconds)
-            if shortfall := backlog(result, series, max(3.0, 0.01 * tally.sent) if strict else None):
+        for series in result.series:
+            if shortfall := backlog(result, series) or _stuck_at_ceiling(result, series, baseline):
                 yield Judgement(False, shortfall, "backlog", series.label)
         for series, median_s, limit_s in _slowed(result, baseline, objectives):
             reason = f"median of `{series.label}` {wording.duration(median_s)}, limit {wording.duration(limit_s)}"
@@ -97,9 +107,12 @@ def _missed(result: StepResult, objectives: Objectives) -> list[Objective]:
 
 
 def _errors_rose(series: Series, tally: Tally, baseline: Baseline) -> bool:
-    if baseline.has_limiter and tally.errors.get(RATE_LIMITED, 0) > _allowance(REFUSED_SHARE, tally.offered):
-        return True
-    return tally.not_ok > _allowance(_tolerated_share(series, baseline), tally.offered)
+    tolerated = _allowance(_tolerated_share(series, baseline), tally.offered)
+    return tally.not_ok > tolerated or _refused_too_often(tally, baseline, tally.offered)
+
+
+def _refused_too_often(tally: Tally, baseline: Baseline, calls: float) -> bool:
+    return baseline.has_limiter and tally.errors.get(RATE_LIMITED, 0) > _allowance(REFUSED_SHARE, calls)
 
 
 def _tolerated_share(series: Series, baseline: Baseline) -> float:

@@ -1,7 +1,7 @@
 """When turns are due, and how long agents think.
 
-A step's turns are numbered across the fleet, and turn k is due when the integral of the rate reaches k. Workers take the
-numbers in rotation, so their turns add up exactly and the fleet never fires in bursts.
+A step's turns are numbered across the fleet, and turn k is due when the integral of the rate reaches k. Workers take
+the numbers in rotation, so their turns add up exactly and the fleet never fires in bursts.
 """
 
 import math
@@ -41,8 +41,6 @@ def due_times(step: Step, index: int, workers: int, arrivals: Literal["even", "p
         return iter(())
     window_opens = start_rate * step.warmup_s
     window_closes = window_opens + (start_rate + step.load) / 2 * step.seconds
-    if step.turns is not None:
-        window_closes = min(window_closes, _turns_before(window_opens) + step.turns)
 
     marks: Iterable[float]
     if arrivals == "poisson":

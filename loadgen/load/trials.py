@@ -3,8 +3,8 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from loadgen.load.objectives import Objectives
 from loadgen.load.baseline import RATE_LIMITED, Baseline
+from loadgen.load.objectives import Objectives
 from loadgen.load.rules import judge_step
 from loadgen.load.step import StepResult
 from loadgen.load.strategy import Judgement
@@ -40,11 +40,14 @@ class Trial:
         return self.result.goodput() or 0.0
 
     @property
+    def failed_by_errors(self) -> bool:
+        return self.judgement.rule == "errors" or self.judgement.metric == "errors"
+
+    @property
     def rate_limited(self) -> bool:
         calls = self.result.calls
         refused = calls.errors.get(RATE_LIMITED, 0)
-        by_errors = self.judgement.rule == "errors" or self.judgement.reason.startswith("errors")
-        return by_errors and refused > 0 and (2 * refused > calls.not_ok or refused > 0.01 * calls.offered)
+        return self.failed_by_errors and (2 * refused > calls.not_ok or refused > 0.01 * calls.offered)
 
 
 class Trials:

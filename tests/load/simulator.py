@@ -235,7 +235,7 @@ class Simulation:
             each.failed += error != "timeout"
             each.errors[error] = each.errors.get(error, 0) + 1
         if step.mode != "rate":
-            pause_s = self.think() if step.mode == "agents" else 0.005 * bool(error)
+            pause_s = self.think() if step.mode == "agents" else 0.02 * (error == "connection")
             heappush(self.ready, max(end + pause_s, due + step.spacing_s))
 
     def record(self):
