@@ -132,6 +132,10 @@ class Connector:
 
     def open(self, route: Route, number: int) -> Session:
         """`number` is the session's place in the whole fleet, which picks its token. Blocks. Raises Failure."""
+        if self.target.client == "sdk":
+            from loadgen.client.sdk import open_session
+
+            return open_session(self, route, number)
         with self._opening(route.transport, number) as session:
             if route.revision != STATELESS_REVISION:
                 session.initialize(route.revision)

@@ -72,7 +72,7 @@ class PlanCommission:
                 command_line(self.plan.target, self.given),
                 self.given.check,
                 notes,
-                lambda summary, _: demo.beside_capacity(summary, capacity),
+                elaborate=lambda summary, _: demo.beside_capacity(summary, capacity),
             )
 
 

@@ -36,7 +36,7 @@ class Conductor:
     ) -> None:
         self.checked: dict[str, Checked] = {}
         self.history: list[StepResult] = []
-        self.warnings: list[str] = []
+        self.warnings = list(job.warnings)
         self._job, self._fleet, self._ledger = job, fleet, ledger
         self._on_progress, self._on_step = on_progress, on_step
         self._started = perf_counter()

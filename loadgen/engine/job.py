@@ -20,5 +20,6 @@ class Job:
     check_only: bool = False
     notes: list[str] = field(default_factory=list)
     """Said before any load."""
+    warnings: list[str] = field(default_factory=list)
     elaborate: Callable[[Summary, Ledger], Summary] = lambda summary, _: summary
     """Adds what is particular to this job to each summary, before it is written."""

@@ -20,6 +20,7 @@ from loadgen.engine.user import McpUser, PlanUser
 from loadgen.engine.web import guard_start_form
 from loadgen.errors import CannotStart, ExitCode
 from loadgen.plan.secrets import address
+from loadgen.report.exporter import Exporter
 
 _BYSTANDERS_A_SECOND = 100
 
@@ -35,6 +36,7 @@ class Master:
         self._run: Run | None = None
         self._playing: gevent.Greenlet[..., None] | None = None
         self._quitting = False
+        self._exporter = Exporter(given.metrics)
         self._take_over_users_and_time()
         environment.process_exit_code = ExitCode.INVALID
         self._runner.register_message(messages.HELLO, self._on_hello)
@@ -90,6 +92,7 @@ class Master:
 
     def _on_test_start(self, **_: Any) -> None:
         self._run = Run(self._runner, self._job)
+        self._exporter.watch(self._run.ledger)
         self._playing = gevent.spawn(self._play, self._run)
 
     @contextmanager
@@ -100,7 +103,9 @@ class Master:
         for each in ours:
             each.check_tasks()
         planned = any(issubclass(each, PlanUser) for each in ours)
+        warning = None if self._given.check else self._exporter.open()
         with self._commission.job(remote=self._remote, planned=planned) as job:
+            job.warnings += [warning] if warning else []
             yield job
 
     def _play(self, run: Run) -> None:
@@ -113,6 +118,8 @@ class Master:
 
     def _end_test(self) -> None:
         options = self._options
+        if self._environment.process_exit_code != ExitCode.NEVER_STARTED:
+            self._exporter.await_last_scrape(fleet=self._remote)
         if options.csv_prefix:
             # Locust writes these files on a timer, and not once more as it quits.
             gevent.sleep(stats.CSV_STATS_INTERVAL_SEC + 0.1)

@@ -56,9 +56,17 @@ def preflight(
         connector = station.connector(target, stand_ins.session_headers)
         on_error.callback(connector.close)
         route, catalog, session = _meet(connector, plan, vetted.warnings)
+        unusable = connector.learn(route, catalog)
         keeper = Keeper(lambda: connector.open(route, 0), station.meter, session)
         on_error.callback(keeper.close)
-        vetted.warnings += _drop_unusable_tools(catalog, connector.learn(route, catalog), plan)
+        if target.client == "sdk":
+            # Our client found the way. The trial calls go through the one that will carry the load.
+            keeper.close()
+            keeper = Keeper(lambda: connector.open(route, 0), station.meter)
+            on_error.callback(keeper.close)
+            if refusal := keeper.wait():
+                raise CannotStart(f"The official client cannot use {address(plan.target)}: {refusal}")
+        vetted.warnings += _drop_unusable_tools(catalog, unusable, plan)
         warnings = vetted.warnings
         if try_workload:
             caller = _RedactingCaller(station, keeper)

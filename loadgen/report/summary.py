@@ -152,6 +152,80 @@ class ProbeFinding(Struct, kw_only=True):
     verdict: ProbeVerdict
     evidence: str
     group: str = ""
+    setup: str = ""
+    """In a matrix, which one was probed."""
+
+
+Interval = tuple[float, float]
+"""A 95% confidence interval, from the spread between a case's rounds."""
+
+
+class Cost(Struct, kw_only=True):
+    cpu_s: float | None = None
+    peak_rss_bytes: float | None = None
+
+
+class CaseFigures(Figures, kw_only=True):
+    """A matrix's warm calls at one point of its grid, rounds merged. `slices` has a point for each round."""
+
+    setup: str
+    """The name of a `SetupFigures`."""
+    transport: str
+    tool: str
+    payload_bytes: int | None
+    concurrency: int
+    seconds: float
+    goodput_interval: Interval | None = None
+    p50_interval_ms: Interval | None = None
+    client: Cost = field(default_factory=Cost)
+    server: Cost = field(default_factory=Cost)
+    bytes_sent: int = 0
+    bytes_received: int = 0
+    server_starts: int = 0
+    connections: int = 0
+    streams: int = 0
+
+
+class Timing(Struct, kw_only=True):
+    """Something that a matrix times apart from its warm calls."""
+
+    phase: Literal["set-up", "initialization", "streaming", "recovery", "shutdown"]
+    name: str
+    ms: Percentiles = field(default_factory=Percentiles)
+    note: str = ""
+    """What it means, or why it could not be measured."""
+
+
+class SetupFigures(Struct, kw_only=True):
+    """One way of reaching a server, with its cold trials."""
+
+    name: str
+    transport: str
+    settings: dict[str, Any]
+    timings: list[Timing] = []
+
+
+class Contrast(Struct, kw_only=True):
+    """One case against the same case on the matrix's first setup."""
+
+    setup: str
+    against: str
+    tool: str
+    payload_bytes: int | None
+    concurrency: int
+    p50_difference_ms: float | None
+    p50_interval_ms: Interval | None
+    goodput_difference: float | None
+    goodput_interval: Interval | None
+    finding: str
+    """In words: "no clear difference" where the intervals hold zero."""
+
+
+class Consideration(Struct, kw_only=True):
+    """An item of the checklist for choosing a transport."""
+
+    question: str
+    answer: str
 
 
 class Summary(Struct, kw_only=True):
@@ -169,6 +243,10 @@ class Summary(Struct, kw_only=True):
     knee: Knee | None = None
     objectives: list[Objective] = []
     recoveries: list[Recovery] = []
+    cases: list[CaseFigures] = []
+    setups: list[SetupFigures] = []
+    contrasts: list[Contrast] = []
+    checklist: list[Consideration] = []
     probes: list[ProbeFinding] = []
     error_samples: list[ErrorSample] = []
     counters: dict[str, int] = {}

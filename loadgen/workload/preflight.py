@@ -5,7 +5,7 @@ from msgspec import Struct
 from loadgen.errors import CannotStart
 from loadgen.plan.model import Entry, Plan
 from loadgen.protocol.catalog import Catalog, hinted
-from loadgen.protocol.failure import Failure, Kind
+from loadgen.protocol.failure import Failure, Kind, advice_for
 from loadgen.text import did_you_mean, printable
 from loadgen.workload.call import calls_in
 from loadgen.workload.checks import catalog_mistakes, check_templates, refuse, template_mistakes
@@ -21,17 +21,6 @@ from loadgen.workload.trial import Sample, Trial, Trials
 __all__ = ["NothingToCall", "Sample", "Vetted", "check_templates", "vet"]
 
 _MAX_TOOLS_SHOWN = 20
-
-_STATUS_ADVICE = {
-    401: "The server wants credentials, or rejects these: see target.headers, tokens and oauth.",
-    403: "The credentials may lack a scope, or a gateway may refuse our Host or Origin.",
-    421: "The server does not answer to this Host: use its public name, or add this one to its allowed hosts.",
-    429: "A rate limit was reached before any load: wait, or use credentials with a higher one.",
-}
-_KIND_ADVICE: dict[str, str] = {
-    Kind.TIMEOUT: "If it is meant to take so long, raise load.deadline.",
-    Kind.INPUT_REQUIRED: "Script the reply in target.answers.",
-}
 
 
 class Vetted(Struct):
@@ -146,8 +135,7 @@ def _explained(trial: Trial, catalog: Catalog) -> str:
 
 def _said(failure: Failure) -> str:
     said = excerpt(str(failure), 300)
-    advice = _STATUS_ADVICE.get(failure.status or 0) or _KIND_ADVICE.get(failure.kind, "")
-    return f"{said}{'' if said.endswith(('.', '…', '?', '!')) else '.'} {advice}".rstrip()
+    return f"{said}{'' if said.endswith(('.', '…', '?', '!')) else '.'} {advice_for(failure)}".rstrip()
 
 
 def _nothing_to_call(catalog: Catalog, left_out: dict[str, str]) -> str:
