@@ -83,9 +83,11 @@ def _failures(result: StepResult, baseline: Baseline, objectives: Objectives) ->
         if not objectives.bound_errors_of(series) and _errors_rose(series, tally, baseline):
             yield Judgement(False, _errors_of(series, tally), "errors", series.label)
     for objective in sorted(_missed(result, objectives), key=lambda objective: objective.metric != "errors"):
-        reason = describe(objective) + (wording.mostly(result.calls) if objective.metric == "errors" else "")
         culprit = None if objective.scope == WHOLE_RUN else objective.scope
-        yield Judgement(False, reason, "objective", culprit, objective.metric)
+        if objective.metric == "errors":
+            yield Judgement(False, describe(objective) + wording.mostly(result.calls), "errors", culprit)
+        else:
+            yield Judgement(False, describe(objective), "objective", culprit)
     if result.step.mode == "rate":
         for series in result.series:
             if shortfall := backlog(result, series) or _stuck_at_ceiling(result, series, baseline):
@@ -161,6 +163,6 @@ def _generator_fault(
             for series, _, limit_s in _slowed(result, baseline, objectives)
         ]
         return explained[0] if all(explained) else None
-    if rules == {"objective"} and all(objective.unit == "ms" for objective in _missed(result, objectives)):
+    if rules == {"objective"}:
         return generator.lag_explains_objectives(result, objectives)
     return None

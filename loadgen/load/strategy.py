@@ -23,8 +23,6 @@ class Judgement(Struct, frozen=True):
     """The rule that gave way: "errors", "backlog", "latency", "objective", "throughput" or "generator"."""
     culprit: str | None = None
     """The tool or flow for which it did."""
-    metric: str | None = None
-    """Of the objective, where that is the rule."""
 
 
 class Knee(Struct, frozen=True):

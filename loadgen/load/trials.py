@@ -41,7 +41,7 @@ class Trial:
 
     @property
     def failed_by_errors(self) -> bool:
-        return self.judgement.rule == "errors" or self.judgement.metric == "errors"
+        return self.judgement.rule == "errors"
 
     @property
     def rate_limited(self) -> bool:
