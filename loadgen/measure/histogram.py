@@ -6,6 +6,8 @@ It is filled in bulk and kept sparse: a call pays for one `list.append`, and a r
 import math
 from bisect import bisect_right
 from collections.abc import Iterable, Iterator
+from functools import cache
+from itertools import accumulate
 from typing import Self
 
 from msgspec import Struct
@@ -68,6 +70,12 @@ class Histogram(Struct, array_like=True, gc=False):
         for index in sorted(self.buckets):
             yield min(max(SMALLEST_S * GROWTH ** (index - 0.5), self.min_s), self.max_s), self.buckets[index]
 
+    def counts_up_to(self, bounds_s: Iterable[float]) -> list[int]:
+        """For each bound, the count in the buckets whose middle is no higher."""
+        indexes = sorted(self.buckets)
+        running = [0, *accumulate(map(self.buckets.__getitem__, indexes))]
+        return [running[bisect_right(indexes, _last_index_within(bound_s))] for bound_s in bounds_s]
+
     def percentile_s(self, percent: float) -> float | None:
         """By nearest rank; None when empty."""
         # The rounding keeps 99.9% of 1,000 at rank 999, where binary fractions would make it 1,000.
@@ -83,3 +91,8 @@ class Histogram(Struct, array_like=True, gc=False):
     @property
     def mean_s(self) -> float | None:
         return self.total_s / self.count if self.count else None
+
+
+@cache
+def _last_index_within(bound_s: float) -> int:
+    return math.floor(math.log(bound_s / SMALLEST_S) * _PER_LOG + 0.5)

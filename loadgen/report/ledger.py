@@ -1,11 +1,13 @@
 """Adds up the workers' bulletins. The summary and the live metrics are both read from here."""
 
 from dataclasses import dataclass, field
+from time import perf_counter
 
 from loadgen.load.schedule import load_at
 from loadgen.load.step import Step, StepResult, WorkerHealth
 from loadgen.load.strategy import Judgement, Knee
 from loadgen.measure.bulletin import MAX_SAMPLES_A_CLASS, Bulletin, ErrorSample
+from loadgen.measure.histogram import Histogram
 from loadgen.measure.meter import Count, Readings
 from loadgen.measure.resources import Usage
 from loadgen.measure.tally import Series, Tally
@@ -27,6 +29,10 @@ class StepRecord:
     slices: Timeline = field(default_factory=lambda: Timeline(_STEP_SLOTS))
     whole: Slot = field(default_factory=Slot)
     """The levels over the whole scored window."""
+    readings: Readings = field(default_factory=Readings)
+    """During the scored window."""
+    lead_in: Readings = field(default_factory=Readings)
+    """Between the last window and this one, which is when its sessions opened."""
     judgement: Judgement | None = None
     void: bool = False
     """It lost a worker, so it is never scored."""
@@ -53,6 +59,23 @@ class WorkerRecord:
     lost: bool = False
     sent: int = 0
     peak_rss_bytes: int = 0
+    heard_at: float = 0.0
+    cpu_s: float = 0.0
+    throttled_s: float = 0.0
+    starved_s: float = 0.0
+    send_lag: Histogram = field(default_factory=Histogram)
+    loop_lag: Histogram = field(default_factory=Histogram)
+    server: Usage | None = None
+    """Its latest sample of the server, which not every bulletin has."""
+
+    def take(self, bulletin: Bulletin) -> None:
+        self.latest, self.heard_at, own = bulletin, perf_counter(), bulletin.own
+        self.peak_rss_bytes = max(self.peak_rss_bytes, own.rss_bytes)
+        self.cpu_s += own.cpu_s
+        self.throttled_s += own.throttled_s
+        self.starved_s += own.starved_s
+        self.loop_lag.add(bulletin.loop_lag)
+        self.server = bulletin.server or self.server
 
 
 class Ledger:
@@ -70,6 +93,7 @@ class Ledger:
         """How many workers sample a server: each has its own stdio children, while a URL has one server."""
         self.machine_busy = Level()
         """Cores in use on a worker's machine by everything, ourselves included, during scored windows."""
+        self.between_windows = Readings()
         self.knee: Knee | None = None
 
     def begin(self, step: Step, at_s: float, workers: int, in_flight_cap: int) -> int:
@@ -79,8 +103,12 @@ class Ledger:
         return len(self.steps) - 1
 
     @property
+    def latest_bulletins(self) -> list[Bulletin]:
+        return [worker.latest for worker in self.workers.values() if worker.latest and not worker.lost]
+
+    @property
     def in_flight(self) -> int:
-        return sum(worker.latest.in_flight for worker in self.workers.values() if worker.latest and not worker.lost)
+        return sum(bulletin.in_flight for bulletin in self.latest_bulletins)
 
     @property
     def load_now(self) -> float | None:
@@ -88,9 +116,14 @@ class Ledger:
 
     def take(self, name: str, bulletin: Bulletin) -> None:
         worker = self.workers.setdefault(name, WorkerRecord())
-        worker.latest = bulletin
-        worker.peak_rss_bytes = max(worker.peak_rss_bytes, bulletin.own.rss_bytes)
+        worker.take(bulletin)
         self.readings.add(bulletin.readings)
+        if bulletin.step is not None and bulletin.scoring:
+            self.steps[bulletin.step].readings.add(bulletin.readings)
+            self.steps[bulletin.step].lead_in.add(self.between_windows)
+            self.between_windows = Readings()
+        else:
+            self.between_windows.add(bulletin.readings)
         self._keep_samples(bulletin.samples)
         if bulletin.server:
             self._note_server(bulletin.server)
@@ -103,6 +136,7 @@ class Ledger:
                 if series.is_flow:
                     continue
                 worker.sent += tally.sent
+                worker.send_lag.add(tally.send_lag)
                 if result and part.scored:
                     result.workers.setdefault(name, WorkerHealth()).send_lag.add(tally.send_lag)
                 elif result:
