@@ -1,0 +1,23 @@
+"""`loadgen report`: rebuild the views of a stored run."""
+
+import argparse
+from pathlib import Path
+
+from loadgen.errors import ExitCode
+from loadgen.report.folder import read_summary
+from loadgen.report.views import REPORT, write_views
+from loadgen.text import printable
+
+
+def main(argv: list[str]) -> int:
+    parser = argparse.ArgumentParser(
+        prog="loadgen report",
+        description="Rebuild a run's report.html and exports from its summary.json. It exits 0 whatever the verdict.",
+    )
+    parser.add_argument("run", type=Path, metavar="DIR", help="a run's folder, or its summary.json")
+    run = parser.parse_args(argv).run
+    folder = run if run.is_dir() else run.parent
+    if not write_views(read_summary(run), folder):
+        return ExitCode.NEVER_STARTED
+    print(printable(str(folder / REPORT), 1000))
+    return ExitCode.OK

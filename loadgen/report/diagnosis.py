@@ -1,0 +1,84 @@
+"""Why a search ended where it did, as far as its figures can tell."""
+
+from statistics import fmean
+from typing import Literal, NamedTuple
+
+from loadgen.report import words
+from loadgen.report.summary import StepFigures, Summary
+
+_SPENT_SHARE = 0.85
+_IDLE_SHARE = 0.5
+
+RULES = {
+    "errors": "Errors rose",
+    "backlog": "Answers fell behind",
+    "latency": "Latency rose",
+    "objective": "An objective was missed",
+    "throughput": "Goodput stopped rising",
+    "generator": "The generator fell behind",
+}
+
+Cause = Literal["generator", "limiter", "machine", "core", "waiting", "unclear", "unsampled"]
+
+
+class Diagnosis(NamedTuple):
+    step: StepFigures
+    """The one that gave way."""
+    cause: Cause
+    answer: str
+    evidence: str
+
+
+def step_at(summary: Summary, index: int | None) -> StepFigures | None:
+    return summary.steps[index] if index is not None and 0 <= index < len(summary.steps) else None
+
+
+def lightest_step(summary: Summary) -> StepFigures | None:
+    return min((step for step in summary.steps if step.passed and step.ok), key=lambda step: step.load, default=None)
+
+
+def diagnose(summary: Summary) -> Diagnosis | None:
+    """None where nothing gave way, or not in a way that repeated."""
+    knee = summary.knee
+    if not knee or knee.outcome == "unstable" or not (step := step_at(summary, knee.failed_step)):
+        return None
+    if knee.outcome == "generator_limited":
+        return Diagnosis(step, "generator", "The generator was the limit", "The server's own limit was not reached.")
+    if knee.outcome == "rate_limited":
+        evidence = "It answered with HTTP 429, so this is its policy. What it could carry without one is unknown."
+        return Diagnosis(step, "limiter", "The server refused calls", evidence)
+    if step.server_cpu_cores is None:
+        evidence = "Set `target.pid` or `target.metrics_url` to learn whether it was computing or waiting."
+        return Diagnosis(step, "unsampled", "The server's CPU was not sampled", evidence)
+    return _by_cpu(summary, step, step.server_cpu_cores)
+
+
+def _by_cpu(summary: Summary, step: StepFigures, used: float) -> Diagnosis:
+    # A server that collapses can use less CPU in the step that fails than in the last that passed.
+    held = step_at(summary, summary.knee.step if summary.knee else None)
+    busiest = held if held and (held.server_cpu_cores or 0) > used else step
+    used, environment = busiest.server_cpu_cores or 0.0, summary.environment
+    processes = summary.target.get("children") or 1
+    seen = f"At {words.load(busiest.load, busiest.mode)} the server used {words.number(used)} cores"
+    seen += f" over {processes} processes" if processes > 1 else ""
+
+    cores = environment.get("cores") if environment.get("network") != "remote" else None
+    ours = fmean([point.generator_cpu_cores or 0.0 for point in busiest.slices] or [0.0])
+    # A fleet's CPU is spread over machines that we know little of, so only a server on one of them can fill it.
+    if cores and used >= _IDLE_SHARE and _SPENT_SHARE * cores <= used + ours <= 1.1 * cores:
+        evidence = f"{seen} and the generator {words.number(ours)}, of the {cores} that they share."
+        return Diagnosis(step, "machine", "The machine's CPU was spent", evidence)
+    if _SPENT_SHARE <= used / processes <= 1.15:
+        evidence = f"{seen}. One core a process is the ceiling of an event loop or an interpreter lock."
+        return Diagnosis(step, "core", "The server kept a whole core busy", evidence)
+    if cores and (environment.get("machine_cpu_cores") or 0) >= _SPENT_SHARE * cores:
+        evidence = f"{seen}, but the machine was busy with other work, so it may have been waiting for a core."
+        return Diagnosis(step, "unclear", "The CPU figures do not settle it", evidence)
+    if used / processes < _IDLE_SHARE:
+        evidence = (
+            f"{seen}. Look for a pool, a lock, a slow dependency or a CPU quota; processes that were not sampled "
+            "may have been busy."
+        )
+        return Diagnosis(step, "waiting", "The server was mostly waiting", evidence)
+    evidence = f"{seen}. Compare that with the cores that it may use."
+    return Diagnosis(step, "unclear", "The CPU figures do not settle it", evidence)

@@ -1,0 +1,108 @@
+"""Whether a quantity moved over a long, constant load.
+
+Neighbouring samples are alike, so a fit through all of them would claim far too much certainty. The line is fitted
+through the means of a few long batches instead, which are close to independent.
+"""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
+from itertools import pairwise
+from statistics import fmean, linear_regression
+from typing import Literal, NamedTuple
+
+from loadgen.report.summary import StepFigures, Summary
+
+LEAST_SOAK_S = 60.0
+SETTLING_SHARE = 0.1
+BATCHES = 6
+_T_95 = 2.776  # Student's t, two-sided, for BATCHES - 2 degrees of freedom
+_LEAST_SAMPLES = 4 * BATCHES
+
+Finding = Literal["rising", "falling", "levelled off", "negligible", "no clear drift"]
+Samples = Sequence[tuple[float, float]]
+
+
+class Quantity(NamedTuple):
+    name: str
+    field: str
+    unit: Literal["bytes", "ms", ""]
+    least_share: float
+    """A smaller change over the window is negligible, however certain."""
+
+
+QUANTITIES = (
+    Quantity("Server memory", "server_rss_bytes", "bytes", 0.01),
+    Quantity("Server descriptors", "server_descriptors", "", 0.01),
+    Quantity("Latency p50", "p50_ms", "ms", 0.05),
+    Quantity("Latency p99", "p99_ms", "ms", 0.1),
+)
+
+
+class Trend(NamedTuple):
+    slope_per_s: float
+    margin_per_s: float
+    """Half of the slope's 95% interval."""
+    intercept: float
+
+    def at(self, seconds: float) -> float:
+        return self.intercept + self.slope_per_s * seconds
+
+
+@dataclass(frozen=True)
+class Drift:
+    quantity: Quantity
+    samples: Samples
+    """Those that were fitted, by seconds into the scored window."""
+    trend: Trend
+    finding: Finding
+
+
+def trend(samples: Samples) -> Trend:
+    edges = [len(samples) * batch // BATCHES for batch in range(BATCHES + 1)]
+    times_s = [fmean(at_s for at_s, _ in samples[start:end]) for start, end in pairwise(edges)]
+    levels = [fmean(level for _, level in samples[start:end]) for start, end in pairwise(edges)]
+    slope, intercept = linear_regression(times_s, levels)
+    scatter = sum((level - intercept - slope * at_s) ** 2 for at_s, level in zip(times_s, levels, strict=True))
+    spread = sum((at_s - fmean(times_s)) ** 2 for at_s in times_s)
+    return Trend(slope, _T_95 * math.sqrt(scatter / (BATCHES - 2) / spread), intercept)
+
+
+def drift_of(quantity: Quantity, samples: Samples) -> Drift | None:
+    """None where there are too few samples to say."""
+    samples = samples[int(len(samples) * SETTLING_SHARE) :]
+    if len(samples) < _LEAST_SAMPLES:
+        return None
+    whole, late = trend(samples), trend(samples[len(samples) // 2 :])
+    change = whole.slope_per_s * (samples[-1][0] - samples[0][0])
+    finding: Finding
+    if abs(whole.slope_per_s) <= whole.margin_per_s:
+        finding = "no clear drift"
+    elif abs(change) < quantity.least_share * fmean(level for _, level in samples):
+        finding = "negligible"
+    elif change < 0:
+        finding = "falling"
+    else:
+        finding = "levelled off" if late.slope_per_s + late.margin_per_s < whole.slope_per_s / 4 else "rising"
+    return Drift(quantity, samples, whole, finding)
+
+
+def is_level(step: StepFigures) -> bool:
+    """Whether its load was constant, as a ramp's is not."""
+    return all(point.load is None or math.isclose(point.load, step.load, rel_tol=0.01) for point in step.slices)
+
+
+def soak_step(summary: Summary) -> StepFigures | None:
+    """The longest constant load of a steady or staged run, if it is long enough to drift."""
+    steps = summary.steps if summary.kind in ("steady", "stages") else []
+    soaks = [step for step in steps if step.seconds >= LEAST_SOAK_S * 0.99 and is_level(step)]
+    return max(soaks, key=lambda step: step.seconds, default=None)
+
+
+def drifts(step: StepFigures) -> list[Drift]:
+    found = []
+    for quantity in QUANTITIES:
+        levels = ((point.at_s, getattr(point, quantity.field)) for point in step.slices)
+        if drift := drift_of(quantity, [(at_s, level) for at_s, level in levels if level is not None]):
+            found.append(drift)
+    return found

@@ -1,0 +1,1 @@
+"""Self-contained HTML pages: a shell, its blocks and charts, and the report of a run."""
