@@ -42,7 +42,8 @@ def method(over: Mode, objectives: Objectives) -> str:
         return f"{loop}. Their number doubles until a latency objective is missed or {errors}. {confirmed}"
     return (
         f"{loop}. Their number doubles until goodput stops rising. The knee is the smallest number that reaches 95% of "
-        f"the peak goodput or, if {errors} first, the largest at which that does not happen."
+        f"the peak goodput (90% if one more would add less than a full share) or, if {errors} first, the largest at "
+        "which that does not happen."
     )
 
 

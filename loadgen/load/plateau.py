@@ -10,6 +10,7 @@ from loadgen.load.bracket import Finding, Probe, Scale
 from loadgen.load.trials import NARROW, PEAK, REPEAT, SCOUT, Trial, Trials
 
 PEAK_SHARE = 0.95
+NEAR_SHARE = 0.9
 ROUGH_SHARE = 0.87
 """Scouts are too short to be believed within 5%."""
 BEYOND = 1.25
@@ -49,7 +50,10 @@ def smallest_sufficient(trials: Trials, scale: Scale) -> Probe | Finding | None:
         return Probe(best.load, PEAK)
 
     def suffices(trial: Trial) -> bool:
-        """The benefit of the doubt goes to a load that would reach the peak if nothing slowed it."""
+        # Time on the wire leaves slots briefly empty. One more session would fill those gaps, and has no slot itself.
+        if trial.goodput >= NEAR_SHARE * peak and peak - trial.goodput + doubt(trial) < 0.85 * per_session:
+            return True
+        # The benefit of the doubt goes to a load that would reach the peak if nothing slowed it.
         could = trial.load * per_session >= PEAK_SHARE * peak
         return trial.goodput + could * doubt(trial) >= PEAK_SHARE * peak
 

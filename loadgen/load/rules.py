@@ -68,7 +68,7 @@ def backlog(result: StepResult, series: Series, spare: float = 0.0) -> str | Non
 def _stuck_at_ceiling(result: StepResult, series: Series, baseline: Baseline) -> str | None:
     """Past the most that an overloaded step got through, even a small shortfall is no chance."""
     sent, answered = result.series[series].sent, result.ended.get(series, 0)
-    if not result.seconds or sent - answered <= max(3.0, 0.01 * sent):
+    if not result.seconds or sent - answered <= max(3.0, 0.005 * sent):
         return None
     if not baseline.is_over_ceiling(series, sent / result.seconds):
         return None

@@ -34,8 +34,8 @@ class Step(Struct, frozen=True):
     """Closed loop: the least time from the start of a session's turn to the start of its next."""
     drain: bool = True
     """Whether the next step waits for this one's last answer. If not, this result fills in as they come."""
-    cold: bool = False
-    """Start from nothing: new sessions, connections and server processes."""
+    entry: int | None = None
+    """Call only this entry of the workload."""
     case: str = ""
     """Which of the run's plans to use, where it has several."""
 

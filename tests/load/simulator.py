@@ -16,7 +16,6 @@ from loadgen.measure.tally import Series, Tally
 
 REPORT_S = 0.5
 BETWEEN_STEPS_S = 0.05
-WIRE_S = 0.0003
 
 
 class Freezes:
@@ -71,6 +70,8 @@ class Server:
     collapses: bool = False
     """A queue slows the service, up to three times."""
     background: float = 0.0
+    wire_s: float = 0.0003
+    """Of each call, outside any slot."""
     cold_s: float = 0.0
     dies_at_s: float = math.inf
     death: str = "refuses"
@@ -211,7 +212,7 @@ class Simulation:
             return
         sent = self.generator.send(due)
         end, error = self.server.answer(sent, series.name, factor, self.rng)
-        end = self.generator.freezes.thaw(end + WIRE_S)
+        end = self.generator.freezes.thaw(end + self.server.wire_s)
         if end > due + self.load.deadline:
             end, error = due + self.load.deadline, "timeout"
         if scored:

@@ -33,6 +33,11 @@ def test_a_search_over_concurrency_counts_the_slots(slots):
     assert search(Server(slots=slots), knee="concurrency").knee.value == slots
 
 
+@pytest.mark.parametrize("slots", [2, 4, 8])
+def test_time_on_the_wire_does_not_add_a_slot(slots):
+    assert search(Server(slots=slots, wire_s=0.0035), knee="concurrency").knee.value == slots
+
+
 def test_a_peak_just_before_a_collapse_is_not_stepped_over():
     assert 165 < search(Server(collapses=True), knee="agents").knee.value < 208
 
