@@ -49,9 +49,11 @@ def smallest_sufficient(trials: Trials, scale: Scale) -> Probe | Finding | None:
     if best.purpose == SCOUT and best.goodput - doubt(best) > 1.03 * peak:
         return Probe(best.load, PEAK)
 
+    unfrozen = max(peak, best.goodput - doubt(best))
+
     def suffices(trial: Trial) -> bool:
         # Time on the wire leaves slots briefly empty. One more session would fill those gaps, and has no slot itself.
-        if trial.goodput >= NEAR_SHARE * peak and peak - trial.goodput + doubt(trial) < 0.85 * per_session:
+        if trial.goodput >= NEAR_SHARE * unfrozen and unfrozen - trial.goodput + doubt(trial) < 0.85 * per_session:
             return True
         # The benefit of the doubt goes to a load that would reach the peak if nothing slowed it.
         could = trial.load * per_session >= PEAK_SHARE * peak
