@@ -72,7 +72,7 @@ class Exporter:
         class Server(WSGIServer):
             def handle(self, sock: socket.socket, address: tuple[str, int]) -> None:  # type: ignore[override]
                 sock.settimeout(_IDLE_TIMEOUT_S)
-                super().handle(sock, address)  # type: ignore[arg-type]
+                super().handle(sock, address)
 
         self._exposition = exposition
         listener.setblocking(False)

@@ -71,8 +71,10 @@ def _run(ledger: Ledger) -> Iterator[Metric]:
     yield gauge("scoring", "1 within a scored window.", bool(scoring))
     knee = ledger.knee
     yield gauge("knee", "The highest load sustained, once a search has found it.", knee.value if knee else None)
-    ending = [({"outcome": knee.outcome, "mode": knee.over}, 1)] if knee else []
-    yield gauge("knee_info", "How a search ended, and what kind of load it varied.", ending)
+    if knee:
+        step = "" if knee.value is None or knee.step is None else str(knee.step)
+        ending = {"outcome": knee.outcome, "mode": knee.over, "step": step}
+        yield gauge("knee_info", "How a search ended, what it varied, and which step is the knee's.", [(ending, 1)])
 
 
 def _offered_rate(ledger: Ledger) -> float | None:
