@@ -16,6 +16,7 @@ from loadgen.load.choose import strategy_for
 from loadgen.plan.loading import load_plan
 from loadgen.plan.model import Plan, Target
 from loadgen.plan.secrets import Redactor, address, refuse_literal_credentials, seal
+from loadgen.probes.own_server import reference_server
 
 # Read on import: `loadgen run` rewrites the arguments for Locust afterwards.
 _TYPED = list(sys.argv)
@@ -56,7 +57,7 @@ class PlanCommission:
         plan, notes, capacity = for_workers(self.plan, remote=remote), [], None
         with ExitStack() as stack:
             if not plan.target.is_named:
-                server = stack.enter_context(demo.reference_server("--slots", str(demo.SLOTS), tls=True))
+                server = stack.enter_context(reference_server("--slots", str(demo.SLOTS), tls=True))
                 plan = demo.aimed_at(plan, server)
                 if planned and not plan.workload and not plan.subscribe:
                     plan = plan.model_copy(update={"workload": demo.WORKLOAD})
@@ -72,7 +73,7 @@ class PlanCommission:
                 command_line(self.plan.target, self.given),
                 self.given.check,
                 notes,
-                elaborate=lambda summary, _: demo.beside_capacity(summary, capacity),
+                elaborate=lambda summary, *_: demo.beside_capacity(summary, capacity),
             )
 
 

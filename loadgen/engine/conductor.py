@@ -12,6 +12,7 @@ from loadgen.errors import CannotStart
 from loadgen.load.schedule import share
 from loadgen.load.step import Step, StepResult
 from loadgen.load.strategy import Conclusion
+from loadgen.measure.meter import Readings
 from loadgen.plan.model import Plan
 from loadgen.report.ledger import Ledger, StepRecord
 from loadgen.workload.data import read_tables, reserve_for_preflight
@@ -42,7 +43,7 @@ class Conductor:
         self._started = perf_counter()
         self._run_id = uuid.uuid4().hex
         self._tables: dict[str, dict[str, Table]] = {}
-        self._case: str | None = None
+        self._taken_up: tuple[str, int | None] | None = None
         self._preparations = 0
         self._users: list[int] = []
         self._unsettled: dict[int, StepRecord] = {}
@@ -59,12 +60,17 @@ class Conductor:
                 raise Invalid("The worker that ran preflight was lost.")
             self.checked[case] = answers[0]
             self.warnings += answers[0].warnings
+        self._ledger.between_windows = Readings()
 
     def conduct(self) -> Conclusion:
         """Raises Invalid, Interrupted, and CannotStart."""
         strategy = self._job.strategy
         finished: StepRecord | None = None
         while isinstance(step := strategy.next(self.history), Step):
+            if finished and finished.result.step.drain and not step.warmup_s:
+                # Writing it up takes a moment, which must not fall in the next scored window.
+                self._on_step(finished)
+                finished = None
             try:
                 self._seat(step)
                 number = self._begin(step)
@@ -89,7 +95,7 @@ class Conductor:
     def _seat(self, step: Step) -> None:
         fleet, plan = self._fleet, self._job.plans[step.case]
         fleet.in_step = False
-        if step.case != self._case or step.cold:
+        if (step.case, step.entry) != self._taken_up:
             self._prepare(step)
         while True:
             self._note_losses(may_repeat=not self._ledger.steps or self._may_go_on(plan))
@@ -114,9 +120,9 @@ class Conductor:
             tables = {name: table.for_worker(*place) for name, table in self._tables[step.case].items()}
             # Unique values must not start over when a plan is taken up again.
             run_id = f"{self._run_id}{self._preparations}"
-            orders[member] = Prepare(run_id, checked.plan, checked.route, checked.catalog, tables, place, step.cold)
+            orders[member] = Prepare(run_id, checked.plan, checked.route, checked.catalog, tables, place, step.entry)
         self._fleet.ask(dict(orders))
-        self._case, self._users = step.case, []
+        self._taken_up, self._users = (step.case, step.entry), []
         self._ledger.server_samplers = len(members) if checked.route.transport == "stdio" else 1
 
     def _begin(self, step: Step) -> int:

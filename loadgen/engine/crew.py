@@ -15,6 +15,7 @@ from loadgen.client.keeper import Keeper
 from loadgen.client.session import Session
 from loadgen.engine.lane import Lane
 from loadgen.engine.seat import Floor, Seat
+from loadgen.engine.server_watch import ServerWatch
 from loadgen.engine.user import McpUser, PlanUser
 from loadgen.errors import CannotStart
 from loadgen.plan.model import Plan
@@ -34,16 +35,16 @@ class Crew:
         plan: Plan,
         connector: Connector,
         route: Route,
-        workload: Workload | None,
         place: tuple[int, int],
+        spare: Keeper | None,
     ) -> None:
-        """`place` is this worker's index, and the size of the fleet."""
+        """`place` is this worker's index, and the size of the fleet. `spare` is a child that preflight started."""
         self.plan = plan
         self.connector = connector
         self.seats: list[Seat] = []
-        self.spare: Keeper | None = None
-        """The child that preflight started, which saves starting another."""
-        self._runner, self._floor, self._route, self._workload = runner, floor, route, workload
+        self.workload: Workload | None = None
+        self.server_watch = ServerWatch(connector, first_worker=place[0] == 0)
+        self._runner, self._floor, self._route, self._spare = runner, floor, route, spare
         self._numbers = count(*place)
         self._users: list[McpUser] = []
         self._pool: list[Lane] = []
@@ -62,7 +63,7 @@ class Crew:
         return Lane(lambda: self._new_keeper(number), self.plan.load, self._abandons)
 
     def _new_keeper(self, number: int) -> Keeper:
-        spare, self.spare = self.spare, None
+        spare, self._spare = self._spare, None
         return spare or Keeper(lambda: self._open(number), self.connector.meter)
 
     def _open(self, number: int) -> Session:
@@ -110,7 +111,7 @@ class Crew:
             assert isinstance(user, McpUser)
             rank = len(self.seats)
             lane = self._pool[rank % len(self._pool)] if self._pool else self._new_lane()
-            planned = isinstance(user, PlanUser) and self._workload
+            planned = isinstance(user, PlanUser) and self.workload
             seat = Seat(self._floor, lane, planned.next if planned else user.next_task, rank)
             # With nothing but subscriptions, a user only holds its session.
             seat.leaving = isinstance(user, PlanUser) and not planned
@@ -147,12 +148,16 @@ class Crew:
             if seat.lane not in self._pool:
                 seat.lane.close()
 
-    def close(self) -> None:
-        """Every turn must have ended."""
+    def dismiss_users(self) -> None:
         self.resize(0, None)
         self._leaving.join()
+
+    def close(self) -> None:
+        self.server_watch.close()
+        self.dismiss_users()
         pool, self._pool = self._pool, []
         Pool(_OPENING_AT_ONCE).map(Lane.close, pool)
-        spare, self.spare = self.spare, None
+        spare, self._spare = self._spare, None
         if spare:
             spare.close()
+        self.connector.close()

@@ -4,6 +4,7 @@ from collections.abc import Callable
 from dataclasses import dataclass, field
 from pathlib import Path
 
+from loadgen.engine.messages import Checked
 from loadgen.load.strategy import Strategy
 from loadgen.plan.model import Plan
 from loadgen.report.ledger import Ledger
@@ -21,5 +22,8 @@ class Job:
     notes: list[str] = field(default_factory=list)
     """Said before any load."""
     warnings: list[str] = field(default_factory=list)
-    elaborate: Callable[[Summary, Ledger], Summary] = lambda summary, _: summary
+    afterwards: Callable[[dict[str, Checked], Callable[[str], None]], None] = lambda *_: None
+    """More to do once the load is over. It is given what preflight found, and a function that says a line, if any, and
+    raises if the run has been interrupted."""
+    elaborate: Callable[[Summary, Ledger, dict[str, Checked]], Summary] = lambda summary, *_: summary
     """Adds what is particular to this job to each summary, before it is written."""

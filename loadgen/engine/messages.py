@@ -37,7 +37,7 @@ class Checked(Struct, tag=True):
 
 
 class Prepare(Struct, tag=True):
-    """Put away the last plan and its sessions, and take up this one."""
+    """Take up this plan. An earlier one's users leave, while its pool of children waits for its next turn."""
 
     run_id: str
     plan: str
@@ -46,8 +46,8 @@ class Prepare(Struct, tag=True):
     tables: dict[str, Table]
     place: tuple[int, int]
     """The worker's index, and the size of the fleet."""
-    cold: bool = False
-    """Use no server process that is already running."""
+    entry: int | None = None
+    """Call only this entry of the workload."""
 
 
 class Resize(Struct, tag=True):

@@ -36,6 +36,8 @@ class Pacer:
     ) -> None:
         self.spent = Event()
         """Set when it has begun all the turns that it may, before the time is up."""
+        self.idle = Event()
+        """Set when the last of those turns ends, where it can tell."""
         self._floor, self._seats, self._step, self._load, self._place = floor, list(seats), step, load, place
         self._seed = seed
         self._turns_left = math.inf if step.turns is None else share(step.turns, *place)
@@ -144,6 +146,8 @@ class ClosedPacer(Pacer):
     def _begin(self, seat: Seat, due: float | None) -> None:
         window = self._window
         if seat.leaving or (window.scored and self._turns_left <= 0):
+            if not window.turns:
+                self.idle.set()
             return
         if not self._back_to_back:
             seat.began = due or perf_counter()

@@ -66,6 +66,7 @@ class Reporter:
     def cut(self, *, then_step: int | None = None, then_scoring: bool | None = None) -> None:
         """Send what was measured up to now. With `then_scoring`, a new interval starts there."""
         station, now = self._station, perf_counter()
+        own = self._own.sample()
         seconds, self._cut_at = now - self._cut_at, now
         step, scoring, elapsed_s = self._step, self._scoring, now - self._step_started
         if then_scoring is not None:
@@ -89,7 +90,7 @@ class Reporter:
                 for series, failure in kept
             ],
             loop_lag=Histogram.of(lags_s),
-            own=self._own.sample(),
+            own=own,
             server=self.sample_server(),
             rows=gzip.compress(msgspec.json.Encoder().encode_lines(rows), 1) if rows else b"",
             fired_events=self._fires_events,
@@ -98,6 +99,7 @@ class Reporter:
 
     def restart_clock(self) -> float:
         """A step starts now, so that the time which the last bulletin took to make is not held against it."""
+        self._own.sample()
         self._cut_at = self._step_started = perf_counter()
         return self._step_started
 

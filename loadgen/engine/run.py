@@ -100,7 +100,16 @@ class Run:
             return Conclusion(ExitCode.OK, "Preflight passed. No load was offered.", "")
         self._save()
         self._console.say(job.strategy.announce())
-        return conductor.conduct()
+        conclusion = conductor.conduct()
+        self.fleet.finish()
+        job.afterwards(conductor.checked, self._checkpoint)
+        return conclusion
+
+    def _checkpoint(self, line: str) -> None:
+        if self.fleet.interruption:
+            raise Interrupted(self.fleet.interruption)
+        if line:
+            self._console.say(line)
 
     def _conclude_endless(self) -> tuple[Conclusion, str] | None:
         """Stop is how a run with no duration is meant to end."""
@@ -132,7 +141,9 @@ class Run:
         summary = with_figures(self._summary, self.ledger)
         warnings = [*self._conductor.warnings, *self.fleet.warnings, *summary.warnings]
         summary = replace(summary, seconds=round(perf_counter() - self._started, 2), warnings=warnings)
-        summary = self._job.elaborate(setting.with_circumstances(summary, self.ledger), self.ledger)
+        summary = self._job.elaborate(
+            setting.with_circumstances(summary, self.ledger), self.ledger, self._conductor.checked
+        )
         summary.warnings = list(dict.fromkeys(summary.warnings))
         self._saved_at = perf_counter()
         self._latest = summary

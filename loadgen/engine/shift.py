@@ -85,4 +85,5 @@ class Shift:
             if perf_counter() > give_up:
                 self._station.floor.cancel(self._warmup)
                 self._station.floor.cancel(self._scored)
-            gevent.sleep(_POLL_S)
+            self._pacer.idle.clear()
+            self._pacer.idle.wait(_POLL_S)

@@ -30,7 +30,6 @@ from loadgen.engine.messages import (
 )
 from loadgen.engine.preflight import preflight
 from loadgen.engine.reporter import Reporter
-from loadgen.engine.server_watch import ServerWatch
 from loadgen.engine.shift import Shift
 from loadgen.engine.station import Station
 from loadgen.engine.user import PlanUser
@@ -49,7 +48,7 @@ class Worker:
         self._reporter = Reporter(self._station, self._send, runner.environment.events.request)
         self._preflown: tuple[Keeper, Connector] | None = None
         self._crew: Crew | None = None
-        self._watch: ServerWatch | None = None
+        self._crews: dict[str, Crew] = {}
         self._shifts: list[Shift] = []
         self._orders: Queue[Order] = Queue()
         self._loop = gevent.spawn(self._work)
@@ -91,35 +90,30 @@ class Worker:
                 self._send(Done(self._station.safe(str(refusal)) if refusal else None))
             case Begin():
                 assert self._crew
-                assert self._watch
                 self._halt()
-                self._watch.look_again()
+                self._crew.server_watch.look_again()
                 self._shifts.append(Shift(order, self._station, self._crew, self._reporter, self._send))
             case Halt():
                 self._halt()
 
     def _preflight(self, order: Preflight) -> None:
-        self._put_away()
+        self._close_preflight()
         plan = Plan.model_validate_json(order.plan)
         if plan.raw:
             self._reporter.keep_rows(0)
         planned = any(issubclass(each, PlanUser) for each in self._runner.user_classes)
         checked, keeper, connector = preflight(self._station, plan, order.tables, order.run_id, try_workload=planned)
         self._preflown = keeper, connector
+        self._reporter.cut()
         self._send(checked)
 
     def _prepare(self, order: Prepare) -> None:
         station, plan = self._station, Plan.model_validate_json(order.plan)
         target = station.resolve(plan.target)
-        spare, connector = self._preflown or (None, None)
-        if spare and connector and connector.target == target and _can_serve(plan) and not order.cold:
-            self._preflown = None
-        else:
-            spare = connector = None
-        self._put_away()
         worker, workers = order.place
+        entries = plan.workload if order.entry is None else [plan.workload[order.entry]]
         workload = Workload(
-            plan.workload,
+            entries,
             order.catalog,
             order.tables,
             seed=plan.load.seed,
@@ -128,14 +122,22 @@ class Worker:
             run_id=order.run_id,
             headers=templated(target.headers),
         )
-        connector = connector or station.connector(target, workload.session_headers)
-        connector.learn(order.route, order.catalog)
-        self._crew = Crew(
-            self._runner, station.floor, plan, connector, order.route, workload if plan.workload else None, order.place
-        )
-        self._crew.spare = spare
-        self._watch = ServerWatch(connector, first_worker=worker == 0)
-        self._reporter.sample_server = self._watch.sample
+        if self._crew:
+            self._crew.dismiss_users()
+        if order.plan not in self._crews:
+            spare, connector = self._preflown or (None, None)
+            if connector and connector.target == target and _can_serve(plan):
+                self._preflown = None
+            else:
+                spare, connector = None, station.connector(target, workload.session_headers)
+            connector.learn(order.route, order.catalog)
+            self._crews[order.plan] = Crew(
+                self._runner, station.floor, plan, connector, order.route, order.place, spare
+            )
+        self._close_preflight()
+        self._crew = self._crews[order.plan]
+        self._crew.workload = workload if entries else None
+        self._reporter.sample_server = self._crew.server_watch.sample
         station.dispatcher.deadline_s = plan.load.deadline
         if plan.raw:
             self._reporter.keep_rows(worker)
@@ -149,16 +151,10 @@ class Worker:
         for shift in self._shifts:
             shift.halt()
 
-    def _put_away(self) -> None:
+    def _close_preflight(self) -> None:
         preflown, self._preflown = self._preflown, None
         for part in preflown or ():
             part.close()
-        if self._watch:
-            self._watch.close()
-        if self._crew:
-            self._crew.close()
-            self._crew.connector.close()
-            self._crew = None
 
     def finish(self) -> "gevent.Greenlet[..., None]":
         """It may be asked for again, and is done once."""
@@ -173,7 +169,9 @@ class Worker:
                 self._loop.kill()
                 self._station.floor.cancel()
                 gevent.joinall([shift.greenlet for shift in self._shifts])
-                self._put_away()
+                self._close_preflight()
+                gevent.joinall([gevent.spawn(crew.close) for crew in self._crews.values()])
+                self._crew = None
         finally:
             self._reporter.close()
             self._station.close()

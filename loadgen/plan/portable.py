@@ -8,21 +8,38 @@ from typing import Any
 from loadgen.plan.credentials import AUTH_SCHEME, Secret, with_secrets_replaced
 from loadgen.plan.model import Target
 from loadgen.plan.secrets import is_literal_credential
+from loadgen.plan.variables import literal_part
+
+# A key need not be named like one, and some services put theirs in the URL's path.
+_LOOKS_RANDOM = re.compile(r"(?<![\w+=-])(?=[\w+=-]*\d)(?=[\w+=-]*[A-Za-z0-9]{12})[\w+=-]{16,}", re.ASCII)
+_URL_PATH = re.compile(r"(\w+://[^/?#]*)([^?#$]*)(.*)", re.DOTALL)
 
 
-def portable_target(target: Target, plan_folder: Path) -> tuple[dict[str, Any], list[str]]:
-    """With a variable in place of each literal credential, and the names of those variables."""
-    variables: list[str] = []
+def portable_target(target: Target, plan_folder: Path) -> tuple[dict[str, Any], dict[str, str]]:
+    """With a variable in place of each literal credential; and those variables, each with where it stands."""
+    variables: dict[str, str] = {}
+
+    def reference(name: str, place: str) -> str:
+        name = "MCP_" + (re.sub(r"[^A-Z0-9]+", "_", name.upper()).strip("_").removeprefix("MCP_") or "TOKEN")
+        name += f"_{len(variables) + 1}" if name in variables else ""
+        variables[name] = place
+        return f"${{{name}}}"
 
     def as_variable(secret: Secret) -> str:
-        if not is_literal_credential(secret):
+        if not (is_literal_credential(secret) or _LOOKS_RANDOM.search(literal_part(secret.value))):
             return secret.value
-        scheme = AUTH_SCHEME.match(secret.value) if " " in secret.value else None
-        name = "MCP_" + ("TOKEN" if scheme else re.sub(r"[^A-Z0-9]+", "_", secret.name.upper()).strip("_"))
-        variables.append(name + (f"_{len(variables) + 1}" if name in variables else ""))
-        return f"{scheme[0] if scheme else ''}${{{variables[-1]}}}"
+        if secret.name == "userinfo" and ":" in secret.value:
+            return f"{reference('user', secret.place)}:{reference('password', secret.place)}"
+        if scheme := AUTH_SCHEME.match(secret.value) if " " in secret.value else None:
+            return scheme[0] + reference("token", f"{secret.place}, after {scheme[0].strip()}")
+        return reference(secret.name, secret.place)
 
     written = with_secrets_replaced(target, as_variable).model_dump(mode="json", exclude_defaults=True)
+    if url := _URL_PATH.fullmatch(written.get("url", "")):
+        written["url"] = url[1] + _LOOKS_RANDOM.sub(lambda _: reference("url_key", "url (path)"), url[2]) + url[3]
+    for key in written.keys() & {"config", "ca_file"}:
+        if Path(written[key]).is_relative_to(plan_folder):
+            written[key] = os.path.relpath(written[key], plan_folder)
     # A plan's command runs in the plan's folder, and this one was tried from here.
     written.pop("cwd", None)
     if target.is_stdio and plan_folder != Path.cwd():

@@ -186,10 +186,13 @@ class CaseFigures(Figures, kw_only=True):
     streams: int = 0
 
 
+TimingPhase = Literal["set-up", "initialization", "streaming", "recovery", "shutdown"]
+
+
 class Timing(Struct, kw_only=True):
     """Something that a matrix times apart from its warm calls."""
 
-    phase: Literal["set-up", "initialization", "streaming", "recovery", "shutdown"]
+    phase: TimingPhase
     name: str
     ms: Percentiles = field(default_factory=Percentiles)
     note: str = ""

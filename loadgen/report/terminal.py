@@ -1,58 +1,20 @@
-"""What a run shows in a terminal. It reads the same without colour, and text from a server stays text."""
+"""What a run shows in a terminal."""
 
 import os
-import shutil
 import sys
-import textwrap
-from collections.abc import Sequence
 from pathlib import Path
 
-from loadgen.errors import ExitCode
 from loadgen.load.step import StepResult
 from loadgen.report import words
+from loadgen.report.layout import headline, table, width, wrapped
+from loadgen.report.matrix_screen import matrix_sections
 from loadgen.report.summary import StepFigures, Summary, milliseconds
 from loadgen.text import printable
 
 _PLAIN_PROGRESS_EVERY_S = 10.0
 _SERIES_SHOWN = 15
-_BOLD = {ExitCode.OK: "1;32", ExitCode.FELL_SHORT: "1;31"}
-_STEP_COLUMNS = "{:<10} {:>12} {:>6} {:>10} {:>9} {:>9} {:>8}  {}"
+_STEP_COLUMNS = "{} {:>12} {:>6} {:>10} {:>9} {:>9} {:>8}  {}"
 _VERDICTS = {True: "pass", False: "FAIL", None: ""}
-
-
-def width() -> int:
-    return max(60, min(120, shutil.get_terminal_size((120, 24)).columns))
-
-
-def wrapped(text: str, indent: str = "", hanging: str | None = None) -> str:
-    return textwrap.fill(
-        printable(text, 4000),
-        width(),
-        initial_indent=indent,
-        subsequent_indent=indent if hanging is None else hanging,
-        break_on_hyphens=False,
-        break_long_words=False,
-    )
-
-
-def table(rows: Sequence[Sequence[str]], text_columns: int = 1) -> str:
-    """The first columns are text, set left; the rest are figures, set right."""
-    cells = [[printable(cell, 48) for cell in row] for row in rows]
-    widths = [max(map(len, column)) for column in zip(*cells, strict=True)]
-    return "\n".join(
-        "  "
-        + "  ".join(
-            cell.ljust(room) if place < text_columns else cell.rjust(room)
-            for place, (cell, room) in enumerate(zip(row, widths, strict=True))
-        ).rstrip()
-        for row in cells
-    )
-
-
-def headline(text: str, exit_code: int | None) -> str:
-    if not sys.stdout.isatty() or os.environ.get("NO_COLOR"):
-        return wrapped(text)
-    return f"\x1b[{_BOLD.get(ExitCode(exit_code or 0), '1;33')}m{wrapped(text)}\x1b[0m"
 
 
 class Console:
@@ -91,15 +53,17 @@ class Console:
         self.write(f"  {line}"[: width() - 1], end="" if self._live else "\n")
 
     def step(self, step: StepFigures) -> None:
+        room = 24 if step.case else 10
         if not self._headed:
             self._headed = True
-            header = ("step", "load", "secs", "goodput/s", "p50 ms", "p99 ms", "errors", "")
+            header = ("step".ljust(room), "load", "secs", "goodput/s", "p50 ms", "p99 ms", "errors", "")
             self.write("\n" + _STEP_COLUMNS.format(*header).rstrip())
         figures = (step.goodput, step.latency_ms.p50, step.latency_ms.p99)
-        note = _VERDICTS[step.passed] + (f": {step.reason}" if step.passed is False and step.reason else "")
+        note = " ".join(filter(None, (step.case, _VERDICTS[step.passed])))
+        note += f": {step.reason}" if step.passed is False and step.reason else ""
         self.write(
             _STEP_COLUMNS.format(
-                printable(step.purpose, 24),
+                printable(step.purpose, 24).ljust(room),
                 words.load(step.load, step.mode),
                 f"{step.seconds:.1f}",
                 *map(words.number, figures),
@@ -113,7 +77,7 @@ def final_screen(summary: Summary, folder: Path | None) -> str:
     parts = [
         headline(summary.verdict, summary.exit_code),
         wrapped(f"Method: {summary.method}") if summary.method else "",
-        _series(summary),
+        *(matrix_sections(summary) or [_series(summary)]),
         _objectives(summary),
         _errors(summary),
         "\n".join(wrapped(warning, "Warning: ", "  ") for warning in summary.warnings),

@@ -14,8 +14,10 @@ class Level:
 
     total: float = 0.0
     seconds: float = 0.0
+    peak: float = 0.0
 
     def add(self, total: float, seconds: float) -> None:
+        self.peak = max(self.peak, total / seconds if seconds else 0.0)
         self.total += total
         self.seconds += seconds
 

@@ -1,0 +1,98 @@
+"""A matrix: each case's calls are split over rounds, and each round takes the cases in a new, seeded order.
+
+So whatever drifts during the run, such as another process or the CPU's temperature, falls on all cases alike.
+"""
+
+import math
+import random
+from collections.abc import Sequence
+
+from loadgen.errors import ExitCode
+from loadgen.load import generator, wording
+from loadgen.load.objectives import DEFAULT_ERROR_SHARE
+from loadgen.load.schedule import share
+from loadgen.load.step import Step, StepResult
+from loadgen.load.strategy import Conclusion, Judgement
+from loadgen.measure.tally import Tally
+from loadgen.plan.grid import Case
+
+# A case that only times out would otherwise wait one deadline for each of its calls.
+_TIMEOUTS_TO_GIVE_UP = 3
+
+
+class Matrix:
+    kind = "matrix"
+    repeats_lost_steps = False
+
+    def __init__(self, cases: Sequence[Case], rounds: int, seed: int) -> None:
+        self.cases = cases
+        self.rounds = rounds
+        self.program: list[tuple[int, Step]] = []
+        """Every step in order, with the place of its case."""
+        order = random.Random(seed)
+        for number in range(rounds):
+            for place in order.sample(range(len(cases)), len(cases)):
+                case = cases[place]
+                # Later rounds find the server warm, and have only new sessions to break in.
+                if warmup := case.warmup_calls if number == 0 else min(case.warmup_calls, 2 * case.concurrency):
+                    self.program.append((place, _step(case, "warm-up", warmup, scored=False)))
+                size = "" if case.payload_bytes is None else f" {case.payload_bytes} B"
+                calls = share(case.calls, number, rounds)
+                self.program.append(
+                    (place, _step(case, f"{number + 1}/{rounds} {case.tool}{size}", calls, scored=True))
+                )
+
+    def announce(self) -> str:
+        calls = sum(step.turns or 0 for _, step in self.program)
+        return f"Running {wording.counted(len(self.cases), 'case')} in {self.rounds} rounds: {calls:,} calls in all."
+
+    def next(self, history: Sequence[StepResult]) -> Step | Conclusion:
+        return self.program[len(history)][1] if len(history) < len(self.program) else self._conclude(history)
+
+    def cut_short(self, history: Sequence[StepResult], running: StepResult) -> str | None:
+        calls = running.calls
+        return "its calls only time out" if calls.timed_out >= _TIMEOUTS_TO_GIVE_UP and not calls.ok else None
+
+    def judge(self, history: Sequence[StepResult]) -> Judgement:
+        calls = history[-1].calls
+        if (calls.error_share or 0) > DEFAULT_ERROR_SHARE:
+            return Judgement(False, wording.commonest_error(calls) or "", "errors")
+        return Judgement(None)
+
+    def _conclude(self, history: Sequence[StepResult]) -> Conclusion:
+        method = (
+            f"Closed loops, with each case's calls split over {self.rounds} rounds in seeded random order. Intervals "
+            "are 95% intervals from the spread between rounds. Cold trials ran afterwards, and are in no case."
+        )
+        tallies = [Tally() for _ in self.cases]
+        strained = set()
+        for (place, step), result in zip(self.program, history, strict=True):
+            if limit := generator.out_of_resources(result):
+                return Conclusion(ExitCode.INVALID, f"Not a valid comparison: {limit}.", method)
+            if step.scored:
+                tallies[place].add_outcomes(result.calls)
+                if any((worker.cpu_share or 0) > generator.BUSY_SHARE for worker in result.workers.values()):
+                    strained.add(place)
+        warnings = []
+        if strained:
+            warnings.append(
+                f"The generator used all of its core in {wording.counted(len(strained), 'case')}, where goodput is "
+                "the client's limit and not the server's."
+            )
+        if failing := sum(not tally.ok or (tally.error_share or 0) > DEFAULT_ERROR_SHARE for tally in tallies):
+            verdict = f"Over {DEFAULT_ERROR_SHARE:.0%} of the calls failed in {wording.counted(failing, 'case')}."
+            return Conclusion(ExitCode.FELL_SHORT, verdict, method, warnings=tuple(warnings))
+        return Conclusion(ExitCode.OK, "", method, warnings=tuple(warnings))
+
+
+def _step(case: Case, purpose: str, calls: int, *, scored: bool) -> Step:
+    return Step(
+        "concurrency",
+        case.concurrency,
+        math.inf,
+        purpose,
+        turns=calls,
+        scored=scored,
+        case=case.setup,
+        entry=case.entry,
+    )

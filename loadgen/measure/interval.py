@@ -1,0 +1,33 @@
+"""Confidence intervals from a few independent repeats."""
+
+import math
+import statistics
+from collections.abc import Sequence
+from functools import cache
+
+
+def t_coverage(t: float, degrees: int) -> float:
+    """The chance that Student's t lies within ±t, by its finite series for whole degrees of freedom."""
+    angle = math.atan(t / math.sqrt(degrees))
+    odd = degrees % 2
+    term, total = math.cos(angle) if odd else 1.0, 0.0
+    for power in range(odd, degrees - 1, 2):
+        total += term
+        term *= math.cos(angle) ** 2 * (power + 1) / (power + 2)
+    return (angle + math.sin(angle) * total) * 2 / math.pi if odd else math.sin(angle) * total
+
+
+@cache
+def t_critical(degrees: int, coverage: float = 0.95) -> float:
+    low, high = 0.0, 1e6
+    while high - low > 1e-6:
+        middle = (low + high) / 2
+        low, high = (middle, high) if t_coverage(middle, degrees) < coverage else (low, middle)
+    return high
+
+
+def margin(values: Sequence[float], coverage: float = 0.95) -> float | None:
+    """Half the width of the interval for their mean. None with fewer than two."""
+    if len(values) < 2:
+        return None
+    return t_critical(len(values) - 1, coverage) * statistics.stdev(values) / math.sqrt(len(values))

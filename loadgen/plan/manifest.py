@@ -1,0 +1,98 @@
+"""A matrix's manifest. Each setting is one value or a list, and every combination is run."""
+
+# Pydantic copies a mutable default for each instance.
+# ruff: noqa: RUF012
+
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Annotated, Any, Literal, TypeVar
+
+from pydantic import AfterValidator, BeforeValidator, Field
+
+from loadgen.plan.document import read_document
+from loadgen.plan.model import Entry, Target
+from loadgen.plan.section import Mistake, Section
+from loadgen.plan.target import Revision
+from loadgen.plan.values import ANY_CASE, Count, CountOrZero, Positive, Size, Switch, Text, Whole
+
+Value = TypeVar("Value")
+Choices = Annotated[
+    list[Value],
+    Field(min_length=1, max_length=100),
+    BeforeValidator(lambda written: written if isinstance(written, list) else [written]),
+    AfterValidator(lambda values: list(dict.fromkeys(values))),
+]
+Tool = Annotated[
+    Literal["echo_bytes", "cpu_work", "delayed_result"],
+    BeforeValidator(lambda name: str(name).strip().lower().replace("-", "_")),
+]
+
+
+class Sse(Section):
+    tls: Choices[Switch] = [True]
+    connection_reuse: Choices[Switch] = [True]
+
+
+class Http(Sse):
+    session_mode: Choices[Annotated[Literal["stateful", "stateless"], ANY_CASE]] = ["stateful"]
+    replies: Choices[Annotated[Literal["json", "sse"], ANY_CASE]] = ["sse"]
+
+
+class Stdio(Section):
+    process_reuse: Choices[Switch] = [True]
+
+
+class Manifest(Section):
+    protocol: Choices[Annotated[Revision, ANY_CASE]] = ["auto"]
+    client: Choices[Annotated[Literal["fast", "sdk"], ANY_CASE]] = ["fast"]
+    tool: Choices[Tool] = ["echo_bytes"]
+    payload_bytes: Choices[Size] = [1024]
+    iterations: Choices[Count] = [1000]
+    delay_ms: Choices[CountOrZero] = [10]
+    concurrency: Choices[Count] = [1]
+    calls_per_case: Choices[Count] = [1000]
+    warmup_calls: Choices[CountOrZero] = [100]
+    deadline_ms: Choices[Positive] = [10_000]
+    rounds: Annotated[Count, Field(le=100)] = 5
+    cold_trials: Annotated[CountOrZero, Field(le=100)] = 5
+    probes: Switch = True
+    seed: Whole = 0
+    stdio: Stdio | None = None
+    http: Http | None = None
+    sse: Sse | None = None
+    targets: dict[str, Target] = {}
+    """The user's own servers, by name, in place of the reference server."""
+    workload: list[Entry] = []
+    """Each entry is measured on its own, in place of the reference tools."""
+    labels: dict[str, Text] = {}
+
+    @classmethod
+    def respelled(cls, written: Any) -> dict[str, Any]:
+        # `sse:` with nothing after it, or `sse: true`, adds that transport as it comes.
+        named = {key: {} for key, value in written.items() if key.lower() in _TRANSPORTS and value in (None, True)}
+        return {
+            key: value
+            for key, value in super().respelled(written | named).items()
+            if key not in _TRANSPORTS or value is not False
+        }
+
+    def conflicts(self) -> Iterator[Mistake]:
+        for name, target in self.targets.items():
+            if not (target.url or target.command):
+                yield ("targets", name), "Give a url or a command."
+        for index, entry in enumerate(self.workload):
+            if entry.flow:
+                yield ("workload", index), "A matrix measures single calls. Run a flow with `loadgen run`."
+        if self.targets:
+            for section, key in (("http", "tls"), ("http", "session_mode"), ("http", "replies"), ("sse", "tls")):
+                if (given := getattr(self, section)) and key in given.model_fields_set:
+                    yield (section, key), "This sets up the reference server, and `targets` names your own."
+        if min(self.calls_per_case) < self.rounds:
+            yield ("calls_per_case",), f"There must be at least one call for each of the {self.rounds} rounds."
+
+
+_TRANSPORTS = ("stdio", "http", "sse")
+
+
+def read_manifest(path: Path) -> Manifest:
+    return read_document(path).validated(Manifest, path.parent)

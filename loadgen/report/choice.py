@@ -1,0 +1,90 @@
+"""What a matrix concludes: never more than it measured, and with what else bears on choosing a transport."""
+
+from collections import defaultdict
+from collections.abc import Callable, Sequence
+
+from loadgen.report import words
+from loadgen.report.cases import NO_DIFFERENCE, side
+from loadgen.report.summary import Consideration, Contrast, Summary
+
+_MOST_SENTENCES = 4
+
+# Each question, what holds whatever was measured, and the probes that bear on it.
+_QUESTIONS = (
+    (
+        "Is the server local, or shared?",
+        "A stdio server is one user's child process, with that user's rights, and each host pays for its start. "
+        "An HTTP server can be shared, and is then open to whoever can reach it.",
+        ("bind", "origin", "host", "stdout", "shutdown"),
+    ),
+    (
+        "Who may call it?",
+        "stdio has no authorization of its own: its secrets come from its environment. HTTP needs a token checked on "
+        "every request, and TLS beyond loopback.",
+        ("auth", "audience", "tls", "variables"),
+    ),
+    (
+        "Can its sessions be routed?",
+        "A stateful HTTP server needs each session to reach the same replica, or a shared store. A stateless one does "
+        "not, and a stdio session is its process.",
+        ("affinity", "session-owner", "resume"),
+    ),
+    (
+        "Are its writes safe to repeat?",
+        "On any transport a reply can be lost after the work is done, so a write is safe to retry only with an "
+        "idempotency key.",
+        ("idempotency", "kill", "cancel"),
+    ),
+)
+
+
+PROBES = frozenset(name for _, _, names in _QUESTIONS for name in names)
+
+
+def conclusion(summary: Summary) -> str:
+    environment = summary.environment
+    tools = list(dict.fromkeys(case.tool for case in summary.cases))
+    scope = f"On {environment.get('cores')} cores of {environment.get('cpu')}, for {_some(tools)}"
+    if sizes := [case.payload_bytes for case in summary.cases if case.payload_bytes is not None]:
+        scope += f" with replies of {_span(sizes, words.size)}"
+    scope += f", {_span([case.concurrency for case in summary.cases], words.number)} at once"
+    by_pair = defaultdict(list)
+    for contrast in summary.contrasts:
+        by_pair[contrast.setup, contrast.against].append(contrast)
+    sentences = [_sentence(*pair, contrasts) for pair, contrasts in by_pair.items()]
+    if len(sentences) > _MOST_SENTENCES:
+        sentences[_MOST_SENTENCES:] = [f"{len(sentences) - _MOST_SENTENCES} more setups are in the tables"]
+    found = "; ".join(sentences) or "one setup was measured, so there is nothing to set it against"
+    return f"{scope}: {found}. This holds for this environment and workload, not for the transports in general."
+
+
+def _sentence(setup: str, against: str, contrasts: Sequence[Contrast]) -> str:
+    parts = []
+    for wanted, word in ((1, "higher"), (-1, "lower")):
+        if gaps := [abs(each.p50_difference_ms or 0) for each in contrasts if side(each.p50_interval_ms) == wanted]:
+            parts.append(f"{word} in {len(gaps)} of {len(contrasts)} cases, by {_span(gaps, words.number)} ms")
+    if not parts:
+        return f"the median latency of {setup} and {against} showed {NO_DIFFERENCE} in any case"
+    unclear = sum(not side(each.p50_interval_ms) for each in contrasts)
+    rest = f", with {NO_DIFFERENCE} in {unclear}" if unclear else ""
+    return f"against {against}, the median latency of {setup} was {' and '.join(parts)}{rest}"
+
+
+def _span(values: Sequence[float], shown: Callable[[float], str]) -> str:
+    return " to ".join(dict.fromkeys((shown(min(values)), shown(max(values)))))
+
+
+def _some(names: Sequence[str]) -> str:
+    return ", ".join(names[:4]) + (f" and {len(names) - 4} more" if len(names) > 4 else "")
+
+
+def checklist(summary: Summary) -> list[Consideration]:
+    considerations = []
+    for question, in_general, names in _QUESTIONS:
+        by_setup = defaultdict(list)
+        for probe in summary.probes:
+            if probe.name in names and probe.verdict != "not_applicable":
+                by_setup[probe.setup].append(f"{probe.name} {probe.verdict.replace('_', ' ')}")
+        found = " ".join(f"Probed on {setup}: {', '.join(verdicts)}." for setup, verdicts in by_setup.items())
+        considerations.append(Consideration(question=question, answer=f"{in_general} {found or 'Not probed.'}"))
+    return considerations

@@ -1,0 +1,110 @@
+"""However a run ends, it leaves a true summary and says so in its exit code."""
+
+import json
+import os
+import signal
+
+import pytest
+
+from tests.support.capacity import CAPACITY_STDIO, capacity_server
+from tests.support.loading import await_load, free_port, steady
+from tests.support.process import wait_for
+from tests.support.runs import LOADGEN, loadgen, run_plan, started, write_plan
+
+
+@pytest.mark.parametrize("processes", [[], ["--processes", "2"]], ids=["alone", "forked"])
+@pytest.mark.parametrize("how", ["ctrl-c", "sigterm"])
+def test_an_interrupted_run_keeps_what_it_measured(tmp_path, how, processes):
+    with capacity_server("--slots", 50, "--ms", 100) as server:
+        plan = write_plan(tmp_path, steady(server.url, concurrency=8, duration="60s"))
+        with started([*LOADGEN, "run", plan, *processes], tmp_path) as running:
+            await_load(server)
+            if how == "ctrl-c":
+                os.killpg(running.process.pid, signal.SIGINT)
+            else:
+                running.process.terminate()
+            ended = running.wait()
+    summary = ended.summary
+    assert (ended.code, summary["status"]) == (3, "interrupted")
+    assert summary["totals"]["sent"] == server.calls()
+    assert summary["totals"]["errors"] == {}
+    assert 0 < summary["totals"]["cancelled"] <= 8
+    assert summary["steps"][0]["ok"] >= 40
+    assert summary["counters"]["sessions_opened"] == summary["counters"]["sessions_closed"]
+
+
+def test_a_killed_search_keeps_the_steps_that_it_finished(tmp_path):
+    def saved():
+        return json.loads(file.read_text()) if (file := running.folder / "summary.json").exists() else {}
+
+    with capacity_server() as server, started([*LOADGEN, "run", server.url], tmp_path) as running:
+        wait_for(lambda: saved().get("steps"))
+        running.process.kill()
+        summary = running.wait().summary
+    assert (summary["status"], summary["knee"], summary["exit_code"]) == ("running", None, None)
+
+
+@pytest.mark.parametrize("load", [{"concurrency": 4, "duration": "3s"}, {"rate": 200, "duration": "3s"}, {}])
+def test_a_server_that_crashes_fails_the_run(tmp_path, load):
+    with capacity_server("--slots", 50, "--ms", 1, "--exit-after-calls", 100) as server:
+        ended = run_plan(tmp_path, steady(server.url, **load))
+    summary = ended.summary
+    assert ended.code == 1
+    assert 90 <= summary["totals"]["ok"] <= 100
+    assert summary["totals"]["errors"].keys() <= {"connect_failed", "connection_lost"}
+    if not load:
+        assert (summary["knee"]["outcome"], summary["knee"]["value"]) == ("refusing", None)
+
+
+def test_a_child_that_crashes_fails_the_run_although_it_is_replaced(tmp_path):
+    plan = steady("", concurrency=2, duration="2s")
+    plan["target"] = {"command": [*CAPACITY_STDIO, "--ms", "1", "--exit-after-calls", "150"]}
+    ended = run_plan(tmp_path, plan)
+    assert ended.code == 1
+    assert ended.summary["counters"]["child_crashes"] >= 1
+
+
+@pytest.mark.parametrize(
+    ("arguments", "said"),
+    [
+        (["http://127.0.0.1:{port}/mcp"], "Connection refused"),
+        (["http://127.0.0.1:{port}/mcp", "--processes", "2"], "Connection refused"),
+        (["--mcp-stdio", "no-such-program"], "cannot start no-such-program"),
+        (
+            ["--mcp-stdio", "sh -c 'echo out of cheese >&2; exit 7'"],
+            "exited with code 7. Its stderr ends: out of cheese",
+        ),
+        (["missing.yaml", "--processes", "2"], "missing.yaml"),
+        (["{url}", "--mcp-tool", "wrok"], 'Did you mean "work"?'),
+        (["{url}", "--mcp-header", "X-Key: ${{NOT_SET}}"], "NOT_SET"),
+        (["{url}", "--mcp-rate", "fast"], "--mcp-rate"),
+        (["{url}", "--mcp-out", "/dev/null/results"], "Cannot write results"),
+    ],
+)
+def test_a_run_that_cannot_work_ends_at_once_with_one_message(tmp_path, arguments, said):
+    with capacity_server() as server:
+        arguments = [each.format(port=free_port(), url=server.url) for each in arguments]
+        ended = loadgen(tmp_path, "run", *arguments, env={"LOCUST_MCP_OUT": None})
+    assert ended.code == 2
+    assert said in ended.err
+    assert ended.err.startswith("loadgen: ")
+    assert ended.err.count("loadgen: ") == 1
+    assert not (tmp_path / "runs").exists()
+    assert server.calls() <= 8
+
+
+def test_preflight_tries_an_entry_three_times(tmp_path):
+    with capacity_server("--errors", 1) as server:
+        ended = run_plan(tmp_path, steady(server.url, rate=10))
+    assert (ended.code, ended.summary["status"], ended.summary["steps"]) == (2, "failed", [])
+    assert server.calls() == ended.summary["totals"]["failed"] == 3
+
+
+def test_a_check_shows_each_call_and_offers_no_load(tmp_path):
+    with capacity_server("--tool", "one:1", "--tool", "two:1") as server:
+        ended = loadgen(tmp_path, "run", server.url, "--mcp-check")
+    assert ended.code == 0
+    assert "tools/call one" in ended.out
+    assert "tools/call two" in ended.out
+    assert server.calls() == 2
+    assert not ended.folder.exists()

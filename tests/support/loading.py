@@ -1,0 +1,28 @@
+"""Small things that tests of whole runs share."""
+
+import gzip
+import json
+import socket
+
+from tests.support.process import wait_for
+
+# A busy test machine makes the generator late, and then a run rightly refuses to vouch for its figures.
+RAN_TO_ITS_END = (0, 3)
+
+
+def steady(url, tool="work", **load):
+    return {"target": {"url": url}, "workload": [{"tool": tool, "args": {}}], "load": {"warmup": "0s"} | load}
+
+
+def rows(ended):
+    with gzip.open(ended.folder / "calls.jsonl.gz") as lines:
+        return [json.loads(line) for line in lines]
+
+
+def free_port():
+    with socket.create_server(("127.0.0.1", 0)) as spare:
+        return spare.getsockname()[1]
+
+
+def await_load(server, calls=50):
+    wait_for(lambda: server.calls() >= calls)
