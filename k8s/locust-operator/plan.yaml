@@ -1,0 +1,5 @@
+target:
+  url: https://mcp.example.com/mcp
+load:
+  knee: rate
+  max: 1000
