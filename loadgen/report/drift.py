@@ -11,12 +11,12 @@ from itertools import pairwise
 from statistics import fmean, linear_regression
 from typing import Literal, NamedTuple
 
+from loadgen.measure.interval import t_critical
 from loadgen.report.summary import StepFigures, Summary
 
 LEAST_SOAK_S = 60.0
 SETTLING_SHARE = 0.1
 BATCHES = 6
-_T_95 = 2.776  # Student's t, two-sided, for BATCHES - 2 degrees of freedom
 _LEAST_SAMPLES = 4 * BATCHES
 
 Finding = Literal["rising", "falling", "levelled off", "negligible", "no clear drift"]
@@ -65,7 +65,7 @@ def trend(samples: Samples) -> Trend:
     slope, intercept = linear_regression(times_s, levels)
     scatter = sum((level - intercept - slope * at_s) ** 2 for at_s, level in zip(times_s, levels, strict=True))
     spread = sum((at_s - fmean(times_s)) ** 2 for at_s in times_s)
-    return Trend(slope, _T_95 * math.sqrt(scatter / (BATCHES - 2) / spread), intercept)
+    return Trend(slope, t_critical(BATCHES - 2) * math.sqrt(scatter / (BATCHES - 2) / spread), intercept)
 
 
 def drift_of(quantity: Quantity, samples: Samples) -> Drift | None:

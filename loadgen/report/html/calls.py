@@ -1,0 +1,159 @@
+"""What became of the calls: by step, by tool, by percentile and by error."""
+
+from loadgen.report import words
+from loadgen.report.html import cells
+from loadgen.report.html.axis import Axis
+from loadgen.report.html.chart import PENS, Chart, Dot, Line
+from loadgen.report.html.page import Badge, Block, Cell, Charts, Code, Facts, Figure, Prose, Section, Table
+from loadgen.report.html.percentiles import LATENCY, percentile_chart
+from loadgen.report.html.search import landmarks
+from loadgen.report.summary import Figures, StepFigures, Summary
+
+_OUTCOME_HEAD = ("offered", "goodput/s", "errors", *cells.LATENCY_HEAD)
+_MOST_STAGES_IN_DETAIL = 8
+
+
+def _outcomes(figures: Figures) -> list[Cell]:
+    counts = (f"{figures.offered:,}", words.number(figures.goodput), words.percent(figures.error_share))
+    return [*counts, *cells.latencies(figures.latency_ms)]
+
+
+def _telling_steps(summary: Summary) -> list[tuple[str, StepFigures]]:
+    if named := landmarks(summary):
+        return named
+    steps = summary.steps if summary.kind == "stages" else list(filter(None, [summary.headline_step]))
+    kept = sorted(steps, key=lambda step: -step.offered)[:_MOST_STAGES_IN_DETAIL]
+    return [(f"{step.purpose}, {cells.load_of(step)}", step) for step in sorted(kept, key=lambda step: step.start_s)]
+
+
+def objectives_section(summary: Summary) -> Section:
+    objectives: list[list[Cell]] = [
+        [
+            each.metric,
+            "all calls" if each.scope == "all" else each.scope,
+            cells.verdict(each.verdict),
+            cells.with_unit(each.observed, each.unit),
+            ("at least " if each.metric == "goodput" else "at most ") + cells.with_unit(each.limit, each.unit),
+        ]
+        for each in summary.objectives
+    ]
+    recoveries: list[list[Cell]] = [
+        [
+            each.stage,
+            Badge("not by the run's end", "bad") if each.seconds is None else cells.with_unit(each.seconds, "s"),
+        ]
+        for each in summary.recoveries
+    ]
+    return Section(
+        "Objectives",
+        [
+            Table(["objective", "of", "verdict", "observed", "limit"], objectives, (0, 1, 2)),
+            Table(["after", "latency and errors were as before in"], recoveries, (0, 1), "Recovery from spikes"),
+        ],
+    )
+
+
+def method_section(summary: Summary) -> Section:
+    steps = [] if summary.kind == "matrix" else summary.steps
+    rows: list[list[Cell]] = [
+        [
+            step.purpose,
+            cells.load_of(step),
+            words.number(round(step.seconds, 1)),
+            *_outcomes(step),
+            words.UNKNOWN if step.passed is None else cells.verdict("pass" if step.passed else "fail"),
+            Prose(step.reason) if step.reason else "",
+        ]
+        for step in steps
+    ]
+    note = (
+        "In the order run. Latency is of ok calls, from when each was due; errors are all calls that failed, timed out "
+        f"or were never sent. {cells.few_calls_note(*(step.latency_ms for step in steps))}"
+    )
+    head = ["step", "load", "seconds", *_OUTCOME_HEAD, "verdict", ""]
+    marked = summary.knee.step if summary.knee else None
+    table = Table(head, rows, (0, len(head) - 2, len(head) - 1), note=note, marked_row=marked)
+    return Section("Method", [Prose(summary.method), table])
+
+
+def percentiles_section(summary: Summary) -> Section:
+    step = summary.headline_step
+    if not step or summary.kind == "matrix":
+        return Section("Percentiles", [])
+    charts = [percentile_chart("All calls", _telling_steps(summary))]
+    if len(step.series) > 1:
+        named = [(cells.series_name(series), series) for series in cells.busiest_first(step)]
+        note = f"The {PENS} busiest of {len(named)}." if len(named) > PENS else ""
+        charts.append(percentile_chart(f"Each tool at {cells.load_of(step)}", named, note))
+    clocks = (
+        ("Latency: from when due", step.latency_ms),
+        ("Service: from when sent", step.service_ms),
+        ("Send lag: the generator's lateness", step.send_lag_ms),
+    )
+    rows: list[list[Cell]] = [
+        [name, *map(words.number, (ms.mean, ms.p50, ms.p90, ms.p95, ms.p99, ms.p99_9, ms.max))]
+        for name, ms in clocks
+        if ms.count
+    ]
+    head = [
+        f"ms, over {step.ok:,} ok calls at {cells.load_of(step)}",
+        "mean",
+        "p50",
+        "p90",
+        "p95",
+        "p99",
+        "p99.9",
+        "max",
+    ]
+    return Section("Percentiles", [Charts(charts), Table(head, rows)])
+
+
+def series_section(summary: Summary) -> Section:
+    named = [] if summary.kind == "matrix" else _telling_steps(summary)
+    blocks: list[Block] = [
+        Table(
+            ["name", "method", *_OUTCOME_HEAD],
+            [[each.label, each.method, *_outcomes(each)] for each in cells.busiest_first(step)],
+            (0, 1),
+            title if len(named) > 1 else "",
+            cells.few_calls_note(*(each.latency_ms for each in step.series)),
+        )
+        for title, step in named
+        if not title.startswith("Light load")
+    ]
+    if summary.kind == "steady" and (step := summary.headline_step) and len(step.series) > 1:
+        blocks.append(Charts([_series_over_time(step, "p50"), _series_over_time(step, "p99")]))
+    return Section("Tools and flows", blocks)
+
+
+def _series_over_time(step: StepFigures, rank: str) -> Chart:
+    lines = [
+        Line(cells.series_name(each), [Dot(point.at_s, getattr(point, f"{rank}_ms")) for point in each.slices])
+        for each in cells.busiest_first(step)[:PENS]
+    ]
+    return Chart(f"{rank} of each over time", Axis("scored time", "clock"), LATENCY, lines)
+
+
+def errors_section(summary: Summary) -> Section:
+    totals = summary.totals
+    if not totals.offered:
+        return Section("Errors", [])
+    names = ("offered", "ok", "failed", "timed_out", "dropped", "cancelled")
+    counts = Facts([(name.replace("_", " "), f"{getattr(totals, name):,}") for name in names])
+    classes = sorted({**totals.errors, "dropped": totals.dropped}.items(), key=lambda pair: -pair[1])
+    rows: list[list[Cell]] = [
+        [kind, f"{count:,}", Figure(words.percent(count / totals.offered), share=count / totals.offered)]
+        for kind, count in classes
+        if count
+    ]
+    samples: list[list[Cell]] = [[each.kind, each.name, Code(each.detail)] for each in summary.error_samples]
+    lead = "Over the whole run, preflight and warm-up included. A dropped call was due and never sent."
+    return Section(
+        "Errors",
+        [
+            Prose(lead if rows else f"None in {totals.offered:,} calls, preflight and warm-up included."),
+            *([counts] if totals.ok != totals.offered else []),
+            Table(["class", "calls", "of all offered"], rows, title="By class"),
+            Table(["class", "call", "what was said"], samples, (0, 1, 2), "Samples"),
+        ],
+    )

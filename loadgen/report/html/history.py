@@ -1,0 +1,139 @@
+"""Charts over time, and a soak's drift."""
+
+from collections.abc import Callable, Iterator
+from itertools import pairwise
+
+from loadgen.report import words
+from loadgen.report.drift import BATCHES, SETTLING_SHARE, Drift, drifts, is_level, soak_step
+from loadgen.report.html import cells
+from loadgen.report.html.axis import Axis, clock
+from loadgen.report.html.chart import Chart, Dot, Line, Mark
+from loadgen.report.html.page import Badge, Cell, Charts, Figure, Section, Table
+from loadgen.report.html.percentiles import LATENCY
+from loadgen.report.summary import Point, Summary
+
+MIB = 1 << 20
+# A rate over a sliver of time is mostly chance.
+_LEAST_SLICE_S = 0.25
+_TIME = Axis("time into the run", "clock")
+
+
+class History:
+    def __init__(self, summary: Summary) -> None:
+        self._summary = summary
+        ends_s = [0.0, *(point.at_s for point in summary.timeline)]
+        self._width_s = min((later - earlier for earlier, later in pairwise(ends_s)), default=1.0)
+        self._points = [point for point in summary.timeline if point.seconds >= _LEAST_SLICE_S]
+        self._marks = []
+        if summary.kind == "stages":
+            self._marks = [Mark(step.start_s, step.purpose) for step in summary.steps[:20]]
+        elif summary.kind == "steady":
+            self._marks = [Mark(step.start_s, "scoring starts") for step in summary.steps]
+
+    def line(self, name: str, value: Callable[[Point], float | None], pen: int | None = None) -> Line:
+        dots: list[Dot] = []
+        for point in self._points:
+            middle_s = point.at_s - self._width_s / 2
+            if dots and middle_s - dots[-1].x > 2.5 * self._width_s:
+                dots.append(Dot(middle_s, None))
+            dots.append(Dot(middle_s, value(point)))
+        return Line(name, dots, pen, markers=len(dots) < 15)
+
+    def chart(self, title: str, y: Axis, *lines: Line) -> Chart:
+        return Chart(title, _TIME, y, lines, self._marks)
+
+    def latency(self) -> Chart:
+        return self.chart(
+            "Latency over time",
+            LATENCY,
+            self.line("p50", lambda point: point.p50_ms),
+            self.line("p95", lambda point: point.p95_ms),
+            self.line("p99", lambda point: point.p99_ms),
+        )
+
+    def throughput(self) -> Chart:
+        lines = [self.line("goodput", lambda point: point.ok / point.seconds)]
+        if any(point.not_ok for point in self._points):
+            lines.append(self.line("errors", lambda point: point.not_ok / point.seconds, pen=4))
+        # With flows, a rate counts turns, which cannot be read against calls.
+        if not any(series.method == "flow" for step in self._summary.steps for series in step.series):
+            lines.append(Line("offered", list(self._loads(closed=False)), guide=True))
+        return self.chart("Goodput over time", Axis("calls/s"), *lines)
+
+    def in_flight(self) -> Chart:
+        sessions = Line("sessions", list(self._loads(closed=True)), guide=True)
+        return self.chart("In flight", Axis("calls or flows"), self.line("in flight", lambda p: p.in_flight), sessions)
+
+    def resources(self, whose: str) -> list[Chart]:
+        """Of the "server" or the "generator"."""
+
+        def level(field: str, per: int = 1) -> Line:
+            name = f"{whose}_{field}"
+            return self.line(whose, lambda point: None if (it := getattr(point, name)) is None else it / per)
+
+        return [
+            self.chart("CPU", Axis("cores"), level("cpu_cores")),
+            self.chart("Resident memory", Axis("MiB"), level("rss_bytes", MIB)),
+            self.chart("Open descriptors", Axis("files and sockets"), level("descriptors")),
+        ]
+
+    def _loads(self, *, closed: bool) -> Iterator[Dot]:
+        for step in self._summary.steps:
+            if (step.mode != "rate") != closed:
+                continue
+            if is_level(step):
+                yield from (Dot(step.start_s, step.load), Dot(step.start_s + step.seconds, step.load))
+            else:
+                yield from (Dot(step.start_s + each.at_s - each.seconds / 2, each.load) for each in step.slices)
+            yield Dot(step.start_s + step.seconds, None)
+
+
+def drift_section(summary: Summary) -> Section:
+    if not (step := soak_step(summary)):
+        return Section("Drift", [])
+    found = drifts(step)
+    note = (
+        f"Over {clock(step.seconds)} at {cells.load_of(step)}, without the first {SETTLING_SHARE:.0%}. The line runs "
+        f"through the means of {BATCHES} equal spans, since neighbouring samples are not independent. A slope describes "
+        "this run: a cache that is still filling looks like a leak, and a cycle longer than a span like a trend."
+    )
+    per_s, per = (3600, "an hour") if step.seconds >= 1800 else (60, "a minute")
+    head = ["", "finding", "fitted start", "fitted end", f"slope, {per}", "95% interval"]
+    table = Table(head, [_drift_row(drift, per_s) for drift in found], (0, 1), note=note)
+    return Section("Drift", [table, Charts([_drift_chart(drift) for drift in found])])
+
+
+def drift_doubts(summary: Summary) -> Iterator[str]:
+    step = soak_step(summary)
+    for drift in drifts(step) if step else ():
+        if drift.finding == "rising":
+            start, end = (_amount(drift, dot.y) for dot in _fitted(drift))
+            yield f"{drift.quantity.name} rose from about {start} to {end} under a constant load. See Drift."
+
+
+def _amount(drift: Drift, value: float | None) -> str:
+    return words.size(value) if drift.quantity.unit == "bytes" else cells.with_unit(value, drift.quantity.unit)
+
+
+def _fitted(drift: Drift, per: int = 1) -> list[Dot]:
+    """A line through a curve can start below zero, which none of these quantities can."""
+    return [Dot(at_s, max(0.0, drift.trend.at(at_s)) / per) for at_s, _ in (drift.samples[0], drift.samples[-1])]
+
+
+def _drift_row(drift: Drift, per_s: int) -> list[Cell]:
+    slope, margin = drift.trend.slope_per_s * per_s, drift.trend.margin_per_s * per_s
+    low, middle, high = (cells.signed(_amount(drift, it), it) for it in (slope - margin, slope, slope + margin))
+    return [
+        drift.quantity.name,
+        Badge(drift.finding, "doubt" if drift.finding == "rising" else "plain"),
+        *(_amount(drift, dot.y) for dot in _fitted(drift)),
+        Figure(middle),
+        f"{low} to {high}",
+    ]
+
+
+def _drift_chart(drift: Drift) -> Chart:
+    per, unit = (MIB, "MiB") if drift.quantity.unit == "bytes" else (1, drift.quantity.unit)
+    measured = Line("measured", [Dot(at_s, level / per) for at_s, level in drift.samples], markers=False)
+    lines = [measured, Line("fitted", _fitted(drift, per), markers=False)]
+    return Chart(drift.quantity.name, Axis("scored time", "clock"), Axis(unit), lines)

@@ -1,0 +1,119 @@
+"""The first screen: the answer, its figures and its doubts."""
+
+from collections import Counter
+from collections.abc import Iterator
+from contextlib import suppress
+from datetime import datetime
+
+from loadgen.errors import ExitCode
+from loadgen.report import words
+from loadgen.report.html import cells
+from loadgen.report.html.axis import clock
+from loadgen.report.html.history import drift_doubts
+from loadgen.report.html.page import Badge, Tile
+from loadgen.report.setting import TRANSPORTS
+from loadgen.report.summary import StepFigures, Summary
+
+_FEW_CALLS = 100
+_UNFINISHED = {"running": "Unfinished run", "interrupted": "Interrupted run", "failed": "Failed run"}
+_NO_KNEE = {
+    "below_range": "Fails at the lightest load",
+    "refusing": "The server stopped serving",
+    "unstable": "No stable knee",
+    "generator_limited": "The generator was the limit",
+}
+
+
+def badge(summary: Summary) -> Badge:
+    if summary.exit_code == ExitCode.OK:
+        return Badge("No probe failed" if summary.kind == "probe" else "Valid measurement", "good")
+    if summary.exit_code == ExitCode.FELL_SHORT:
+        return Badge("Fell short", "bad")
+    return Badge("No verdict" if summary.exit_code is None else "Not a valid measurement", "doubt")
+
+
+def headline(summary: Summary) -> str:
+    if summary.status != "complete":
+        return _UNFINISHED[summary.status]
+    if knee := summary.knee:
+        if knee.value is not None:
+            return (
+                f"{'Rate limit' if knee.outcome == 'rate_limited' else 'Knee'} at {words.load(knee.value, knee.over)}"
+            )
+        if knee.outcome == "above_range" and knee.sustained is not None:
+            return f"No knee up to {words.load(knee.sustained, knee.over)}"
+        return _NO_KNEE.get(knee.outcome, "No knee")
+    if summary.kind == "probe":
+        failed = sum(probe.verdict == "fail" for probe in summary.probes)
+        return f"{failed or 'None'} of {len(summary.probes)} probes failed"
+    if summary.kind == "matrix":
+        names = [setup.name for setup in summary.setups]
+        return (
+            " against ".join(names) if len(names) == 2 else f"{len(names)} setups compared" if names[1:] else "Matrix"
+        )
+    if len(summary.steps) == 1:
+        return f"{cells.load_of(summary.steps[0])} for {clock(summary.steps[0].seconds)}"
+    return f"{len(summary.steps)} stages over {clock(sum(step.seconds for step in summary.steps))}"
+
+
+def verdict(summary: Summary) -> str:
+    return summary.verdict or "This run had not ended when its results were last saved. The figures cover what had run."
+
+
+def subject(summary: Summary) -> str:
+    return str(summary.target.get("address") or "")
+
+
+def byline(summary: Summary) -> Iterator[str]:
+    target, environment = summary.target, summary.environment
+    server = target.get("server") or {}
+    if name := " ".join(str(server[key]) for key in ("name", "version") if server.get(key)):
+        yield name
+    if transport := TRANSPORTS.get(target.get("transport", "")):
+        yield f"MCP {target.get('protocol')} over {transport}" + (" with TLS" if environment.get("tls") else "")
+    with suppress(KeyError, ValueError):
+        yield datetime.fromisoformat(environment["date"]).strftime("%Y-%m-%d %H:%M %Z")
+    calls = f"{summary.totals.offered:,} calls in " if summary.totals.offered else ""
+    yield calls + clock(summary.seconds)
+    yield from (f"{name}: {value}" for name, value in (environment.get("labels") or {}).items())
+
+
+def _standing_step(summary: Summary) -> StepFigures | None:
+    """An unfinished or fruitless search has no step that may pass for its result."""
+    if summary.kind == "knee" and not (summary.knee and summary.knee.step is not None):
+        return None
+    return None if summary.kind == "matrix" else summary.headline_step
+
+
+def tiles(summary: Summary) -> list[Tile]:
+    if summary.kind == "probe":
+        counts = Counter(probe.verdict for probe in summary.probes)
+        names = ("fail", "pass", "info", "not_tested", "not_applicable")
+        return [Tile(name.replace("_", " ").capitalize(), str(counts[name])) for name in names if counts]  # type: ignore[index]
+    if not (step := _standing_step(summary)):
+        return []
+    where = f"in {step.purpose}, " if summary.kind == "stages" else ""
+    lost = step.failed + step.timed_out + step.dropped
+    return [
+        Tile("Goodput", cells.with_unit(step.goodput, "/s"), f"{where}at {cells.load_of(step)}"),
+        Tile("Median latency", cells.with_unit(step.latency_ms.p50, "ms"), f"of {step.ok:,} ok calls"),
+        Tile(
+            "p99 latency",
+            cells.with_unit(step.latency_ms.p99, "ms"),
+            f"max {cells.with_unit(step.latency_ms.max, 'ms')}",
+        ),
+        Tile("Errors", words.percent(step.error_share), f"{lost:,} of {step.offered:,} calls"),
+        Tile(
+            "Server CPU",
+            words.number(step.server_cpu_cores),
+            "not sampled" if step.server_cpu_cores is None else "cores",
+        ),
+        Tile("Generator CPU", words.percent(step.generator_cpu_share), "of its busiest worker"),
+    ]
+
+
+def doubts(summary: Summary) -> Iterator[str]:
+    yield from summary.warnings
+    yield from drift_doubts(summary)
+    if (step := _standing_step(summary)) and 0 < step.ok < _FEW_CALLS:
+        yield f"The percentiles rest on {step.ok} ok calls, so p99 is only the slowest of them."

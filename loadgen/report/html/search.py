@@ -1,0 +1,128 @@
+"""A search's curves, and why its knee is where it is."""
+
+from collections.abc import Callable, Iterator
+
+from loadgen.load.step import Mode
+from loadgen.report import words
+from loadgen.report.diagnosis import RULES, diagnose, lightest_step, step_at
+from loadgen.report.html import cells
+from loadgen.report.html.axis import Axis
+from loadgen.report.html.chart import PENS, Chart, Dot, Line, Mark
+from loadgen.report.html.page import Block, Cards, Charts, Figure, Section, Table, Tile
+from loadgen.report.html.percentiles import LATENCY
+from loadgen.report.summary import SeriesFigures, StepFigures, Summary
+
+_LOAD_TITLES = {"rate": "load, a second", "concurrency": "sessions at once", "agents": "agents"}
+
+
+class Curves:
+    """A dot for each load that was tried: the step that the result names, or else the last there."""
+
+    def __init__(self, summary: Summary) -> None:
+        knee = summary.knee
+        named = [step_at(summary, index) for index in ((knee.failed_step, knee.step) if knee else ())]
+        by_load = {step.load: step for step in (*summary.steps, *filter(None, named))}
+        self.steps = [by_load[load] for load in sorted(by_load)]
+        self.mode: Mode = self.steps[-1].mode if self.steps else "rate"
+        self.marks = []
+        if knee and knee.value is not None:
+            name = "rate limit" if knee.outcome == "rate_limited" else "knee"
+            self.marks.append(Mark(knee.value, f"{name} {words.load(knee.value, knee.over)}"))
+        elif knee and knee.sustained is not None and knee.outcome in ("above_range", "generator_limited"):
+            self.marks.append(Mark(knee.sustained, f"sustained {words.load(knee.sustained, knee.over)}"))
+
+    def line(self, name: str, value: Callable[[StepFigures], float | None], *, guide: bool = False) -> Line:
+        dots = [Dot(step.load, value(step), failed=step.passed is False and not guide) for step in self.steps]
+        return Line(name, dots, guide=guide)
+
+    def chart(self, title: str, y: Axis, lines: list[Line]) -> Chart:
+        x = Axis(_LOAD_TITLES[self.mode], "linear" if self.mode == "rate" else "log")
+        return Chart(title, x, y, lines, self.marks)
+
+
+def load_curves(summary: Summary) -> Charts:
+    curves = Curves(summary)
+    latency = [
+        curves.line("p50", lambda step: step.latency_ms.p50),
+        curves.line("p95", lambda step: step.latency_ms.p95),
+        curves.line("p99", lambda step: step.latency_ms.p99),
+    ]
+    goodput = [curves.line("goodput", lambda step: step.goodput)]
+    if curves.mode == "rate":
+        goodput.append(curves.line("offered", _offered_per_s, guide=True))
+    title = "Offered and goodput" if curves.mode == "rate" else "Goodput against load"
+    return Charts(
+        [curves.chart("Latency against load", LATENCY, latency), curves.chart(title, Axis("calls/s"), goodput)]
+    )
+
+
+def _offered_per_s(step: StepFigures) -> float | None:
+    return step.offered / step.seconds if step.seconds else None
+
+
+def why_section(summary: Summary) -> Section:
+    knee, diagnosis = summary.knee, diagnose(summary)
+    title = "Why the knee is there" if knee and knee.outcome == "found" else "What gave way"
+    if not knee or not diagnosis:
+        return Section(title, [])
+    failed = diagnosis.step
+    rule = RULES.get(knee.rule or "", "Calls failed") + (f" in `{knee.culprit}`" if knee.culprit else "")
+    cards = [
+        Tile("What gave way first", rule, f"At {cells.load_of(failed)}: {knee.reason}."),
+        Tile("Computing or waiting", diagnosis.answer, diagnosis.evidence),
+    ]
+    blocks: list[Block] = [Cards(cards), _around_the_knee(summary), Charts(list(_cause_charts(summary)))]
+    return Section(title, blocks)
+
+
+def landmarks(summary: Summary) -> list[tuple[str, StepFigures]]:
+    """The lightest step, the one that stands for the result and the one that gave way, where they differ."""
+    if not (knee := summary.knee):
+        return []
+    held, failed = step_at(summary, knee.step), step_at(summary, knee.failed_step)
+    light = lightest_step(summary)
+    named = (
+        ("Light load", light if light and held and light.load < held.load else None),
+        ("At the knee" if knee.value is not None else "Highest held", held),
+        ("Beyond" if held else "Failed", failed),
+    )
+    return [(f"{name}, {cells.load_of(step)}", step) for name, step in named if step]
+
+
+def _around_the_knee(summary: Summary) -> Table:
+    rows = [
+        [
+            name,
+            words.number(step.goodput),
+            words.percent(step.error_share),
+            *cells.latencies(step.latency_ms),
+            words.number(step.server_cpu_cores),
+            Figure(words.percent(step.generator_cpu_share)),
+        ]
+        for name, step in landmarks(summary)
+    ]
+    return Table(["", "goodput/s", "errors", *cells.LATENCY_HEAD, "server cores", "generator CPU"], rows)
+
+
+def _cause_charts(summary: Summary) -> Iterator[Chart]:
+    curves, culprit = Curves(summary), summary.knee.culprit if summary.knee else None
+    heaviest = max(curves.steps, key=lambda step: len(step.series))
+    shown = sorted(cells.busiest_first(heaviest), key=lambda series: series.label != culprit)[:PENS]
+    if len(shown) > 1:
+        yield curves.chart("Median of each tool", LATENCY, [_median_line(curves, series) for series in shown])
+    if any(step.error_share for step in curves.steps):
+        errors = curves.line("errors", lambda step: None if step.error_share is None else step.error_share * 100)
+        yield curves.chart("Errors against load", Axis("% of calls"), [errors])
+    cpu = [
+        curves.line("server", lambda step: step.server_cpu_cores),
+        curves.line("busiest generator worker", lambda step: step.generator_cpu_share),
+    ]
+    yield curves.chart("CPU against load", Axis("cores"), cpu)
+
+
+def _median_line(curves: Curves, wanted: SeriesFigures) -> Line:
+    def median_ms(step: StepFigures) -> float | None:
+        same = (each for each in step.series if (each.method, each.name) == (wanted.method, wanted.name))
+        return next((each.latency_ms.p50 for each in same), None)
+
+    return curves.line(cells.series_name(wanted), median_ms)
