@@ -1,0 +1,57 @@
+"""Markdown in which text from users and servers stays text.
+
+A backslash does not stop GitHub from making a link of a URL or a notification of an @name. A code span does, so every
+word that could be markup is set as code.
+"""
+
+import re
+from collections.abc import Iterable, Sequence
+
+from loadgen.text import printable
+
+MOST_ROWS = 60
+"""Of one table. A comment on a pull request holds 65,536 characters."""
+_LONGEST_TEXT = 1000
+_LONGEST_CELL = 200
+_SPAN_OR_WORD = re.compile(r"(?P<span>`[^`]+`[.,;:]?(?!\S))|\S+")
+_MARKUP = re.compile(r"[\\`*_~\[\]<>&@#$|]|:\S|www\.", re.IGNORECASE)
+
+
+def text(words: str, limit: int = _LONGEST_TEXT) -> str:
+    return _SPAN_OR_WORD.sub(_inert, printable(words, limit).strip())
+
+
+def _inert(match: re.Match[str]) -> str:
+    word = match[0].rstrip(".,;:")
+    if match["span"] or not _MARKUP.search(word):
+        return match[0]
+    fence = "`" * (1 + max(map(len, re.findall("`+", word)), default=0))
+    room = " " * ("`" in word)
+    return f"{fence}{room}{word}{room}{fence}{match[0][len(word) :]}"
+
+
+def table(rows: Sequence[Sequence[str]], text_columns: int = 1) -> str:
+    """The first row is the head, and with no other there is no table. Columns of figures are set right."""
+    head, *body = rows
+    if not body:
+        return ""
+    rule = "|" + "".join(" :-- |" if place < text_columns else " --: |" for place in range(len(head)))
+    more = f"\n\nAnd {len(body) - MOST_ROWS:,} more rows in the HTML report." if len(body) > MOST_ROWS else ""
+    return "\n".join([_row(head), rule, *map(_row, body[:MOST_ROWS])]) + more
+
+
+def _row(cells: Sequence[str]) -> str:
+    return "| " + " | ".join(text(cell, _LONGEST_CELL).replace("|", r"\|") for cell in cells) + " |"
+
+
+def warnings(items: Iterable[str]) -> str:
+    return "\n".join(f"- **Warning:** {text(item)}" for item in items)
+
+
+def folded(title: str, body: str) -> str:
+    """`title` is ours, and is not escaped."""
+    return f"<details><summary>{title}</summary>\n\n{body}\n\n</details>" if body else ""
+
+
+def document(parts: Iterable[str]) -> str:
+    return "\n\n".join(filter(None, parts)) + "\n"
