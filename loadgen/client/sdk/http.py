@@ -1,0 +1,247 @@
+"""The SDK's two HTTP transports, with our layer beneath them.
+
+Every request passes through `handle_async_request`. There it gets the plan's headers and credentials, and there a
+refusal is classed by its status, before the SDK can fold it into an error that says nothing.
+"""
+
+import asyncio
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager
+from functools import lru_cache, partial
+from time import perf_counter
+from typing import Any
+
+import anyio
+import httpcore2
+import httpx2
+from mcp.client.sse import sse_client
+from mcp.client.streamable_http import streamable_http_client
+
+from loadgen.client.sdk.link import FLIGHT, Flight, Owner, Undelivered
+from loadgen.client.sdk.loop import Milestone, process_loop
+from loadgen.client.sdk.network import Network
+from loadgen.client.sdk.replies import BROKEN, Body, Document, broken
+from loadgen.measure.meter import Count
+from loadgen.protocol.failure import Failure, Kind, excerpt, http_kind
+from loadgen.protocol.http import header_lines
+from loadgen.protocol.messages import error_in
+from loadgen.protocol.mirror import Mirrored, mirror_headers
+from loadgen.transport.http import HttpClient, lost_session
+
+_DELETE_TIMEOUT_S = 5.0
+_NOTABLE_WAIT_S = 0.5
+_NO_NEWS = (Kind.CANCELLED, Kind.CONNECT_FAILED)
+_MESSAGE_KIND = "mcp.message_kind"
+
+Headers = dict[bytes, tuple[bytes, bytes]]
+"""By name in lower case."""
+
+
+class HttpLink(httpx2.AsyncBaseTransport):
+    def __init__(self, client: HttpClient, mirrored: dict[str, list[Mirrored]] | None, *, legacy: bool) -> None:
+        """The SDK mirrors arguments only of tools that it has listed itself, so `mirrored` says which those are."""
+        self._client = client
+        self._mirrored = mirrored
+        self._legacy = legacy
+        self._origin = client.origin
+        self._target = client.origin.target
+        self._meter = client.origin.meter
+        self._network = Network(client.origin)
+        self._pool = httpcore2.AsyncConnectionPool(max_connections=None, network_backend=self._network)
+        self._fixed_lines = client.head("POST", "/", {}).partition(b"\r\n")[2]
+        self._locate = lru_cache(4)(self._new_url)
+        self._handshake = Milestone("reply to notifications/initialized")
+        self._stream_wanted = asyncio.Event()
+        self._stream_open = Milestone("reply to the GET for events")
+        self._has_session = False
+        self._has_streamed = False
+        self._silent = False
+
+    def open(self, owner: Owner) -> None:
+        self._owner = owner
+        self._network.dial()
+
+    @asynccontextmanager
+    async def streams(self) -> AsyncIterator[tuple[Any, Any]]:
+        url = f"{self._origin.dialer.url.scheme}://{self._origin.dialer.authority}{self._origin.location}"
+        limit = self._target.max_message
+        http = httpx2.AsyncClient(transport=self, timeout=None, trust_env=False)
+        del http.headers["Accept-Encoding"]
+        if self._legacy:
+            transport = sse_client(url, httpx_client_factory=lambda *_, **__: http, max_sse_event_size=limit)
+        else:
+            transport = streamable_http_client(
+                url, http_client=http, max_sse_event_size=limit, keep_open_on_network_error=True
+            )
+        async with transport as pair:
+            yield pair
+
+    def await_handshake(self) -> None:
+        self._handshake.wait(self._target.open_timeout)
+
+    def listen(self) -> None:
+        if self._legacy:
+            return
+        if not self._has_session:
+            self._meter.notice("no-get-stream", "The official client holds no GET stream where there is no session.")
+            return
+        process_loop().soon(self._stream_wanted.set)
+        try:
+            self._stream_open.wait(self._target.open_timeout)
+        except Failure as failure:
+            if failure.status != 405:
+                raise
+            self._meter.notice("no-get-stream", "The server offers no GET stream, so none is held open.")
+
+    def fall_silent(self) -> None:
+        self._silent = True
+
+    def close(self, *, politely: bool) -> None:
+        self._network.close()
+
+    async def handle_async_request(self, request: httpx2.Request) -> httpx2.Response:
+        flight, kind = FLIGHT.get(), request.extensions.get(_MESSAGE_KIND)
+        try:
+            if self._silent:
+                raise Failure(Kind.CANCELLED)
+            if request.method == "GET":
+                return await self._get_events(request, flight)
+            if flight and kind == "request":
+                return await self._post_request(request, flight)
+            response = await self._exchange_in_time(request, None, anyio.CancelScope())
+        except Failure as failure:
+            if lost := self._as_lost_session(failure):
+                self._owner.lose(lost)
+            elif request.method == "DELETE" and failure.status != 405 and failure.kind not in _NO_NEWS:
+                text = f"A session's DELETE failed, so the server may still hold that session: {failure}"
+                self._meter.notice("delete", text)
+            if kind == "initialized":
+                self._handshake.settle(lost or failure)
+            raise Undelivered(lost or failure) from None
+        if kind == "initialized":
+            self._handshake.settle()
+        return response
+
+    async def _post_request(self, request: httpx2.Request, flight: Flight) -> httpx2.Response:
+        if perf_counter() - flight.began > _NOTABLE_WAIT_S:
+            self._meter.notice(
+                "sdk-queue",
+                "Calls waited inside the official client before they were sent, and their latency includes that. In "
+                "each session it posts notifications, and on legacy SSE all messages, one at a time. Add sessions.",
+            )
+        if self._legacy:
+            flight.posting = anyio.CancelScope()
+            return await self._exchange_in_time(request, flight, flight.posting)
+        response = await self._exchange(request, flight)
+        media_type = response.headers.get("content-type", "").lower()
+        if response.status_code == 202 or not media_type.startswith(("application/json", "text/event-stream")):
+            if body := await response.aread():
+                raise Failure(Kind.MALFORMED, f"a reply of type {media_type or 'unknown'}: {excerpt(body)}")
+            raise Failure(Kind.NO_REPLY, "the HTTP reply ended with no answer in it")
+        if flight.call.request.method == "initialize":
+            self._has_session = "mcp-session-id" in response.headers
+        return response
+
+    async def _exchange_in_time(
+        self, request: httpx2.Request, flight: Flight | None, scope: anyio.CancelScope
+    ) -> httpx2.Response:
+        """The SDK sends nothing else in the session until this returns. A call's own deadline cancels `scope`."""
+        limit_s = _DELETE_TIMEOUT_S if request.method == "DELETE" else self._target.open_timeout
+        if not flight:
+            scope.deadline = anyio.current_time() + limit_s
+        with scope:
+            response = await self._exchange(request, flight)
+            if isinstance(response, Document):
+                await response.aread()
+            else:
+                await response.aclose()
+            return httpx2.Response(response.status_code)
+        raise Failure(Kind.TIMEOUT, f"no HTTP reply within {limit_s:g} s")
+
+    async def _get_events(self, request: httpx2.Request, flight: Flight | None) -> httpx2.Response:
+        if flight:
+            flight.resumes += 1
+            flight.trouble = None
+            self._meter.count(Count.RESUMES)
+            return await self._exchange(request, None)
+        if not self._legacy:
+            # The SDK opens this stream unasked, and the plan decides whether the server is to carry it.
+            await self._stream_wanted.wait()
+        try:
+            response = await self._exchange(request, None)
+            if isinstance(response, Document):
+                await response.aclose()
+                raise Failure(Kind.MALFORMED, "a GET for events was not answered with an event stream")
+        except Failure as failure:
+            if self._has_streamed and not self._as_lost_session(failure):
+                # The SDK gives up after two failures, but never tires of a stream that merely ends.
+                return httpx2.Response(200, headers={"content-type": "text/event-stream"})
+            self._stream_open.settle(failure)
+            if not self._legacy and not self._has_streamed:
+                # A gateway may say 404 to every GET, which is no loss of the session, and not worth asking again.
+                return httpx2.Response(405)
+            raise
+        assert isinstance(response.stream, Body)
+        response.stream.on_close = partial(self._meter.count, Count.STREAMS_CLOSED)
+        self._meter.count(Count.STREAMS_OPENED)
+        self._has_streamed = True
+        self._stream_open.settle()
+        return response
+
+    async def _exchange(self, request: httpx2.Request, flight: Flight | None) -> httpx2.Response:
+        """Up to the head of a successful reply. Raises Failure."""
+        url, headers = self._locate(request.url.raw_path), self._headers_for(request, flight)
+        try:
+            reply = await self._pool.handle_async_request(
+                httpcore2.Request(request.method, url, headers=headers, content=request.stream)
+            )
+        except BROKEN as error:
+            raise broken(error) from None
+        kept, is_events = [], False
+        for name, value in reply.headers:
+            if (lowered := name.lower()) == b"set-cookie":
+                self._client.keep_cookies(value)
+            else:
+                kept.append((name, value))
+                is_events |= lowered == b"content-type" and value[:17].lower() == b"text/event-stream"
+        if is_events and reply.status < 300:
+            return httpx2.Response(reply.status, headers=kept, stream=Body(reply))
+        document = Document(reply.status, headers=kept, stream=Body(reply))
+        document.limit = self._target.max_message
+        if reply.status >= 300:
+            raise self._refusal(document, await document.aread())
+        return document
+
+    def _new_url(self, location: bytes) -> httpcore2.URL:
+        # The dialer knows the address and does the TLS, so the pool is told of neither.
+        target = self._origin.request_line("GET", location.decode()).split()[1]
+        return httpcore2.URL(scheme=b"http", host=b"origin", target=target)
+
+    def _headers_for(self, request: httpx2.Request, flight: Flight | None) -> list[tuple[bytes, bytes]]:
+        client, call = self._client, flight.call.request if flight else None
+        own = header_lines(call.headers) if call and call.headers is not None else client.stand_in_headers
+        if call and self._mirrored is not None:
+            own += header_lines(mirror_headers(call.method, call.params, self._mirrored))
+        ours = _parsed(self._fixed_lines + client.credential.line + client.cookie_line + own)
+        return [pair for pair in request.headers.raw if pair[0].lower() not in ours] + list(ours.values())
+
+    def _refusal(self, response: httpx2.Response, body: bytes) -> Failure:
+        if response.status_code == 401:
+            self._client.credential.rejected()
+        error = error_in(body)
+        return Failure(
+            http_kind(response.status_code),
+            f"{error.get('code')} {error.get('message')}" if error else excerpt(body),
+            status=response.status_code,
+            error=error,
+            headers=dict(response.headers),
+        )
+
+    def _as_lost_session(self, failure: Failure) -> Failure | None:
+        return lost_session(failure) if self._has_session or self._legacy else None
+
+
+@lru_cache(256)
+def _parsed(lines: bytes) -> Headers:
+    split = (line.partition(b": ") for line in lines.split(b"\r\n")[:-1])
+    return {name.lower(): (name, value.strip()) for name, _, value in split}

@@ -1,0 +1,267 @@
+"""A session whose calls are made by the official client. Each call is an asyncio task; one more holds the session."""
+
+import asyncio
+from contextlib import suppress
+from contextvars import Context
+from time import perf_counter
+from typing import Any
+
+import mcp_types as types
+from mcp import ClientSession
+from mcp.shared.dispatcher import coerce_request_id
+from mcp.shared.message import SessionMessage
+from pydantic import ValidationError
+
+from loadgen.client.answers import capabilities
+from loadgen.client.dialects import Dialects
+from loadgen.client.sdk.faults import call_failure, failure_of, rejection, unread_message
+from loadgen.client.sdk.host import STATELESS_SERVER, AnyRequest, new_client, result_type
+from loadgen.client.sdk.link import FLIGHT, Flight, Link
+from loadgen.client.sdk.loop import Milestone, process_loop
+from loadgen.client.sdk.taps import Inbound, Incoming, Outbound
+from loadgen.client.session import Call, Session
+from loadgen.client.subscription import Subscription
+from loadgen.measure.meter import Count, Meter, Phase
+from loadgen.plan.model import Target
+from loadgen.protocol.dialect import _TASK_TTL_MS, CLIENT_INFO, HANDSHAKE_REVISIONS, STATELESS_REVISION
+from loadgen.protocol.failure import Failure, Kind, excerpt
+from loadgen.protocol.messages import HEADER_MISMATCH, METHOD_NOT_FOUND, encode
+from loadgen.protocol.request import Json, Request
+
+_GRACE_S = 1.0
+_GOODBYE_S = 6.0
+
+
+class SdkSession(Session):
+    _client: ClientSession
+
+    def __init__(self, target: Target, meter: Meter, link: Link, dialects: Dialects) -> None:
+        super().__init__(target, meter)
+        self._link = link
+        self._dialects = dialects
+        self._loop = process_loop()
+        self._flights: dict[Call, Flight] = {}
+        self._unanswered: dict[object, Flight] = {}
+        """By the id that the SDK gave them."""
+        self._tasks: set[asyncio.Task[None]] = set()
+        self._holder: asyncio.Task[None] | None = None
+        self._subscription: Subscription | None = None
+        self._connected = Milestone("event stream with an endpoint")
+        self._ending = False
+
+    def open(self, revision: str) -> None:
+        """Blocks. Raises Failure."""
+        self._link.open(self)
+        self._holder = self._loop.spawn(self._hold())
+        self._connected.wait(self.target.open_timeout)
+        if revision != STATELESS_REVISION:
+            self._initialize(revision)
+            return
+        self.revision = revision
+        self._client.adopt(STATELESS_SERVER)
+        if self.target.command:
+            self._await_child()
+
+    def _initialize(self, revision: str) -> None:
+        """The SDK's own `initialize` can ask only for its latest revision."""
+        started = perf_counter()
+        hello = {"protocolVersion": revision, "capabilities": capabilities(self.target.answers)}
+        self.server = self.ask(Request("initialize", hello | {"clientInfo": CLIENT_INFO}), self.target.open_timeout)
+        self.revision = self.server["protocolVersion"]
+        if self.revision not in HANDSHAKE_REVISIONS:
+            raise Failure(Kind.MALFORMED, f"the server answered with the unknown revision {self.revision!r}")
+        self._client.adopt(types.InitializeResult.model_validate(self.server))
+        self._track(self._loop.spawn(self._say_initialized()))
+        self._link.await_handshake()
+        self.meter.time(Phase.INITIALIZE, perf_counter() - started)
+        if hello["capabilities"]:
+            # A server may put its questions on the GET stream alone.
+            with suppress(Failure):
+                self._link.listen()
+
+    async def _say_initialized(self) -> None:
+        await self._client.send_notification(types.InitializedNotification())
+
+    def _await_child(self) -> None:
+        started = perf_counter()
+        try:
+            self.server = self.ask(Request("server/discover"), self.target.open_timeout)
+            self.meter.time(Phase.DISCOVER, perf_counter() - started)
+        except Failure as failure:
+            if failure.kind != Kind.JSONRPC_ERROR:
+                raise
+
+    async def _hold(self) -> None:
+        failure = Failure(Kind.SESSION_LOST, "the server ended its event stream")
+        try:
+            async with self._link.streams() as (read, write):
+                inbound, outbound = Inbound(read, self._hear, self._let_go), Outbound(write, self._admit)
+                async with new_client(inbound, outbound, self.target.answers) as self._client:
+                    self._connected.settle()
+                    await asyncio.Event().wait()
+        except Exception as error:
+            failure = failure_of(error, self.target.max_message)
+        finally:
+            self._ending = True
+            self.lose(failure)
+
+    def _let_go(self) -> None:
+        # Only once: a second cancellation would cut the SDK's goodbye short.
+        if self._holder and not self._ending:
+            self._ending = True
+            self._holder.cancel()
+
+    def start(self, call: Call) -> None:
+        call.holder = self
+        flight = self._flights[call] = Flight(call)
+        flight.task = self._loop.spawn(self._fly(call, flight))
+
+    async def _fly(self, call: Call, flight: Flight) -> None:
+        FLIGHT.set(flight)
+        request, failure = call.request, None
+        params = request.params
+        if request.task and self.revision != STATELESS_REVISION:
+            params = params | {"task": {"ttl": _TASK_TTL_MS}}
+        try:
+            await self._client.send_request(
+                AnyRequest(method=request.method, params=params),
+                result_type(request.method),
+                progress_callback=_ask_for_progress if request.progress else None,
+            )
+        except Exception as error:
+            # The SDK has no type for a task's handle.
+            if not (isinstance(error, ValidationError) and _is_task(request, flight.result)):
+                failure = call_failure(error, flight, self.target.max_message)
+        finally:
+            self._unanswered.pop(flight.id, None)
+        if failure and self._ending and not self.lost:
+            return  # `lose` follows, with the real reason.
+        if self._flights.get(call) is flight:
+            del self._flights[call]
+            if failure:
+                if failure.error.get("code") == HEADER_MISMATCH and request.method == "tools/call":
+                    self._dialects.doubt(self)
+                call.done(call, self.lost or failure)
+            else:
+                self.conclude(call, flight.result)
+
+    def withdraw(self, call: Call) -> None:
+        """The SDK answers a task's cancellation as the revision requires."""
+        if flight := self._flights.pop(call, None):
+            self._unanswered.pop(flight.id, None)
+            self._track(flight.task)
+            self._loop.soon(flight.cancel)
+
+    def _track(self, task: asyncio.Task[None]) -> None:
+        self._tasks.add(task)
+        task.add_done_callback(self._tasks.discard)
+        self._loop.nudge()
+
+    def _admit(self, item: SessionMessage) -> bool:
+        if isinstance(item.message, types.JSONRPCRequest) and (flight := FLIGHT.get()):
+            flight.id = flight.call.id = int(item.message.id)
+            self._unanswered[flight.id] = flight
+        return not self.lost
+
+    def _hear(self, item: Incoming, context: Context | None) -> Incoming:
+        if isinstance(item, Exception):
+            return self._hear_unreadable(item) if isinstance(item, ValidationError) else item
+        message = item.message
+        if isinstance(message, types.JSONRPCResponse):
+            if flight := self._unanswered.pop(coerce_request_id(message.id), None):
+                flight.result = message.result
+                return item
+            self.meter.count(Count.STRAY_REPLIES)
+            if context and (flight := context.get(FLIGHT)) and flight.id in self._unanswered:
+                wrong = excerpt(message.model_dump_json().encode())
+                return _in_place_of_answer(flight, Failure(Kind.MALFORMED, f"not an answer to this request: {wrong}"))
+        elif isinstance(message, types.JSONRPCRequest):
+            self.meter.count(Count.SERVER_REQUESTS)
+        elif isinstance(message, types.JSONRPCNotification):
+            return self._hear_notification(message.method, message.params or {}) or item
+        return item
+
+    def _hear_notification(self, method: str, params: Json) -> Incoming | None:
+        if method == "notifications/progress":
+            token = _as_id(params.get("progressToken"))
+            if call := flight.call if (flight := self._unanswered.get(token)) else self.followed.get(token):
+                self.note_progress(call)
+        elif method == "notifications/subscriptions/acknowledged" and self._subscription:
+            self._subscription.acknowledge(params)
+        elif method == "notifications/cancelled":
+            flight = self._unanswered.get(_as_id(params.get("requestId")))
+            if flight and flight.call.request.method == "subscriptions/listen":
+                return _in_place_of_answer(flight, Failure(Kind.NO_REPLY, "the server ended the subscription"))
+        else:
+            self.note_change(method)
+        return None
+
+    def _hear_unreadable(self, error: ValidationError) -> Incoming:
+        """The SDK drops such a message, which would leave its call to time out."""
+        message = unread_message(error)
+        is_reply = isinstance(message, dict) and "method" not in message
+        if is_reply and (flight := self._unanswered.get(_as_id(message.get("id")))):
+            return _in_place_of_answer(flight, rejection(error, message))
+        shown = excerpt(message.encode() if isinstance(message, str) else encode(message))
+        self.meter.count(Count.NOISE_LINES)
+        self.meter.notice("noise", f"The server sent output that is not MCP, which we skipped: {shown}")
+        return error
+
+    def listen(self, uris: list[str]) -> None:
+        if self.revision != STATELESS_REVISION:
+            self._link.listen()
+            for uri in uris:
+                self.ask(Request("resources/subscribe", {"uri": uri}), self.target.open_timeout)
+            return
+        self._subscription = Subscription(self, uris, self.lose)
+        try:
+            self._subscription.open()
+        except Failure as failure:
+            if uris or failure.error.get("code") != METHOD_NOT_FOUND:
+                raise
+            self.meter.notice("no-get-stream", "The server offers no subscriptions/listen, so no stream is held open.")
+
+    def lose(self, failure: Failure) -> None:
+        if self.lost:
+            return
+        self.lost = failure
+        self._connected.settle(failure)
+        # Told first, so that the calls which these failures set off go to the next session.
+        if self.on_lost:
+            self.on_lost(failure)
+        for call in list(self._flights):
+            if call in self._flights:
+                self.withdraw(call)
+                call.done(call, failure)
+
+    def close(self, *, politely: bool = True) -> None:
+        self.on_lost = None
+        try:
+            self.errands.join(_GRACE_S)
+            self._loop.join(self._tasks, _GRACE_S)
+            self.lose(Failure(Kind.CANCELLED, "the session was closed"))
+            self.errands.kill()
+            if not politely:
+                self._link.fall_silent()
+            self._loop.soon(self._let_go)
+            self._loop.join({self._holder} if self._holder else set(), _GOODBYE_S)
+        finally:
+            self._link.close(politely=politely)
+
+
+async def _ask_for_progress(progress: float, total: float | None, message: str | None) -> None:
+    """Its presence makes the SDK ask. Progress is counted on arrival, since this may run after the call has ended."""
+
+
+def _as_id(named: object) -> Any:
+    return coerce_request_id(named) if isinstance(named, int | str) else None
+
+
+def _is_task(request: Request, result: Json) -> bool:
+    return result.get("resultType") == "task" or (request.task and "task" in result)
+
+
+def _in_place_of_answer(flight: Flight, failure: Failure) -> SessionMessage:
+    flight.trouble = failure
+    error = types.ErrorData(code=types.INTERNAL_ERROR, message=failure.kind)
+    return SessionMessage(types.JSONRPCError(jsonrpc="2.0", id=flight.id, error=error))

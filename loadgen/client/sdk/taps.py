@@ -1,0 +1,58 @@
+"""The two streams between the SDK's session and its transport, with a look at each message that passes."""
+
+from collections.abc import Callable
+from contextvars import Context
+from typing import Any, Self
+
+from mcp.shared.message import SessionMessage
+
+Incoming = SessionMessage | Exception
+
+
+class _Tap:
+    def __init__(self, stream: Any) -> None:
+        self._stream = stream
+
+    async def aclose(self) -> None:
+        await self._stream.aclose()
+
+    async def __aenter__(self) -> Self:
+        return self
+
+    async def __aexit__(self, *_: object) -> None:
+        await self.aclose()
+
+
+class Inbound(_Tap):
+    def __init__(
+        self, stream: Any, hear: Callable[[Incoming, Context | None], Incoming], on_end: Callable[[], None]
+    ) -> None:
+        """`hear` returns what the SDK is to get. `on_end` is called before the SDK fails the calls that it holds."""
+        super().__init__(stream)
+        self.last_context: Context | None = None
+        self._hear = hear
+        self._on_end = on_end
+
+    def __aiter__(self) -> Self:
+        return self
+
+    async def __anext__(self) -> Incoming:
+        item = await anext(self._stream)
+        self.last_context = getattr(self._stream, "last_context", None)
+        return self._hear(item, self.last_context)
+
+    receive = __anext__
+
+    async def aclose(self) -> None:
+        self._on_end()
+        await self._stream.aclose()
+
+
+class Outbound(_Tap):
+    def __init__(self, stream: Any, admit: Callable[[SessionMessage], bool]) -> None:
+        super().__init__(stream)
+        self._admit = admit
+
+    async def send(self, item: SessionMessage) -> None:
+        if self._admit(item):
+            await self._stream.send(item)
