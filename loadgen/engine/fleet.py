@@ -1,5 +1,6 @@
 """The conductor's view of its workers: who is there, who has answered, and who has been lost."""
 
+import logging
 from collections.abc import Callable
 from dataclasses import dataclass, field
 from time import perf_counter
@@ -50,6 +51,7 @@ class Fleet:
         self._on_bulletin = on_bulletin
         self._versions: dict[str, str] = {}
         self._by_id: dict[str, Member] = {}
+        self._under_way = False
         self._news = Event()
         self._ticked_at = 0.0
 
@@ -60,11 +62,16 @@ class Fleet:
         return [each.id for each in runner.clients.ready + runner.clients.spawning + runner.clients.running]
 
     def hello(self, worker_id: str, version: str) -> None:
-        if self._by_id and worker_id not in self._versions:
-            other = "" if version == __version__ else f" and runs mcp-loadgen {printable(version, 40)}"
-            self.warnings.append(f"Worker {_host(worker_id)} joined after the run began{other}, so it was not used.")
+        if self._under_way and worker_id not in self._versions:
+            self._name_late_joiner(worker_id, version)
         self._versions[worker_id] = version
         self._news.set()
+
+    def _name_late_joiner(self, worker_id: str, version: str) -> None:
+        other = "" if version == __version__ else f" and runs mcp-loadgen {printable(version, 40)}"
+        self.warnings.append(f"Worker {_host(worker_id)} joined after the run began{other}, so it was not used.")
+        # Whoever started it should not learn this only at the end of a long run.
+        logging.getLogger(__name__).warning(self.warnings[-1])
 
     def gather(self) -> None:
         """The workers that are connected now make up the fleet."""
@@ -72,11 +79,16 @@ class Fleet:
         self.wait(lambda: self._versions.keys() >= set(expected), _HELLO_TIMEOUT_S)
         for number, worker_id in enumerate(sorted(expected)):
             name = f"{_host(worker_id)}#{number}" if isinstance(self._runner, MasterRunner) else worker_id
-            if (version := self._versions.get(worker_id)) != __version__:
-                runs = f"mcp-loadgen {printable(version, 40)}" if version else "a locustfile without mcp-loadgen"
+            if (version := self._versions.get(worker_id)) is None:
+                raise CannotStart(f"Worker {name} did not answer. It is gone, or its locustfile lacks mcp-loadgen.")
+            if version != __version__:
+                runs = f"mcp-loadgen {printable(version, 40)}"
                 raise CannotStart(f"Worker {name} runs {runs}, but the master runs {__version__}. Use one version.")
             self.members.append(Member(worker_id, name))
         self._by_id = {member.id: member for member in self.members}
+        self._under_way = True
+        for worker_id in sorted(self._versions.keys() - self._by_id.keys()):
+            self._name_late_joiner(worker_id, self._versions[worker_id])
 
     def take(self, worker_id: str, data: bytes) -> None:
         if (member := self._by_id.get(worker_id)) is None:
@@ -152,7 +164,7 @@ class Fleet:
 
     def finish(self) -> None:
         """Collect every worker's last figures."""
-        self.in_step = True
+        self.in_step, self._under_way = True, False
         self.tell_all(Finish())
         give_up = perf_counter() + _FINISH_TIMEOUT_S
         while perf_counter() < give_up and not all(member.finished for member in self.members):

@@ -8,7 +8,7 @@ from typing import Any
 import gevent
 from locust.env import Environment
 from locust.rpc import Message
-from locust.runners import WorkerRunner
+from locust.runners import STATE_INIT, WorkerRunner
 
 from loadgen import __version__
 from loadgen.engine import messages
@@ -34,9 +34,18 @@ class Hand:
             environment.events.quitting.add_listener(self._finish)
             environment.events.heartbeat_received.add_listener(self._on_heartbeat)
             gevent.spawn(self._watch_master, forked_from)
+            if self._runner.worker_state == STATE_INIT:
+                # Locust may start no test on a worker that joins during one, and the master must still name it.
+                self._say_hello()
+            else:
+                # Locust connects before it fires `init`, so the test can start before we listen for it.
+                self._on_test_start()
 
     def _on_test_start(self, **_: Any) -> None:
         self._worker = Worker(self._runner, self._vault, lambda data: self._runner.send_message(messages.REPLY, data))
+        self._say_hello()
+
+    def _say_hello(self) -> None:
         self._runner.send_message(messages.HELLO, {"version": __version__})
 
     def _on_order(self, msg: Message, **_: Any) -> None:
