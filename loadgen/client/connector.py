@@ -2,21 +2,21 @@
 
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from functools import cache
+from importlib import import_module
 from typing import Literal
 
 from msgspec import Struct
 
 from loadgen.client.answers import capabilities
+from loadgen.client.dialects import Dialects
 from loadgen.client.fast import FastSession
-from loadgen.client.negotiation import negotiate
+from loadgen.client.negotiation import is_stateless_refusal, negotiate
 from loadgen.client.session import Session
 from loadgen.measure.meter import Meter
 from loadgen.plan.model import Target
 from loadgen.protocol.catalog import Catalog
-from loadgen.protocol.dialect import HANDSHAKE_REVISIONS, STATELESS_REVISION, Dialect
+from loadgen.protocol.dialect import HANDSHAKE_REVISIONS, STATELESS_REVISION
 from loadgen.protocol.failure import Failure, Kind
-from loadgen.protocol.mirror import Mirrored, mirrored_arguments
 from loadgen.transport.base import Transport
 from loadgen.transport.credentials import Credential
 from loadgen.transport.http import HttpClient
@@ -56,16 +56,15 @@ class Connector:
         self.children: set[int] = set()
         """The process ids of the stdio servers now running."""
         self._on_secret = on_secret
-        self._mirrored: dict[str, list[Mirrored]] = {}
-        self._dialects = cache(self._new_dialect)
+        self.dialects = Dialects(capabilities(target.answers), meter, over_http=self.origin is not None)
         self._credentials = [Credential(token) for token in target.tokens] or [Credential()]
         if target.oauth:
             from loadgen.transport.oauth import ClientCredentials
 
             self._credentials = [ClientCredentials(target, meter, on_secret)]
-
-    def _new_dialect(self, revision: str) -> Dialect:
-        return Dialect(revision, capabilities(self.target.answers), self._mirrored if self.origin else None)
+        if target.client == "sdk":
+            # The import takes a second, which would otherwise be timed as the opening of a session.
+            import_module("loadgen.client.sdk")
 
     def detect(self) -> tuple[FastSession, Route]:
         """Open a first session, trying whatever the plan leaves open. Blocks. Raises Failure."""
@@ -103,7 +102,11 @@ class Connector:
         try:
             return "http", self._negotiated("http", wanted)
         except Failure as failure:
-            if self.target.transport == "auto" and failure.status in _PERHAPS_LEGACY:
+            if (
+                self.target.transport == "auto"
+                and failure.status in _PERHAPS_LEGACY
+                and not is_stateless_refusal(failure)
+            ):
                 try:
                     return "sse", self._negotiated("sse", legacy_wanted)
                 except Failure as legacy_failure:
@@ -121,14 +124,8 @@ class Connector:
         """Take in what preflight found. Returns the tools that must not be called this way, with the reasons."""
         if self.origin and route.redirected_path:
             self.origin.path = route.redirected_path
-        unusable = {}
-        if route.transport == "http" and route.revision == STATELESS_REVISION:
-            for tool in catalog.tools:
-                try:
-                    self._mirrored[tool["name"]] = mirrored_arguments(tool.get("inputSchema"))
-                except ValueError as error:
-                    unusable[tool["name"]] = str(error)
-        return unusable
+        mirrors = route.transport == "http" and route.revision == STATELESS_REVISION
+        return self.dialects.learn(catalog.tools) if mirrors else {}
 
     def open(self, route: Route, number: int) -> Session:
         """`number` is the session's place in the whole fleet, which picks its token. Blocks. Raises Failure."""
@@ -155,16 +152,21 @@ class Connector:
         credential.ready()
         return credential
 
+    def http_client(self, number: int, stand_ins: dict[str, str]) -> HttpClient:
+        """Blocks if a first token must be fetched. Raises Failure."""
+        assert self.origin
+        return HttpClient(self.origin, self.credential(number), self.target.headers, stand_ins, self._on_secret)
+
     @contextmanager
     def _opening(self, name: TransportName, number: int) -> Iterator[FastSession]:
         stand_ins = self.stand_in_headers()
         transport: Transport
         if self.origin:
-            client = HttpClient(self.origin, self.credential(number), self.target.headers, stand_ins, self._on_secret)
+            client = self.http_client(number, stand_ins)
             transport = StreamableHttp(client) if name == "http" else LegacySse(client)
         else:
             transport = Stdio(self.target, self.meter, self.children)
-        session = FastSession(self.target, self.meter, transport, self._dialects, stand_ins)
+        session = FastSession(self.target, self.meter, transport, self.dialects, stand_ins)
         try:
             transport.open(session)
             yield session

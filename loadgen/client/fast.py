@@ -4,26 +4,25 @@ from collections.abc import Callable
 from contextlib import suppress
 from time import perf_counter
 
-import gevent
-from gevent.event import AsyncResult
 from msgspec.structs import replace
 
 from loadgen.client.answers import answer, capabilities
-from loadgen.client.session import Call, Outcome, Session
+from loadgen.client.dialects import Dialects
+from loadgen.client.session import Call, Session
+from loadgen.client.subscription import Subscription
 from loadgen.measure.meter import Count, Meter, Phase
 from loadgen.plan.model import Target
 from loadgen.protocol.dialect import (
     CLIENT_INFO,
     HANDSHAKE_REVISIONS,
     STATELESS_REVISION,
-    Dialect,
     notification,
     response,
 )
 from loadgen.protocol.failure import Failure, Kind, excerpt
-from loadgen.protocol.messages import METHOD_NOT_FOUND, UNDECODABLE, Message, decode, error_failure
+from loadgen.protocol.messages import HEADER_MISMATCH, METHOD_NOT_FOUND, UNDECODABLE, Message, decode, error_failure
 from loadgen.protocol.request import Json, Request
-from loadgen.transport.base import Transport, backoff_s
+from loadgen.transport.base import Transport
 
 _NEVER_CANCELLED = ("initialize", "server/discover")
 _MAX_ERRANDS = 4096
@@ -36,21 +35,25 @@ class FastSession(Session):
         target: Target,
         meter: Meter,
         transport: Transport,
-        dialects: Callable[[str], Dialect],
+        dialects: Dialects,
         stand_in_headers: dict[str, str],
     ) -> None:
         super().__init__(target, meter)
         self.transport = transport
         self._dialects = dialects
-        self._dialect = dialects("")
+        self._dialect = dialects.of("")
         self._stand_in_headers = stand_in_headers
         self._pending: dict[int, Call] = {}
         self._last_id = 0
-        self._listening: AsyncResult[Failure | None] | None = None
+        self._subscription: Subscription | None = None
+        self._holds_stream = False
+        self._overdue_probe: int | None = None
+        self.late_discovery: object = None
+        """The result of a discovery that had been given up on."""
 
     def speak(self, revision: str) -> None:
         self.revision = revision
-        self._dialect = self._dialects(revision)
+        self._dialect = self._dialects.of(revision, self)
         self.transport.speak(revision)
 
     def discover(self, timeout_s: float) -> Json:
@@ -63,14 +66,19 @@ class FastSession(Session):
     def initialize(self, revision: str) -> None:
         started = perf_counter()
         self.speak("")
-        hello = {"protocolVersion": revision, "capabilities": capabilities(self.target.answers)}
-        self.server = self.ask(Request("initialize", hello | {"clientInfo": CLIENT_INFO}), self.target.open_timeout)
+        declared = capabilities(self.target.answers)
+        hello = {"protocolVersion": revision, "capabilities": declared, "clientInfo": CLIENT_INFO}
+        self.server = self.ask(Request("initialize", hello), self.target.open_timeout)
         agreed = self.server.get("protocolVersion")
         if agreed not in HANDSHAKE_REVISIONS:
             raise Failure(Kind.MALFORMED, f"the server answered with the unknown revision {agreed!r}")
         self.speak(agreed)
         self.transport.tell(notification("notifications/initialized"))
         self.meter.time(Phase.INITIALIZE, perf_counter() - started)
+        if declared:
+            # A server may put its questions on the GET stream alone. One that refuses the stream asks in other ways.
+            with suppress(Failure):
+                self._hold_stream()
 
     def start(self, call: Call) -> None:
         call.id = self._last_id = request_id = self._last_id + 1
@@ -90,6 +98,8 @@ class FastSession(Session):
         if self._pending.pop(call.id, None) is None:
             return
         self.transport.abandon(call.id)
+        if call.request.method == "server/discover":
+            self._overdue_probe = call.id
         # In the stateless era a hang-up is the cancellation; in the other it is not.
         hung_up = self._dialect.stateless and self.transport.hangs_up_to_cancel
         if not hung_up and call.request.method not in _NEVER_CANCELLED:
@@ -104,9 +114,9 @@ class FastSession(Session):
                 return False
             self.fail(asked_by, Failure(Kind.MALFORMED, f"not JSON-RPC ({error}): {excerpt(data)}"))
             return True
-        if isinstance(message, list):
+        if type(message) is list:
             return any([self._take(each, data, asked_by) for each in message])  # noqa: C419 - all must be taken
-        return self._take(message, data, asked_by)
+        return self._take(message, data, asked_by)  # type: ignore[arg-type]
 
     def _take(self, message: Message, data: bytes, asked_by: int | None) -> bool:
         # The server's own requests have ids too, which may equal ours.
@@ -117,11 +127,13 @@ class FastSession(Session):
         if type(request_id) is not int:
             request_id = self._odd_id(message, data, asked_by)
         if (asked_by is not None and request_id != asked_by) or (call := self._pending.pop(request_id, None)) is None:
-            if message.id is not None:
+            if request_id == self._overdue_probe:
+                self.late_discovery = message.result
+            elif message.id is not None:
                 self.meter.count(Count.STRAY_REPLIES)
             return False
         if message.error is not None:
-            call.done(call, error_failure(message.error))
+            self._end_badly(call, error_failure(message.error))
         elif type(message.result) is dict and message.jsonrpc == "2.0":
             self.conclude(call, message.result)
         else:
@@ -131,9 +143,9 @@ class FastSession(Session):
     def _odd_id(self, message: Message, data: bytes, asked_by: int | None) -> int:
         """The request that a reply is for when its id is not an integer; 0 for none."""
         odd = message.id
-        if isinstance(odd, str) and odd.isascii() and odd.isdigit() and len(odd) < 20:
+        if request_id := _quoted_id(odd):
             self.meter.notice("id-type", 'The server answers id 1 as "1". We match it, but a strict client may not.')
-            return int(odd)
+            return request_id
         if asked_by is not None and message.error is not None:
             return asked_by
         if asked_by is None and odd is None:
@@ -154,8 +166,8 @@ class FastSession(Session):
             if call := self._call_named(message, "progressToken"):
                 self.note_progress(call)
         elif method == "notifications/subscriptions/acknowledged":
-            if self._listening is not None:
-                self._listening.set(None)
+            if self._subscription:
+                self._subscription.acknowledge(message.params)
         elif method == "notifications/cancelled":
             if (call := self._call_named(message, "requestId")) and call.request.method == "subscriptions/listen":
                 self.transport.abandon(call.id)
@@ -165,7 +177,8 @@ class FastSession(Session):
 
     def _call_named(self, message: Message, key: str) -> Call | None:
         named = message.params.get(key) if isinstance(message.params, dict) else None
-        return self._pending.get(named) if isinstance(named, int) else None
+        request_id = named if type(named) is int else _quoted_id(named)
+        return self._pending.get(request_id) or self.followed.get(request_id)
 
     def _answer(self, question: Message) -> None:
         result = answer(self.target.answers, question.method, question.params)
@@ -182,50 +195,33 @@ class FastSession(Session):
             self.errands.spawn(errand, *arguments)
 
     def listen(self, uris: list[str]) -> None:
-        if self._dialect.stateless:
-            self._subscribe(uris)
-            return
-        self.transport.listen()
-        for uri in uris:
-            self.ask(Request("resources/subscribe", {"uri": uri}), self.target.open_timeout)
-
-    def _subscribe(self, uris: list[str]) -> None:
-        acknowledged: AsyncResult[Failure | None] = AsyncResult()
-        self._listening = acknowledged
-
-        def on_end(_: Call, outcome: Outcome) -> None:
-            if acknowledged.ready():
-                self.meter.count(Count.STREAMS_CLOSED)
-                if not self.lost:
-                    gevent.spawn(self._subscribe_again, uris)
-            else:
-                ended = Failure(Kind.NO_REPLY, "the subscription ended before it was acknowledged")
-                acknowledged.set(outcome if isinstance(outcome, Failure) else ended)
-
-        wanted: Json = dict.fromkeys(("toolsListChanged", "promptsListChanged", "resourcesListChanged"), True)
-        if uris:
-            wanted["resourceSubscriptions"] = uris
-        call = Call(Request("subscriptions/listen", {"notifications": wanted}), on_end, one_round=True)
-        self.start(call)
-        acknowledged.wait(self.target.open_timeout)
-        if not acknowledged.ready():
-            self.withdraw(call)
-            raise Failure(Kind.TIMEOUT, "the subscription was not acknowledged")
-        if failure := acknowledged.get():
-            raise failure
-        self.meter.count(Count.STREAMS_OPENED)
-
-    def _subscribe_again(self, uris: list[str]) -> None:
-        gevent.sleep(backoff_s(2))
         try:
-            if not self.lost:
-                self._subscribe(uris)
+            if self._dialect.stateless:
+                self._subscription = Subscription(self, uris, self.lose)
+                self._subscription.open()
+            else:
+                self._hold_stream()
+                for uri in uris:
+                    self.ask(Request("resources/subscribe", {"uri": uri}), self.target.open_timeout)
         except Failure as failure:
-            self.lose(failure)
+            if uris or failure.error.get("code") != METHOD_NOT_FOUND:
+                wanted = f"subscribe to {', '.join(uris)}" if uris else "listen"
+                raise Failure(failure.kind, f"cannot {wanted}: {failure.detail}", error=failure.error) from None
+            self.meter.notice("no-listen", "The server offers no subscriptions/listen, so no stream is held open.")
+
+    def _hold_stream(self) -> None:
+        if not self._holds_stream:
+            self.transport.listen()
+            self._holds_stream = True
 
     def fail(self, request_id: int, failure: Failure) -> None:
         if call := self._pending.pop(request_id, None):
-            call.done(call, failure)
+            self._end_badly(call, failure)
+
+    def _end_badly(self, call: Call, failure: Failure) -> None:
+        if failure.error.get("code") == HEADER_MISMATCH and call.request.method == "tools/call":
+            self._dialects.doubt(self)
+        call.done(call, failure)
 
     def lose(self, failure: Failure) -> None:
         if self.lost:
@@ -245,3 +241,8 @@ class FastSession(Session):
             self.errands.kill()
         finally:
             self.transport.close(politely=politely)
+
+
+def _quoted_id(value: object) -> int:
+    """The id that came back as a string; 0 for anything else."""
+    return int(value) if isinstance(value, str) and value.isascii() and value.isdigit() and len(value) < 20 else 0

@@ -1,28 +1,34 @@
 """Reading what a server offers."""
 
-from loadgen.client.session import Session
+from typing import TYPE_CHECKING
+
+from msgspec.structs import replace
+
 from loadgen.protocol.catalog import Catalog
-from loadgen.protocol.dialect import META
+from loadgen.protocol.dialect import META, STATELESS_REVISION
 from loadgen.protocol.failure import Failure, Kind
-from loadgen.protocol.messages import METHOD_NOT_FOUND
+from loadgen.protocol.messages import LISTS, METHOD_NOT_FOUND
 from loadgen.protocol.request import Json, Request
+
+if TYPE_CHECKING:
+    from loadgen.client.session import Session
 
 MAX_PAGES = 1000
 MAX_ENTRIES = 100_000
 
 
-def read_catalog(session: Session, warnings: list[str]) -> Catalog:
+def read_catalog(session: "Session", warnings: list[str]) -> Catalog:
     """Raises Failure if the tools cannot be listed. Trouble with another list is only a warning."""
     described = session.server
     capabilities = _object(described.get("capabilities"))
     identity = _object(described.get("serverInfo") or _object(described.get("_meta")).get(f"{META}serverInfo"))
 
-    def listed(capability: str, method: str, member: str) -> list[Json]:
+    def listed(capability: str, method: str) -> list[Json]:
         # Some servers have tools and declare none, and discovery is optional.
         if capability != "tools" and described and capability not in capabilities:
             return []
         try:
-            return read_list(session, method, member)
+            return read_list(session, method)
         except Failure as failure:
             undeclared = bool(described) and capability not in capabilities and bool(failure.error)
             if failure.error.get("code") != METHOD_NOT_FOUND and not undeclared:
@@ -35,31 +41,38 @@ def read_catalog(session: Session, warnings: list[str]) -> Catalog:
         session.revision,
         identity,
         capabilities,
-        listed("tools", "tools/list", "tools"),
-        listed("resources", "resources/list", "resources"),
-        listed("resources", "resources/templates/list", "resourceTemplates"),
-        listed("prompts", "prompts/list", "prompts"),
+        listed("tools", "tools/list"),
+        listed("resources", "resources/list"),
+        listed("resources", "resources/templates/list"),
+        listed("prompts", "prompts/list"),
     )
 
 
-def read_list(session: Session, method: str, member: str) -> list[Json]:
-    entries: list[Json] = []
+def read_list(session: "Session", method: str) -> list[Json]:
+    request, timeout_s = Request(method), session.target.open_timeout
+    entries = whole_list(session, request, session.ask(request, timeout_s), timeout_s)[LISTS[method]]
+    return [entry for entry in entries if isinstance(_object(entry).get("name"), str)]
+
+
+def whole_list(session: "Session", request: Request, page: Json, timeout_s: float | None = None) -> Json:
+    """From the first page on, as one result. Blocks. Raises Failure."""
+    method, member = request.method, LISTS[request.method]
+    entries: list[object] = []
     cursors: set[str] = set()
-    params: Json = {}
-    while len(cursors) < MAX_PAGES and len(entries) <= MAX_ENTRIES:
-        page = session.ask(Request(method, params), session.target.open_timeout)
+    while True:
         if not isinstance(page.get(member), list):
             raise Failure(Kind.MALFORMED, f"the result of {method} has no `{member}` list")
-        entries += [entry for entry in page[member] if isinstance(_object(entry).get("name"), str)]
+        entries += page[member]
         cursor = page.get("nextCursor")
         # An empty cursor is a cursor, but older servers write one for "no more", and then it repeats the first page.
-        if cursor is None or (cursor == "" and session.revision < "2026"):
-            return entries
+        if cursor is None or (cursor == "" and session.revision != STATELESS_REVISION):
+            return page | {member: entries}
         if repr(cursor) in cursors:
             raise Failure(Kind.MALFORMED, f"{method} repeats the cursor {cursor!r}, so its pages go round in a loop")
         cursors.add(repr(cursor))
-        params = {"cursor": cursor}
-    raise Failure(Kind.TOO_LARGE, f"{method} has more than {MAX_PAGES:,} pages or {MAX_ENTRIES:,} entries")
+        if len(cursors) >= MAX_PAGES or len(entries) > MAX_ENTRIES:
+            raise Failure(Kind.TOO_LARGE, f"{method} has more than {MAX_PAGES:,} pages or {MAX_ENTRIES:,} entries")
+        page = session.ask(replace(request, params=request.params | {"cursor": cursor}, wire=None), timeout_s)
 
 
 def _object(value: object) -> Json:

@@ -1,13 +1,12 @@
 """Finding out which era a server speaks. Preflight does it once, and every later session goes straight there."""
 
-from contextlib import suppress
-
 from loadgen.client.fast import FastSession
 from loadgen.protocol.dialect import HANDSHAKE_REVISIONS, STATELESS_REVISION
 from loadgen.protocol.failure import Failure, Kind
-from loadgen.protocol.messages import HEADER_MISMATCH, MISSING_CAPABILITY, UNSUPPORTED_REVISION
+from loadgen.protocol.messages import HEADER_MISMATCH, METHOD_NOT_FOUND, MISSING_CAPABILITY, UNSUPPORTED_REVISION
+from loadgen.protocol.request import Request
 
-# An older stdio server may ignore the probe. A newer one that is merely slow is caught by its answer to `initialize`.
+# An older stdio server may ignore the probe. A newer one that is merely slow shows itself once it has started.
 _STDIO_PROBE_S = 3.0
 _NO_VERDICT_STATUSES = (401, 403, 407, 421, 429)
 _OLDER_SERVER_KINDS = (Kind.JSONRPC_ERROR, Kind.MALFORMED, Kind.NO_REPLY, Kind.TIMEOUT)
@@ -15,53 +14,80 @@ _OLDER_SERVER_KINDS = (Kind.JSONRPC_ERROR, Kind.MALFORMED, Kind.NO_REPLY, Kind.T
 
 def negotiate(session: FastSession, wanted: str) -> None:
     """`wanted` is a revision or "auto". Raises Failure."""
-    if wanted == STATELESS_REVISION:
-        _discover_if_offered(session)
-    elif wanted != "auto":
+    if wanted == "auto":
+        _detect(session)
+    elif wanted == STATELESS_REVISION:
+        _confirm_stateless(session)
+    else:
         session.initialize(wanted)
-    elif not _is_stateless(session, _STDIO_PROBE_S if session.target.command else session.target.open_timeout):
-        try:
-            session.initialize(HANDSHAKE_REVISIONS[-1])
-        except Failure as failure:
-            late = failure.error.get("code") == UNSUPPORTED_REVISION
-            if not (late and _is_stateless(session, session.target.open_timeout)):
-                raise
 
 
-def _discover_if_offered(session: FastSession) -> None:
-    """Discovery is optional, so a server's refusal of it is left for the first real request to confirm."""
-    with suppress(_Declined):
-        _probe(session, session.target.open_timeout)
+def is_stateless_refusal(failure: Failure) -> bool:
+    """Whether it is an error that only the stateless era has."""
+    return failure.error.get("code") in (HEADER_MISMATCH, MISSING_CAPABILITY, UNSUPPORTED_REVISION)
 
 
-class _Declined(Exception):
-    """The server is there, and did not take the probe as a stateless server would."""
-
-
-def _is_stateless(session: FastSession, timeout_s: float) -> bool:
+def _detect(session: FastSession) -> None:
+    timeout_s = session.target.open_timeout
+    offered = _probe(session, min(_STDIO_PROBE_S, timeout_s) if session.target.is_stdio else timeout_s)
+    if STATELESS_REVISION in offered:
+        return
+    shared = [revision for revision in HANDSHAKE_REVISIONS if revision in offered]
     try:
-        offered = _probe(session, timeout_s)
-    except _Declined:
-        return False
-    return STATELESS_REVISION in offered
+        session.initialize((shared or HANDSHAKE_REVISIONS)[-1])
+    except Failure as failure:
+        took_the_probe = session.late_discovery or failure.error.get("code") == UNSUPPORTED_REVISION
+        if not (took_the_probe and STATELESS_REVISION in _probe(session, timeout_s)):
+            raise
+    else:
+        # Which era is measured must not depend on how fast the server started.
+        if STATELESS_REVISION in _listed(session.late_discovery, "supportedVersions"):
+            session.discover(timeout_s)
+
+
+def _confirm_stateless(session: FastSession) -> None:
+    offered = _probe(session, session.target.open_timeout)
+    if not (STATELESS_REVISION in offered if offered else _lists_statelessly(session)):
+        instead = f"offers {', '.join(map(str, offered))}" if offered else "does not speak it"
+        raise Failure(Kind.MALFORMED, f"target.protocol is {STATELESS_REVISION}, but the server {instead}")
+
+
+def _lists_statelessly(session: FastSession) -> bool:
+    """Some older servers answer with no handshake, and their figures must not be put down to the newer revision."""
+    try:
+        return "resultType" in session.ask(Request("tools/list"), session.target.open_timeout)
+    except Failure as failure:
+        if failure.status in (404, 405) and not failure.error:
+            raise
+        _raise_unless_older_server(failure)
+        return failure.error.get("code") == METHOD_NOT_FOUND
 
 
 def _probe(session: FastSession, timeout_s: float, *, retry: bool = True) -> list[object]:
-    """The revisions that the server offers."""
+    """The revisions that the server offers: none, if it did not take the probe as a stateless server would."""
     try:
-        offered = session.discover(timeout_s).get("supportedVersions")
+        return _listed(session.discover(timeout_s), "supportedVersions")
     except Failure as failure:
-        code, data = failure.error.get("code"), failure.error.get("data")
-        if code == UNSUPPORTED_REVISION:
-            supported = data.get("supported") if isinstance(data, dict) else None
-            supported = supported if isinstance(supported, list) else []
-            if retry and STATELESS_REVISION in supported:
-                return _probe(session, timeout_s, retry=False)
-            if any(revision in supported for revision in HANDSHAKE_REVISIONS):
-                return supported
-            raise Failure(failure.kind, f"we share no revision with the server, which has {supported}") from None
-        refused = 400 <= (failure.status or 0) < 500 and failure.status not in _NO_VERDICT_STATUSES
-        if code not in (HEADER_MISMATCH, MISSING_CAPABILITY) and (refused or failure.kind in _OLDER_SERVER_KINDS):
-            raise _Declined from None
-        raise
-    return offered if isinstance(offered, list) else []
+        if not is_stateless_refusal(failure):
+            _raise_unless_older_server(failure)
+            return []
+        if failure.error["code"] != UNSUPPORTED_REVISION:
+            # Discovery is optional. If the trouble is not with discovery alone, the next request reports it.
+            return [STATELESS_REVISION]
+        supported = _listed(failure.error.get("data"), "supported")
+        if retry and STATELESS_REVISION in supported:
+            return _probe(session, timeout_s, retry=False)
+        if any(revision in HANDSHAKE_REVISIONS for revision in supported):
+            return [revision for revision in supported if revision != STATELESS_REVISION]
+        raise Failure(failure.kind, f"the server accepts none of our revisions, and lists {supported}") from None
+
+
+def _raise_unless_older_server(failure: Failure) -> None:
+    refused = 400 <= (failure.status or 0) < 500 and failure.status not in _NO_VERDICT_STATUSES
+    if is_stateless_refusal(failure) or not (refused or failure.kind in _OLDER_SERVER_KINDS):
+        raise failure
+
+
+def _listed(holder: object, key: str) -> list[object]:
+    value = holder.get(key) if isinstance(holder, dict) else None
+    return value if isinstance(value, list) else []

@@ -1,4 +1,4 @@
-"""Calls that take several rounds: requests for input, and tasks in both of their forms."""
+"""Calls that take several rounds: requests for input, lists in pages, and tasks in both of their forms."""
 
 from contextlib import suppress
 from time import perf_counter
@@ -8,30 +8,35 @@ import gevent
 from msgspec.structs import replace
 
 from loadgen.client.answers import answer
+from loadgen.client.listing import whole_list
 from loadgen.measure.meter import Count, Phase
 from loadgen.protocol.failure import Failure, Kind
-from loadgen.protocol.messages import error_failure
+from loadgen.protocol.messages import LISTS, error_failure
 from loadgen.protocol.request import Json, Request
 
 if TYPE_CHECKING:
-    from loadgen.client.session import Session
+    from loadgen.client.session import Call, Session
 
 MAX_INPUT_ROUNDS = 10
 _PAUSE_BEFORE_STATE_ONLY_ROUND_S = 0.05
 _DEFAULT_POLL_S = 0.5
 _LEAST_POLL_S = 0.01
 _CANCEL_TIMEOUT_S = 2.0
+_UNFINISHED = ("working", "input_required")
 
 
-def final_result(session: "Session", request: Request, result: Json) -> Json:
+def final_result(session: "Session", call: "Call", result: Json) -> Json:
     """Blocks, until the call's deadline ends its greenlet. Raises Failure."""
+    request = call.request
     for _ in range(MAX_INPUT_ROUNDS):
         if result.get("resultType") != "input_required":
             break
-        result = _next_round(session, request, result)
+        result = _next_round(session, call, result)
     match result.get("resultType", "complete"):
         case "complete" if request.task and isinstance(result.get("task"), dict):
             return _await_task(session, request, result["task"], inlined=False)
+        case "complete" if request.method in LISTS and result.get("nextCursor") is not None:
+            return _all_pages(session, request, result)
         case "complete":
             return result
         case "task":
@@ -42,8 +47,16 @@ def final_result(session: "Session", request: Request, result: Json) -> Json:
             raise Failure(Kind.MALFORMED, f"unknown resultType {other!r}")
 
 
-def _next_round(session: "Session", request: Request, result: Json) -> Json:
-    params = dict(request.params)
+def _all_pages(session: "Session", request: Request, first: Json) -> Json:
+    whole = whole_list(session, request, first)
+    if whole != first:
+        text = f"{request.method} comes in pages. Each call reads them all, and is counted and timed as one."
+        session.meter.notice("pages", text)
+    return whole
+
+
+def _next_round(session: "Session", call: "Call", result: Json) -> Json:
+    params = dict(call.request.params)
     if result.get("inputRequests"):
         params["inputResponses"] = _responses(session, result["inputRequests"])
     else:
@@ -52,7 +65,7 @@ def _next_round(session: "Session", request: Request, result: Json) -> Json:
         params["requestState"] = result["requestState"]
     session.meter.count(Count.INPUT_ROUNDS)
     started = perf_counter()
-    result = session.ask(replace(request, params=params, wire=None))
+    result = session.ask(replace(call.request, params=params, wire=None), part_of=call)
     session.meter.time(Phase.INPUT_ROUND, perf_counter() - started)
     return result
 
@@ -92,7 +105,10 @@ def _await_task(session: "Session", request: Request, task: Json, *, inlined: bo
             if status == "completed" and isinstance(result := task.get("result"), dict):
                 return result
             if status == "failed":
-                raise Failure(Kind.TASK_FAILED, error_failure(task["error"]).detail if "error" in task else "")
+                reason = error_failure(task["error"]).detail if "error" in task else task.get("statusMessage", "")
+                raise Failure(Kind.TASK_FAILED, str(reason))
+            if status not in _UNFINISHED:
+                raise Failure(Kind.MALFORMED, f"a task with the status {status!r} and no result")
             if status == "input_required" and isinstance(questions := task.get("inputRequests"), dict):
                 fresh = {key: question for key, question in questions.items() if key not in answered}
                 if fresh:
@@ -102,7 +118,7 @@ def _await_task(session: "Session", request: Request, task: Json, *, inlined: bo
             session.meter.count(Count.TASK_POLLS)
             task = ask("tasks/get")
     except (gevent.GreenletExit, Failure):
-        if task.get("status") not in ("completed", "failed", "cancelled"):
+        if task.get("status") in _UNFINISHED:
             session.errands.spawn(cancel)
         raise
 

@@ -39,6 +39,12 @@ class Call:
         self.progressed = False
 
 
+class _Round(Call):
+    __slots__ = ("part_of",)
+
+    part_of: Call | None
+
+
 class Session:
     def __init__(self, target: Target, meter: Meter) -> None:
         self.target = target
@@ -50,7 +56,9 @@ class Session:
         self.on_lost: Callable[[Failure], None] | None = None
         self.errands = Group()
         """Small sends that no call waits for: cancellations, and answers to the server."""
-        self._follow_ups: dict[Call, gevent.Greenlet[..., None]] = {}
+        self.followed: dict[int, Call] = {}
+        """By id, the calls that have had a first result and go on. A task reports progress under that id."""
+        self._follow_ups: dict[Call, gevent.Greenlet[..., object]] = {}
 
     def start(self, call: Call) -> None:
         raise NotImplementedError
@@ -69,16 +77,20 @@ class Session:
 
     def cancel(self, call: Call) -> None:
         if (follow_up := self._follow_ups.pop(call, None)) is not None:
+            self.followed.pop(call.id, None)
+            # As an errand, so that closing the session waits for it to cancel its task.
+            self.errands.add(follow_up)
             follow_up.kill(block=False)
         else:
             self.withdraw(call)
 
-    def ask(self, request: Request, timeout_s: float | None = None) -> Json:
+    def ask(self, request: Request, timeout_s: float | None = None, *, part_of: Call | None = None) -> Json:
         """One round, outside the workload's figures. Blocks. Raises Failure."""
         if self.lost:
-            raise self.lost
+            raise self.lost.with_traceback(None)
         arrival: AsyncResult[Outcome] = AsyncResult()
-        call = Call(request, lambda _, outcome: arrival.set(outcome), one_round=True)
+        call = _Round(request, lambda _, outcome: arrival.set(outcome), one_round=True)
+        call.part_of = part_of
         self.start(call)
         try:
             outcome = arrival.wait(timeout_s)
@@ -94,23 +106,29 @@ class Session:
     def conclude(self, call: Call, result: Json) -> None:
         if call.one_round:
             call.done(call, result)
-        elif result.get("resultType", "complete") == "complete" and not call.request.task:
+        elif (
+            result.get("resultType", "complete") == "complete" and not call.request.task and "nextCursor" not in result
+        ):
             call.done(call, judge(call.request, result) or result)
         else:
+            self.followed[call.id] = call
             self._follow_ups[call] = gevent.spawn(self._follow_up, call, result)
 
     def _follow_up(self, call: Call, first_result: Json) -> None:
         outcome: Outcome
         try:
-            result = rounds.final_result(self, call.request, first_result)
+            result = rounds.final_result(self, call, first_result)
             outcome = judge(call.request, result) or result
         except Failure as failure:
             outcome = failure
         if self._follow_ups.pop(call, None) is not None:
+            self.followed.pop(call.id, None)
             call.done(call, outcome)
 
     def note_progress(self, call: Call) -> None:
         self.meter.count(Count.PROGRESS_NOTIFICATIONS)
+        if isinstance(call, _Round) and call.part_of:
+            call = call.part_of
         if not call.progressed:
             call.progressed = True
             self.meter.time(Phase.FIRST_PROGRESS, perf_counter() - call.sent)

@@ -12,15 +12,21 @@ HEADER_MISMATCH = -32020
 MISSING_CAPABILITY = -32021
 UNSUPPORTED_REVISION = -32022
 
-# The member without which a result is not an answer to that method.
-_PAYLOAD = {
-    "tools/call": "content",
-    "resources/read": "contents",
-    "prompts/get": "messages",
+LISTS = {
     "tools/list": "tools",
     "prompts/list": "prompts",
     "resources/list": "resources",
     "resources/templates/list": "resourceTemplates",
+}
+"""The methods whose results come in pages, each with the member that holds the entries."""
+
+# The member without which a result is not an answer to that method.
+_PAYLOAD = LISTS | {
+    "tools/call": "content",
+    "resources/read": "contents",
+    "prompts/get": "messages",
+    "completion/complete": "completion",
+    "server/discover": "supportedVersions",
 }
 
 
@@ -60,11 +66,19 @@ def judge(request: Request, result: Json) -> Failure | None:
     if result.get("isError"):
         return Failure(Kind.TOOL_ERROR, _text_of(result))
     payload = _PAYLOAD.get(request.method)
-    if payload and type(result.get(payload)) is not list and (payload in result or "structuredContent" not in result):
+    if payload and type(result.get(payload)) is not list and not _is_whole_without_list(payload, result):
         return Failure(Kind.MALFORMED, f"the result has no `{payload}` list: {excerpt(encode(result))}")
     if request.check and (complaint := request.check(result)):
         return Failure(Kind.EXPECTATION, complaint)
     return None
+
+
+def _is_whole_without_list(payload: str, result: Json) -> bool:
+    match payload, result:
+        case "completion", {"completion": {"values": list()}}:
+            return True
+        case _:
+            return payload == "content" and payload not in result and "structuredContent" in result
 
 
 def _text_of(result: Json) -> str:

@@ -3,11 +3,13 @@
 from loadgen.errors import CannotStart
 from loadgen.plan.model import Entry, Plan
 from loadgen.protocol.catalog import Catalog, hinted
+from loadgen.protocol.dialect import HANDSHAKE_REVISIONS, STATELESS_REVISION
 from loadgen.protocol.request import Json
 from loadgen.text import did_you_mean, printable
 from loadgen.workload.call import Call, calls_in, compiled_headers, named
 from loadgen.workload.flow import Script
 from loadgen.workload.render import Templates
+from loadgen.workload.schema import mapping
 from loadgen.workload.sources import USAGE, Sources
 from loadgen.workload.table import Table
 
@@ -59,12 +61,29 @@ def catalog_mistakes(entry: Entry, catalog: Catalog) -> list[str]:
                 mistakes.append(f'the server has no {kind} "{printable(name)}".{hint}')
                 break
         else:
+            if mistake := _revision_mistake(call, catalog):
+                mistakes.append(mistake)
             if call.retry and call.retry.attempts > 1 and not (call.idempotency_key or is_repeatable(call, catalog)):
                 mistakes.append(
                     f'a retry could make "{printable(call.label)}" act twice, as it is not marked read-only or '
                     "idempotent. Name its `idempotency_key` argument, or remove `retry`."
                 )
     return mistakes
+
+
+def _revision_mistake(call: Entry, catalog: Catalog) -> str | None:
+    revision = catalog.revision
+    if revision == STATELESS_REVISION and call.method == "ping":
+        return f"revision {revision} has no ping. Use server/discover, or name an earlier one in target.protocol."
+    if revision not in HANDSHAKE_REVISIONS:
+        return None
+    if call.method == "server/discover":
+        return f"revision {revision} has no server/discover. Use ping."
+    # A server that has no tasks ignores the request for one, and plain calls would be reported as tasks.
+    support = mapping(mapping(catalog.tool(call.tool or "")).get("execution")).get("taskSupport")
+    if call.task and ("tasks" not in catalog.capabilities or support not in ("optional", "required")):
+        return f'the server does not run "{printable(call.label)}" as a task. Remove `task`.'
+    return None
 
 
 def is_repeatable(entry: Entry, catalog: Catalog) -> bool:
