@@ -1,0 +1,1 @@
+"""Measurements that anyone can rerun. Each is a module: `python -m benchmarks.NAME`."""

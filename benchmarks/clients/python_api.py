@@ -1,0 +1,9 @@
+from locust import task
+
+from loadgen import McpUser
+
+
+class Echo(McpUser):
+    @task
+    def call(self):
+        self.mcp.call_tool("echo", {"size": 16})

@@ -1,0 +1,84 @@
+"""The timing floor, percentiles against known truth, start-up time, and the memory of many agents."""
+
+import math
+import statistics
+import subprocess
+import tempfile
+import time
+from pathlib import Path
+
+from benchmarks.knee import summary_of
+from benchmarks.sink import LOADGEN, sink
+from tests.support.capacity import capacity_server
+from tests.support.runs import write_plan
+
+
+def floor(folder: Path) -> None:
+    for mode in ("json", "stdio"):
+        with sink(folder, mode) as server:
+            (step,) = summary_of({"target": server.target, "load": {"rate": 2000, "duration": "10s"}})["steps"]
+        lag, latency = step["send_lag_ms"], step["latency_ms"]
+        print(
+            f"A server that takes no time, {mode}, 2,000/s: send lag p50 {lag['p50']:.3f} ms, p99 {lag['p99']:.3f} ms; "
+            f"latency p50 {latency['p50']:.3f} ms, p99 {latency['p99']:.3f} ms"
+        )
+
+
+def percentiles() -> None:
+    def exponential_ms(percent: float) -> float:
+        return -50 * math.log(1 - percent / 100)
+
+    def stalled_ms(percent: float) -> float:
+        # A fifth of the calls fall due in the stall, and wait for what is left of it.
+        return max(0, (percent - 80) / 20) * 2000 + 10
+
+    cases = (
+        ("Always 20 ms", "--ms 20", 1000, lambda _: 20),
+        ("Exponential, mean 50 ms", "--ms 50 --random", 2000, exponential_ms),
+        ("10 ms, with a 2 s stall", "--ms 10 --stall-at 4 --stall-for 2", 200, stalled_ms),
+    )
+    for name, flags, rate, truth_ms in cases:
+        with capacity_server("--slots", 5000, *flags.split()) as server:
+            summary = summary_of({"target": {"url": server.url}, "load": {"rate": rate, "duration": "10s"}})
+        latency = summary["steps"][0]["latency_ms"]
+        pairs = ", ".join(f"p{each} {latency[f'p{each}']:.1f} ms for {truth_ms(each):.1f}" for each in (50, 90, 99))
+        print(f"{name}: {pairs}; {summary['totals']['sent']:,} sent, {server.calls():,} received")
+
+
+def start_up(folder: Path) -> None:
+    def help_s() -> float:
+        started = time.perf_counter()
+        subprocess.run([LOADGEN, "--help"], check=True, capture_output=True)
+        return time.perf_counter() - started
+
+    def first_call_s() -> float:
+        with sink(folder, "json") as server:
+            plan = write_plan(folder, {"target": server.target, "load": {"rate": 10, "duration": "0.2s"}})
+            started = time.perf_counter()
+            with subprocess.Popen([LOADGEN, "run", plan], cwd=folder, stdout=subprocess.DEVNULL) as run:
+                while not server.calls() and run.poll() is None:
+                    time.sleep(0.002)
+                return time.perf_counter() - started
+
+    for name, timed in (("loadgen --help", help_s), ("From the command to the first call", first_call_s)):
+        print(f"{name}: {statistics.median(timed() for _ in range(5)):.2f} s")
+
+
+def agents(folder: Path) -> None:
+    with sink(folder, "json") as server:
+        summary = summary_of(
+            {"target": server.target, "load": {"agents": 10_000, "think": "2s..8s", "duration": "15s"}}
+        )
+    (worker,) = summary["workers"]
+    print(
+        f"10,000 agents on one worker: {worker['peak_rss_bytes'] / 1e6:.0f} MB, {worker['cpu_share']:.0%} of a core, "
+        f"{summary['totals']['ok']:,} of {summary['totals']['offered']:,} calls ok, {summary['seconds']:.0f} s in all"
+    )
+
+
+if __name__ == "__main__":
+    with tempfile.TemporaryDirectory() as scratch:
+        floor(Path(scratch))
+        percentiles()
+        start_up(Path(scratch))
+        agents(Path(scratch))
