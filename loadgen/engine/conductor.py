@@ -47,6 +47,7 @@ class Conductor:
         self._preparations = 0
         self._users: list[int] = []
         self._unsettled: dict[int, StepRecord] = {}
+        self._unshown: list[StepRecord] = []
         self._lost_so_far = 0
 
     def preflight(self) -> None:
@@ -65,32 +66,26 @@ class Conductor:
     def conduct(self) -> Conclusion:
         """Raises Invalid, Interrupted, and CannotStart."""
         strategy = self._job.strategy
-        finished: StepRecord | None = None
         while isinstance(step := strategy.next(self.history), Step):
-            if finished and finished.result.step.drain and not step.warmup_s:
-                # Writing it up takes a moment, which must not fall in the next scored window.
-                self._on_step(finished)
-                finished = None
-            try:
-                self._seat(step)
-                number = self._begin(step)
-            finally:
-                # Only now, so that writing it up leaves no gap in the load.
-                if finished:
-                    self._on_step(finished)
-            finished = self._follow(number)
+            # Writing a step up takes a moment, which must be neither a gap in the load nor in a scored window.
+            if not step.warmup_s:
+                self._show_settled()
+            self._seat(step)
+            self._follow(self._begin(step))
             if out_of_data := next((each.out_of_data for each in self._fleet.members if each.out_of_data), None):
                 self.warnings.append(f"The run ended early. {out_of_data}")
                 if isinstance(strategy.next(self.history), Step):
                     raise Invalid(out_of_data)
-        self._fleet.tell_all(Halt())
-        self._fleet.wait(self._all_settled)
-        self._note_losses(may_repeat=False)
-        if finished:
-            self._on_step(finished)
+        self._show_settled()
         conclusion = strategy.next(self.history)
         assert isinstance(conclusion, Conclusion)
         return conclusion
+
+    def _show_settled(self) -> None:
+        """A step's figures are false until its last, slowest answers are in."""
+        while self._unshown and self._unshown[0].settled:
+            if not (record := self._unshown.pop(0)).void:
+                self._on_step(record)
 
     def _seat(self, step: Step) -> None:
         fleet, plan = self._fleet, self._job.plans[step.case]
@@ -135,8 +130,8 @@ class Conductor:
         self._fleet.in_step = True
         return number
 
-    def _follow(self, number: int) -> StepRecord | None:
-        """Until the next step may begin. Returns the step unless it was spoiled."""
+    def _follow(self, number: int) -> None:
+        """Until the next step may begin."""
         fleet, strategy, record = self._fleet, self._job.strategy, self._ledger.steps[number]
         result, halted = record.result, False
 
@@ -144,6 +139,8 @@ class Conductor:
             return all(member.sent >= number for member in fleet.members)
 
         while not fleet.wait(self._all_settled if result.step.drain else sent, _LOOK_EVERY_S):
+            self._all_settled()
+            self._show_settled()
             self._on_progress(record)
             if not halted and not sent():
                 result.in_flight = self._ledger.in_flight
@@ -153,10 +150,10 @@ class Conductor:
                     fleet.tell_all(Halt())
         self._all_settled()
         if self._note_losses(may_repeat=self._may_go_on(self._job.plans[result.step.case])):
-            return None
+            return
         self.history.append(self._ledger.refresh(record))
         record.judgement = strategy.judge(self.history)
-        return record
+        self._unshown.append(record)
 
     def _all_settled(self) -> bool:
         for number, record in list(self._unsettled.items()):

@@ -1,5 +1,6 @@
 """The master's part in a Locust process: a run for each test that Locust starts, and the exit code."""
 
+import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any
@@ -44,6 +45,10 @@ class Master:
         environment.events.test_start.add_listener(self._on_test_start)
         environment.events.test_stopping.add_listener(self._on_test_stopping)
         environment.events.quitting.add_listener(self._on_quitting)
+        if self._options.expect_workers_max_wait and (self._options.headless or self._options.autostart):
+            gevent.spawn_later(self._options.expect_workers_max_wait, self._give_up_on_workers)
+            # Locust would give up with exit code 1, which says that the server fell short.
+            self._options.expect_workers_max_wait = 0
         if environment.web_ui:
             guard_start_form(environment, self._on_start_form)
 
@@ -81,6 +86,13 @@ class Master:
         if self._playing is not None and not self._playing.dead:
             # A run has one load, so a new size ends it and starts another.
             self._runner.stop()
+
+    def _give_up_on_workers(self) -> None:
+        runner, expected = self._runner, self._options.expect_workers
+        if isinstance(runner, MasterRunner) and not self._run and runner.worker_count < expected:
+            print(f"loadgen: Only {runner.worker_count} of {expected} workers connected in time.", file=sys.stderr)
+            runner.quit()
+            gevent.get_hub().parent.throw(SystemExit(ExitCode.NEVER_STARTED))
 
     def _on_hello(self, msg: Message, **_: Any) -> None:
         if self._run:

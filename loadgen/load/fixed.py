@@ -74,7 +74,7 @@ class FixedLoad:
         modes = {result.step.mode for result in history}
         return Conclusion(
             exit_code,
-            " ".join([verdict, *map(_describe_recovery, recovered[:1])]),
+            " ".join([verdict, *map(_describe_recovery, recovered[:1] if exit_code != ExitCode.INVALID else ())]),
             " ".join([OPEN_LOOP] * ("rate" in modes) + [CLOSED_LOOP] * (modes != {"rate"})),
             objectives=objectives,
             recoveries=recovered,

@@ -133,14 +133,14 @@ class Ledger:
                 _tally_in(self.totals, series).add_outcomes(tally)
                 if result and part.scored:
                     _tally_in(result.series, series).add(tally)
-                if series.is_flow:
-                    continue
-                worker.sent += tally.sent
-                worker.send_lag.add(tally.send_lag)
-                if result and part.scored:
-                    result.workers.setdefault(name, WorkerHealth()).send_lag.add(tally.send_lag)
-                elif result:
+                elif result and not series.is_flow:
                     result.warmup.add(tally)
+            calls = [tally for series, tally in part.tallies.items() if not series.is_flow]
+            send_lag = Histogram.merged(tally.send_lag for tally in calls)
+            worker.sent += sum(tally.sent for tally in calls)
+            worker.send_lag.add(send_lag)
+            if result and part.scored and calls:
+                result.workers.setdefault(name, WorkerHealth()).send_lag.add(send_lag)
         if self.steps:
             self.steps[-1].result.crashes += bulletin.readings.count(Count.CHILD_CRASHES)
         if bulletin.step is not None:

@@ -127,11 +127,12 @@ class StepFigures(Figures, kw_only=True):
 
 
 class WorkerFigures(Struct, kw_only=True):
-    """Over all scored windows."""
+    """Over all scored windows, but for `sent`."""
 
     name: str
     state: Literal["ok", "lost"]
     sent: int
+    """Its part of the run's totals."""
     cpu_share: float | None
     peak_cpu_share: float | None
     """In its busiest step."""

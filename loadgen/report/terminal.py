@@ -5,6 +5,7 @@ import sys
 from pathlib import Path
 
 from loadgen.load.step import StepResult
+from loadgen.protocol.failure import Kind
 from loadgen.report import words
 from loadgen.report.layout import headline, table, width, wrapped
 from loadgen.report.matrix_screen import matrix_sections
@@ -121,7 +122,9 @@ def _objectives(summary: Summary) -> str:
 
 def _errors(summary: Summary) -> str:
     lines = []
-    for kind, count in sorted(summary.totals.errors.items(), key=lambda pair: -pair[1]):
+    raised = sum(each.errors.get(Kind.TASK_EXCEPTION, 0) for step in summary.steps for each in step.series)
+    errors = summary.totals.errors | ({Kind.TASK_EXCEPTION: raised} if raised else {})
+    for kind, count in sorted(errors.items(), key=lambda pair: -pair[1]):
         sample = next((f"{each.name}: {each.detail}" for each in summary.error_samples if each.kind == kind), "")
         lines.append(f"  {count:>9,}  {kind:<16} {printable(sample, width() - 31)}".rstrip())
     if summary.totals.dropped:

@@ -108,3 +108,10 @@ def test_a_check_shows_each_call_and_offers_no_load(tmp_path):
     assert "tools/call two" in ended.out
     assert server.calls() == 2
     assert not ended.folder.exists()
+
+
+def test_a_master_whose_workers_never_come_has_never_started(tmp_path):
+    options = ["--master-bind-host", "127.0.0.1", "--master-bind-port", free_port(), "--expect-workers-max-wait", 1]
+    ended = loadgen(tmp_path, "run", "--master", *options)
+    assert ended.code == 2
+    assert "Only 0 of 1 workers" in ended.err

@@ -14,7 +14,7 @@ from tests.support.runs import LOCUST, ROOT, run
 
 
 def locust(tmp_path, source, *options):
-    header = "from locust import constant, events, task\nfrom loadgen import Failure, McpUser, PlanUser\n"
+    header = "from locust import constant, events, task\nfrom loadgen import Failure, McpUser\n"
     (tmp_path / "tasks.py").write_text(header + textwrap.dedent(source))
     return run([*LOCUST, "-f", "tasks.py", "--headless", *options], tmp_path)
 
@@ -98,6 +98,7 @@ def test_hooks_wait_times_expectations_and_exceptions_all_count(tmp_path):
 
 def test_a_request_listener_hears_of_every_call_and_locust_counts_each_once(tmp_path):
     source = """
+        from loadgen import PlanUser
         heard = []
         events.request.add_listener(lambda name, response_time, **_: heard.append(name))
         events.quit.add_listener(lambda **_: print("heard", heard.count("work")))

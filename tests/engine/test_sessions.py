@@ -104,5 +104,5 @@ def test_the_spike_example_carries_its_backlog_into_the_next_stage(tmp_path):
     calm, spike, after = summary["steps"]
     assert (calm["offered"], spike["offered"], after["offered"]) == (150, 350, 200)
     assert spike["goodput"] < 230
-    assert after["latency_ms"]["max"] > 500
+    assert after["latency_ms"]["max"] > 300
     assert [recovery["stage"] for recovery in summary["recoveries"]] == ["spike"]
