@@ -41,7 +41,7 @@ spec:
             - {name: GF_AUTH_DISABLE_LOGIN_FORM, value: "true"}
             - {name: GF_SECURITY_DISABLE_INITIAL_ADMIN_CREATION, value: "true"}
             - {name: GF_ANALYTICS_REPORTING_ENABLED, value: "false"}
-            - {name: GF_DASHBOARDS_MIN_REFRESH_INTERVAL, value: 1s}
+            - {name: GF_DASHBOARDS_DEFAULT_HOME_DASHBOARD_PATH, value: /var/lib/grafana/dashboards/live-run.json}
           readinessProbe:
             httpGet: {path: /api/health, port: http}
           resources:

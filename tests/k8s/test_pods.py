@@ -1,0 +1,118 @@
+"""The Pods that the API server made, run here as processes."""
+
+import json
+import shlex
+from contextlib import ExitStack
+from dataclasses import replace
+
+import httpx
+import pytest
+
+from tests.fleet.processes import free_port
+from tests.k8s.node import LOOPBACK, Node
+from tests.k8s.objects import named, pods_of
+from tests.support.capacity import capacity_server
+from tests.support.outside import installed
+from tests.support.process import wait_for
+from tests.support.reference import reference_server
+
+
+@pytest.fixture
+def stack():
+    with ExitStack() as stack:
+        yield stack
+
+
+def run_fleet(node, objects, *master_arguments):
+    [master_pod] = pods_of(objects, "master")
+    master = node.start(master_pod, *master_arguments)
+    workers = [node.start(pod) for pod in pods_of(objects, "worker")]
+    ended = master.wait()
+    assert [ended.code] + [worker.wait().code for worker in workers] == [0] * (1 + len(workers)), ended.text
+    return replace(ended, folder=node.claim("loadgen-results") / master_pod["metadata"]["name"]).summary
+
+
+def get_json(port, path, **query):
+    try:
+        reply = httpx.get(f"http://{LOOPBACK}:{port}{path}", params=query, trust_env=False)
+    except httpx.TransportError:
+        return None
+    return reply.json() if reply.is_success else None
+
+
+def plan_named(name):
+    return {"name": name, "behavior": "replace", "files": ["plan.yaml"]}
+
+
+def test_the_demo_finds_its_servers_knee_and_its_prometheus_sees_it(cluster, tmp_path, stack):
+    objects = cluster.deploy(cluster.overlay("run-demo", ["overlays/demo"]), "run-demo", 6)
+    node = Node(objects, tmp_path, stack)
+    node.start(*pods_of(objects, "reference-server"))
+    port, prometheus = node.ports[9090], installed("prometheus/usr/bin/prometheus")
+    node.start(*pods_of(objects, "prometheus"), f"--web.listen-address={LOOPBACK}:{port}", entrypoint=prometheus)
+    summary = run_fleet(node, objects)
+    assert summary["knee"]["outcome"] == "found"
+    assert summary["knee"]["value"] == pytest.approx(8 / 0.05, rel=0.2)
+    assert len(summary["workers"]) == 2
+    [knee] = get_json(port, "/api/v1/query", query="last_over_time(mcp_loadgen_knee[5m])")["data"]["result"]
+    assert float(knee["value"][1]) == pytest.approx(summary["knee"]["value"])
+    assert get_json(port, "/api/v1/rules")["data"]["groups"]
+
+
+def test_one_number_sizes_the_fleet_and_its_workers_read_the_secret(cluster, tmp_path, stack):
+    server = stack.enter_context(reference_server("--token-env", "TOKEN", env={"TOKEN": "open-sesame"}))
+    plan = {
+        "target": {"url": server.url, "headers": {"Authorization": "Bearer ${MCP_TOKEN}"}},
+        "workload": [{"tool": "echo_bytes"}],
+        "load": {"rate": 30, "duration": "1s", "warmup": "0s"},
+    }
+    size = {"name": "loadgen-fleet", "behavior": "merge", "literals": ["workers=3"]}
+    folder = cluster.overlay(
+        "run-own",
+        ["namespace", "base"],
+        {"plan.yaml": plan},
+        components=["size"],
+        configMapGenerator=[size, plan_named("loadgen-plan")],
+    )
+    cluster.deploy(folder, "run-own", 4)
+    secret = ["generic", "loadgen-secrets", "--from-literal=MCP_TOKEN=open-sesame"]
+    cluster.kubectl("create", "secret", *secret, "--namespace", "run-own")
+    objects = cluster.objects("run-own")
+    summary = run_fleet(Node(objects, tmp_path, stack), objects, "--mcp-metrics=off")
+    assert (len(summary["workers"]), summary["steps"][0]["ok"]) == (3, 30)
+
+
+def test_stdio_workers_start_the_server_that_their_image_holds(cluster, tmp_path, stack):
+    objects = cluster.deploy(cluster.overlay("run-stdio", ["namespace", "overlays/stdio"]), "run-stdio", 3)
+    node = Node(objects, tmp_path, stack)
+    summary = run_fleet(node, objects, "--mcp-rate=20", "--run-time=1s", "--mcp-metrics=off")
+    assert (summary["target"]["children"], summary["steps"][0]["ok"]) == (4, 20)
+
+
+def test_the_example_for_locusts_operator_runs_and_can_be_polled(cluster, tmp_path, stack):
+    server = stack.enter_context(capacity_server())
+    plan = {"target": server.url, "load": {"rate": 20, "duration": "1s", "warmup": "0s"}}
+    cluster.define("locust.io", "LocustTest")
+    folder = cluster.overlay(
+        "default", ["locust-operator"], {"plan.yaml": plan}, configMapGenerator=[plan_named("mcp-plan")]
+    )
+    cluster.kubectl("apply", "--kustomize", folder)
+    objects = cluster.objects("default", "locusttests,configmaps")
+    spec = named(objects, "LocustTest", "mcp")["spec"]
+    node, port, web_port = Node(objects, tmp_path, stack), free_port(), free_port()
+
+    def start(name, *arguments):
+        """The Pod that the operator would make."""
+        mounts = [{"name": "home", "mountPath": "/home/locust"}, {"name": "scratch", "mountPath": "/tmp"}]
+        container = {"name": name, "args": shlex.split(spec["args"]), "volumeMounts": mounts}
+        volumes = [{"name": "home", **spec["locustfile"]}, {"name": "scratch"}]
+        pod = {"metadata": {"name": name}, "spec": {"containers": [container], "volumes": volumes}}
+        return node.start(pod, *arguments, "--mcp-metrics=off")
+
+    start("master", "--master", "--master-bind-host", LOOPBACK, "--master-bind-port", port, "--web-port", web_port)
+    for number in range(spec["workers"]):
+        start(f"worker{number}", "--worker", "--master-host", LOOPBACK, "--master-port", port)
+    wait_for(lambda: (get_json(web_port, "/stats/requests") or {}).get("state") == "stopped")
+    [saved] = tmp_path.rglob("summary.json")
+    summary = json.loads(saved.read_text())
+    assert (summary["exit_code"], len(summary["workers"]), summary["steps"][0]["ok"]) == (0, spec["workers"], 20)
