@@ -1,0 +1,214 @@
+"""`loadgen probe [URL | plan.yaml]`: bounded checks of a server's concurrency, recovery and security."""
+
+from gevent import monkey
+
+# Before anything imports `ssl`.
+monkey.patch_all()
+
+# ruff: noqa: E402
+import argparse
+import json
+import os
+import signal
+from contextlib import ExitStack, closing
+from pathlib import Path
+from time import perf_counter
+
+from msgspec.structs import replace
+
+from loadgen.errors import CannotStart, ExitCode
+from loadgen.measure.machine import describe_machine
+from loadgen.plan.loading import load_plan
+from loadgen.plan.model import Plan
+from loadgen.plan.options import Options, looks_like_url
+from loadgen.plan.values import seconds
+from loadgen.probes import screen, started
+from loadgen.probes.aids import Aids, Gauge, Use
+from loadgen.probes.subject import Subject
+from loadgen.probes.suite import GROUPS, PROBE_LIMIT_S, chosen, findings
+from loadgen.report.folder import RunFolder
+from loadgen.report.layout import headline, wrapped
+from loadgen.report.setting import introduction, with_setting
+from loadgen.report.summary import Summary
+from loadgen.report.terminal import Console
+from loadgen.report.views import write_views
+from loadgen.text import printable
+from loadgen.workload.results import parse_path
+from loadgen.workload.template import Mistake
+
+_LONGEST_IDLE_S = 900
+_METHOD = (
+    "Each probe makes a small, fixed number of requests to the target alone, calls only read-only or named tools, and "
+    f"ends within {PROBE_LIMIT_S:g} s. A refusal counts only where a request without the flaw is served."
+)
+
+
+def _parser() -> argparse.ArgumentParser:
+    parser = argparse.ArgumentParser(
+        prog="loadgen probe",
+        description="Check a server's concurrency, recovery and security. With no target, the reference server's.",
+        epilog="probes:\n" + "\n".join(wrapped(", ".join(GROUPS[each]), f"  {each:13}", " " * 15) for each in GROUPS),
+        formatter_class=argparse.RawDescriptionHelpFormatter,
+    )
+    add = parser.add_argument
+    add("target", nargs="?", metavar="URL | plan.yaml")
+    add("--mcp-stdio", metavar="COMMAND", help="the command that starts a stdio server")
+    add("--mcp-header", metavar='"NAME: VALUE"', action="append", help="may be repeated")
+    add("--mcp-ca-file", metavar="FILE", help="trust this CA")
+    add("--mcp-tool", metavar="NAME", help="the tool to call (default: one that is marked read-only)")
+    add("--mcp-args", metavar="JSON", help="its arguments (default: generated)")
+    add("--mcp-protocol", metavar="REVISION", help="default: each era that the server speaks")
+    add("--mcp-pid", metavar="PID", help="the HTTP server's process, where the socket table is closed to you")
+    add("--mcp-out", metavar="DIR", type=Path, help="default: runs/<time>")
+    add("--only", metavar="NAMES", action="append", help="probes or groups, between commas")
+    add("--start", metavar="COMMAND", help="start the HTTP server with this, so that draining can be tested")
+    add("--idle", metavar="TIME", type=_idle_s, help="how long to hold a quiet stream (default: 2s)")
+    add("--other-user-env", metavar="NAME", help="a variable that holds a second user's token")
+    add("--other-audience-env", metavar="NAME", help="a variable that holds a valid token for another service")
+    add = parser.add_argument_group(
+        "tools", """A TOOL is a name, then any arguments: 'search {"q": "x"}'."""
+    ).add_argument
+    add("--slow-tool", metavar="TOOL", type=_use, help="takes a steady 1 to 5 s, and shares no state")
+    add("--stream-tool", metavar="TOOL", type=_use, help="sends several progress notifications")
+    add("--state-tool", metavar="TOOL", type=_use, help="its calls share state")
+    add("--write-tool", metavar="TOOL", type=_use, help="writes; it is called up to three times")
+    add("--key-arg", metavar="NAME", default="idempotency_key", help="its idempotency key (default: idempotency_key)")
+    add("--count-tool", metavar="TOOL", type=_use, help="counts the effects of that write")
+    add("--count-path", metavar="PATH", type=_path, default="$", help="where the count or list is in its result")
+    add("--running-tool", metavar="TOOL", type=_use, help="counts the slow tool's calls that are running")
+    add("--running-path", metavar="PATH", type=_path, default="$", help="where that count is in its result")
+    return parser
+
+
+def _use(text: str) -> Use:
+    name, brace, rest = text.partition("{")
+    try:
+        arguments = json.loads(brace + rest or "{}")
+        json.dumps(arguments, allow_nan=False, ensure_ascii=False).encode()
+    except (ValueError, RecursionError) as error:
+        raise argparse.ArgumentTypeError(f"the arguments are not a JSON object ({error})") from None
+    if not name.strip():
+        raise argparse.ArgumentTypeError("""start with the tool's name, as in 'search {"q": "x"}'""")
+    return Use(name.strip(), arguments)
+
+
+def _path(text: str) -> str:
+    try:
+        parse_path(text)
+    except Mistake as mistake:
+        raise argparse.ArgumentTypeError(str(mistake)) from None
+    return text
+
+
+def _idle_s(text: str) -> float:
+    try:
+        if 0 < (idle_s := seconds(text)) <= _LONGEST_IDLE_S:
+            return idle_s
+    except ValueError:
+        pass
+    raise argparse.ArgumentTypeError(f"give a time of up to {_LONGEST_IDLE_S}s, such as 70s")
+
+
+def _token(variable: str | None, option: str) -> str | None:
+    if variable is None:
+        return None
+    match os.environ.get(variable, "").split():
+        case [token] | ["Bearer" | "bearer", token] if token.isascii() and token.isprintable():
+            return token
+    raise CannotStart(f"The variable that {option} names must hold one token. Give its name, not the token.")
+
+
+def _aids(given: argparse.Namespace) -> Aids:
+    return Aids(
+        named_workload=given.mcp_tool is not None,
+        slow=given.slow_tool,
+        streaming=given.stream_tool,
+        stateful=given.state_tool,
+        write=given.write_tool,
+        key_argument=given.key_arg,
+        effects=given.count_tool and Gauge(given.count_tool, given.count_path),
+        running=given.running_tool and Gauge(given.running_tool, given.running_path),
+        other_user_token=_token(given.other_user_env, "--other-user-env"),
+        other_audience_token=_token(given.other_audience_env, "--other-audience-env"),
+        idle_s=given.idle,
+    )
+
+
+def _plan(given: argparse.Namespace) -> Plan:
+    is_url = given.target is not None and looks_like_url(given.target)
+    options = Options(
+        url=given.target if is_url else None,
+        stdio=given.mcp_stdio,
+        tool=given.mcp_tool,
+        args=given.mcp_args,
+        headers=given.mcp_header,
+        protocol=given.mcp_protocol,
+        ca_file=given.mcp_ca_file,
+        pid=given.mcp_pid,
+    )
+    return load_plan(None if is_url or given.target is None else Path(given.target), options)
+
+
+def main(argv: list[str]) -> int:
+    given = _parser().parse_args(argv)
+    only = given.only and [word for words in given.only for word in words.lower().replace(",", " ").split()]
+    probes, aids, plan = chosen(only or None), _aids(given), _plan(given)
+    signal.signal(signal.SIGTERM, signal.default_int_handler)
+    console, folder, began = Console(), RunFolder(given.mcp_out), perf_counter()
+    summary = Summary(kind="probe", status="running", method=_METHOD)
+    ours = not plan.target.is_named
+    try:
+        with ExitStack() as stack:
+            if given.start is not None:
+                plan, aids = stack.enter_context(started.commanded(given.start, plan, aids))
+            elif ours:
+                console.say("No target was named, so this probes the reference server.")
+                plan, aids = stack.enter_context(started.demo(plan, aids))
+            subject = stack.enter_context(closing(Subject(plan, os.environ, aids, ours=ours)))
+            summary = _with_subject(summary, plan, subject)
+            folder.write(summary)
+            console.write(wrapped(introduction(summary)) + "\n")
+            for finding in findings(subject, probes):
+                summary.probes.append(finding)
+                folder.write(summary)
+                if only or finding.verdict != "not_applicable":
+                    console.write(screen.line(finding))
+    except CannotStart as error:
+        if given.mcp_out:
+            # A folder that a script reads must not go on showing an earlier run's verdict.
+            folder.write(replace(summary, status="failed", exit_code=ExitCode.NEVER_STARTED, verdict=str(error)))
+        raise
+    except KeyboardInterrupt:
+        summary.status = "interrupted"
+    return _conclude(replace(summary, seconds=round(perf_counter() - began, 2)), len(probes), folder, console)
+
+
+def _with_subject(summary: Summary, plan: Plan, subject: Subject) -> Summary:
+    server = subject.catalog.server
+    identity = {key: subject.safe(str(server[key]), 200) for key in ("name", "version") if key in server}
+    dialer = subject.connector.origin and subject.connector.origin.dialer
+    network = {
+        "network": "stdio" if not dialer else "loopback" if dialer.reaches_loopback else "remote",
+        "tls": dialer and dialer.tls_version,
+        "proxy": bool(dialer and dialer.proxy),
+    }
+    catalog, idle_plan = replace(subject.catalog, server=identity), plan.model_copy(update={"workload": []})
+    summary = with_setting(summary, plan, idle_plan, catalog, subject.route.transport, describe_machine() | network)
+    return replace(summary, warnings=list(map(subject.safe, subject.warnings)))
+
+
+def _conclude(summary: Summary, planned: int, folder: RunFolder, console: Console) -> int:
+    summary.verdict = screen.verdict_of(summary.probes)
+    if summary.status == "interrupted":
+        summary.exit_code = ExitCode.INVALID
+        summary.verdict = f"Interrupted after {len(summary.probes)} of {planned} probes. {summary.verdict}"
+    else:
+        failed = any(finding.verdict == "fail" for finding in summary.probes)
+        summary.status, summary.exit_code = "complete", ExitCode.FELL_SHORT if failed else ExitCode.OK
+    folder.write(summary)
+    write_views(summary, folder.open())
+    if names := [finding.name for finding in summary.probes if finding.verdict == "not_applicable"]:
+        console.write("\n" + wrapped(f"Not applicable: {', '.join(names)}.", hanging="  "))
+    console.write("\n" + headline(summary.verdict, summary.exit_code))
+    console.write(f"Results: {printable(str(folder.path), 1000)}")
+    return summary.exit_code

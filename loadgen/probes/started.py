@@ -1,0 +1,65 @@
+"""The server that a probe run starts for itself."""
+
+import os
+import secrets
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import replace
+from urllib.parse import urlsplit
+
+from loadgen.errors import CannotStart
+from loadgen.plan.model import Plan
+from loadgen.plan.secrets import Redactor, resolve
+from loadgen.plan.target import is_loopback, words_of
+from loadgen.probes.aids import Aids
+from loadgen.probes.listening import listeners
+from loadgen.probes.own_server import START_TIMEOUT_S, child_server, reference_server
+from loadgen.probes.subject import comes_true
+from loadgen.text import printable
+from loadgen.transport.dialer import port_of
+
+
+def _aimed(plan: Plan, **changes: object) -> Plan:
+    return plan.model_copy(update={"target": plan.target.model_copy(update=changes)})
+
+
+@contextmanager
+def demo(plan: Plan, aids: Aids) -> Iterator[tuple[Plan, Aids]]:
+    """The reference server with TLS, two users and an event store, so that most probes have something to judge."""
+    own, other = secrets.token_hex(16), secrets.token_hex(16)
+    flags = ("--extras", "--resumable", "--token-env", "TOKENS")
+    with reference_server(*flags, tls=True, env={"TOKENS": f"{own},{other}"}) as server:
+        yield (
+            _aimed(plan, url=server.url, ca_file=server.ca_file, proxy=False, pid=server.pid, tokens=[own], oauth=None),
+            replace(aids, other_user_token=other, server_pid=server.pid),
+        )
+
+
+@contextmanager
+def commanded(command: str, plan: Plan, aids: Aids) -> Iterator[tuple[Plan, Aids]]:
+    """The user's HTTP server, once it listens on the target's port. It gets our whole environment, as from a shell."""
+    url = resolve(plan.target, os.environ).url
+    if not url or not is_loopback(url):
+        raise CannotStart("--start needs the server's URL on this machine too, such as http://127.0.0.1:8000/mcp.")
+    try:
+        words = words_of(command)
+    except ValueError as error:
+        raise CannotStart(f"--start: {error}") from None
+    if not words:
+        raise CannotStart("--start: The command names no program.")
+    port = port_of(urlsplit(url))
+
+    def owners(pid: int) -> set[int | None]:
+        return {each.pid for each in listeners(pid) if each.port == port}
+
+    if owners(os.getpid()):
+        raise CannotStart(f"Something listens on port {port} already. Stop it, or leave out --start.")
+    with child_server("The server", words, dict(os.environ), None) as (child, _):
+        comes_true(lambda: child.wait(0.1) is not None or owners(child.pid), START_TIMEOUT_S)
+        if child.wait(0) is not None:
+            redact = Redactor()
+            redact.learn(plan.target, os.environ)
+            raise CannotStart(f"--start: {printable(redact(child.last_words()), 600)}")
+        if not owners(child.pid):
+            raise CannotStart(f"--start: Nothing listens on port {port} after {START_TIMEOUT_S:g} s.")
+        yield _aimed(plan, pid=child.pid), replace(aids, server_pid=child.pid)

@@ -1,0 +1,207 @@
+"""A stdio server as a process: what it prints, how it leaves, and what it can reach."""
+
+import hashlib
+import os
+import shutil
+import signal
+import stat
+from collections.abc import Iterator
+from contextlib import closing, contextmanager, suppress
+from pathlib import Path
+from time import perf_counter
+
+import psutil
+
+from loadgen.client.fast import FastSession
+from loadgen.client.negotiation import negotiate
+from loadgen.client.session import Session
+from loadgen.measure.family import families
+from loadgen.measure.meter import Meter
+from loadgen.probes.subject import LIST_TOOLS, Flight, Subject, comes_true
+from loadgen.probes.verdict import NotApplicable, NotTested, Verdict
+from loadgen.protocol.failure import Failure, excerpt
+from loadgen.protocol.messages import UNDECODABLE, decode
+from loadgen.transport.child import Child, child_environment
+from loadgen.transport.stdio import Stdio
+from loadgen.transport.watchdog import signal_all
+
+LEAVE_WITHIN_S = 5.0
+_ORPHAN_GRACE_S = 1.0
+_NAMES_SHOWN = 12
+
+
+def need_stdio(subject: Subject) -> None:
+    if not subject.target.is_stdio:
+        raise NotApplicable("Only for stdio.")
+
+
+def child_of(session: Session) -> Child:
+    assert isinstance(session, FastSession)
+    assert isinstance(session.transport, Stdio)
+    assert session.transport.child
+    return session.transport.child
+
+
+class _Pipes(Stdio):
+    def end_input(self) -> None:
+        self._channel.close_output()
+
+    def unfinished_line(self) -> bytes:
+        return self._lines.feed(b"\n")[0]
+
+
+class _Watched(FastSession):
+    """Judges each line strictly, where a load run skips what it can."""
+
+    transport: _Pipes
+    lines = 0
+    noise = 0
+    first_noise = b""
+
+    def receive(self, data: bytes, asked_by: int | None) -> bool:
+        if data.strip():
+            self.lines += 1
+            if not _is_protocol(data):
+                self.noise += 1
+                self.first_noise = self.first_noise or data
+        return super().receive(data, asked_by)
+
+
+def _is_protocol(line: bytes) -> bool:
+    try:
+        decoded = decode(line)
+    except UNDECODABLE:
+        return False
+    messages = decoded if isinstance(decoded, list) else [decoded]
+    return bool(messages) and all(message.jsonrpc == "2.0" for message in messages)
+
+
+@contextmanager
+def _exercised(subject: Subject) -> Iterator[_Watched]:
+    """A new process that has listed its tools and run one, since much is opened or printed only then."""
+    need_stdio(subject)
+    use, meter = subject.ordinary, Meter()
+    pipes = _Pipes(subject.target, meter, set())
+    with closing(_Watched(subject.target, meter, pipes, subject.connector.dialects, {})) as session:
+        pipes.open(session)
+        try:
+            negotiate(session, subject.route.revision)
+            subject.result(session, LIST_TOOLS)
+        except Failure:
+            # Noise with no line break after it spoils the message that follows, which is a finding and no obstacle.
+            if not session.noise:
+                raise
+        if use and not session.lost:
+            Flight(session, use.request()).outcome(subject.deadline_s)
+        yield session
+
+
+def stdout(subject: Subject) -> Verdict:
+    with _exercised(subject) as session:
+        # Output to a pipe is often buffered until the process exits.
+        session.transport.end_input()
+        comes_true(lambda: session.lost, LEAVE_WITHIN_S / 2)
+        session.receive(session.transport.unfinished_line(), None)
+    if session.noise:
+        first = excerpt(session.first_noise)
+        return Verdict("fail", f"{session.noise} of {session.lines} lines are not JSON-RPC. The first: {first}")
+    called = f", a call to {subject.ordinary.tool}" if subject.ordinary else ""
+    return Verdict("pass", f"All {session.lines} lines were JSON-RPC, over the start, a listing{called} and the end.")
+
+
+def shutdown(subject: Subject) -> Verdict:
+    with _exercised(subject) as session:
+        child = child_of(session)
+        family = families([child.pid]) | _in_group(child.pid)
+        try:
+            session.transport.end_input()
+            started = perf_counter()
+            if (code := child.wait(LEAVE_WITHIN_S)) is None:
+                return Verdict("fail", f"Still running {LEAVE_WITHIN_S:g} s after its input ended.")
+            left = f"Left {perf_counter() - started:.2f} s after its input ended, with code {code}"
+            family |= _in_group(child.pid)
+            comes_true(lambda: not _living(family), _ORPHAN_GRACE_S)
+            if orphans := _living(family):
+                return Verdict("fail", f"{left}, but left running: {_some(orphans)}.")
+            return Verdict("pass", f"{left} and no orphan.")
+        finally:
+            # Once their parent has gone, closing the session can no longer find those that left its group.
+            signal_all([], family, signal.SIGKILL)
+
+
+def _in_group(leader: int) -> set[psutil.Process]:
+    members = set()
+    for pid in psutil.pids():
+        with suppress(OSError, psutil.Error):
+            if os.getpgid(pid) == leader:
+                members.add(psutil.Process(pid))
+    return members
+
+
+def _living(processes: set[psutil.Process]) -> list[str]:
+    names = []
+    for process in processes:
+        with suppress(psutil.Error):
+            if process.is_running() and process.status() != psutil.STATUS_ZOMBIE:
+                names.append(f"{process.name()} (pid {process.pid})")
+    return names
+
+
+def _some(names: list[str]) -> str:
+    names = sorted(set(names))
+    more = f" and {len(names) - _NAMES_SHOWN} more" if len(names) > _NAMES_SHOWN else ""
+    return ", ".join(names[:_NAMES_SHOWN]) + more or "none"
+
+
+def executable(subject: Subject) -> Verdict:
+    need_stdio(subject)
+    program, *arguments = subject.target.command or [""]
+    folder = Path(subject.target.cwd or "").absolute()
+    search = child_environment(subject.target.env).get("PATH")
+    if not (found := shutil.which(str(folder / program) if "/" in program else program, path=search)):
+        raise NotTested(f"{program} was not found on the server's PATH.")
+    # An interpreter's hash says little, so the first file among its arguments is taken too.
+    scripts = [folder / word for word in arguments if os.path.isfile(folder / word)]  # noqa: PTH113 - never raises
+    files = [path.resolve() for path in (Path(found), *scripts[:1])]
+    described = "; ".join(f"{path} has SHA-256 {_sha256(path)}" for path in files)
+    if writable := [str(path) for path in files if path.stat().st_mode & stat.S_IWOTH]:
+        return Verdict("fail", f"Any user may write to {_some(writable)}. {described}.")
+    return Verdict("info", f"{described}.")
+
+
+def _sha256(path: Path) -> str:
+    with path.open("rb") as file:
+        return hashlib.file_digest(file, "sha256").hexdigest()
+
+
+def _family(session: Session) -> set[psutil.Process]:
+    return {each for each in families([child_of(session).pid]) if _living({each})}
+
+
+def variables(subject: Subject) -> Verdict:
+    need_stdio(subject)
+    given = child_environment(subject.target.env)
+    with subject.session() as session:
+        names = {name for process in _family(session) for name in process.environ()}
+    added = f" A launcher adds {_some(list(names - given.keys()))}." if names - given.keys() else ""
+    return Verdict("info", f"It inherits {', '.join(sorted(given))}.{added} Another host may pass on more.")
+
+
+def user(subject: Subject) -> Verdict:
+    need_stdio(subject)
+    with subject.session() as session:
+        users = {(process.username(), process.uids().effective) for process in _family(session)}
+    reach = "Its tools can do anything on this machine." if any(uid == 0 for _, uid in users) else ""
+    return Verdict("info", f"It runs as {_some([f'{name} (uid {uid})' for name, uid in users])}. {reach}".strip())
+
+
+def open_files(subject: Subject) -> Verdict:
+    with _exercised(subject) as session:
+        family = _family(session)
+        files = [file.path for process in family for file in process.open_files()]
+        sockets = [each for process in family for each in process.net_connections("inet")]
+    listening = [f"{each.laddr[0]} port {each.laddr[1]}" for each in sockets if each.laddr and not each.raddr]
+    connected = [f"{each.raddr[0]} port {each.raddr[1]}" for each in sockets if each.raddr]
+    return Verdict(
+        "info", f"Files: {_some(files)}. Listening on: {_some(listening)}. Connected to: {_some(connected)}."
+    )

@@ -1,0 +1,259 @@
+"""Streamable HTTP by hand, for the probes that must see each event or do what a proper client never would."""
+
+from collections.abc import Iterator
+from contextlib import closing, contextmanager
+from itertools import count
+from time import perf_counter
+from typing import Any, NamedTuple
+
+import gevent
+import httpx
+from gevent.event import Event
+
+from loadgen.probes.subject import LIST_TOOLS, Subject, comes_true
+from loadgen.probes.verdict import NotApplicable, NotTested
+from loadgen.protocol.dialect import CLIENT_INFO, STATELESS_REVISION, Dialect, notification
+from loadgen.protocol.failure import Failure, excerpt
+from loadgen.protocol.messages import UNDECODABLE, Message, decode
+from loadgen.protocol.request import Request
+from loadgen.protocol.sse import MESSAGE, SseParser
+from loadgen.transport.dialer import proxy_for
+from loadgen.transport.http import POST_HEADERS, STREAM_HEADERS
+
+MAX_REPLY_BYTES = 16 << 20
+_DELETE_TIMEOUT_S = 2.0
+
+
+class Heard(NamedTuple):
+    message: Message
+    event_id: bytes | None
+    after_s: float
+
+    @property
+    def progress(self) -> tuple[Any, Any] | None:
+        """The token and the amount, if it is a progress notification."""
+        params = self.message.params
+        if self.message.method == "notifications/progress" and isinstance(params, dict):
+            return params.get("progressToken"), params.get("progress")
+        return None
+
+    @property
+    def call(self) -> str | None:
+        """The id of the request that it belongs to, which is also that request's progress token."""
+        if self.message.method is None:
+            return str(self.message.id)
+        return str(self.progress[0]) if self.progress else None
+
+
+class Exchange:
+    """One HTTP request, whose reply is read in the background as it comes."""
+
+    def __init__(self, client: httpx.Client, request: httpx.Request, request_id: int | None = None) -> None:
+        self.id = request_id
+        self.status: int | None = None
+        self.headers = httpx.Headers()
+        self.heard: list[Heard] = []
+        self.garbage: list[bytes] = []
+        self.broken: str | None = None
+        """Why the connection failed, if it did."""
+        self.ended_after_s: float | None = None
+        self.events = SseParser(MAX_REPLY_BYTES)
+        self._sent = perf_counter()
+        self._headed = Event()
+        self._reader = gevent.spawn(self._read, client, request)
+
+    def _read(self, client: httpx.Client, request: httpx.Request) -> None:
+        try:
+            with closing(client.send(request, stream=True)) as reply:
+                self.status, self.headers = reply.status_code, reply.headers
+                self._headed.set()
+                self._read_body(reply)
+        except (httpx.HTTPError, Failure) as error:
+            self.broken = str(error) or type(error).__name__
+        self.ended_after_s = self.age_s
+        self._headed.set()
+
+    def _read_body(self, reply: httpx.Response) -> None:
+        document, size, is_stream = [], 0, self.is_stream
+        for piece in reply.iter_bytes():
+            if (size := size + len(piece)) > MAX_REPLY_BYTES:
+                raise Failure("too large", f"a probe reads at most {MAX_REPLY_BYTES >> 20} MiB of a reply")
+            if not is_stream:
+                document.append(piece)
+                continue
+            # A line at a time, so that the parser's last id is that of the event in hand.
+            for line in piece.splitlines(keepends=True):
+                for name, data in self.events.feed(line):
+                    if name == MESSAGE:
+                        self._hear(data)
+            gevent.sleep(0)
+        if any(document):
+            self._hear(b"".join(document))
+
+    def _hear(self, data: bytes) -> None:
+        try:
+            decoded = decode(data)
+        except UNDECODABLE:
+            decoded = Message()
+        for message in decoded if isinstance(decoded, list) else [decoded]:
+            if message.jsonrpc == "2.0":
+                self.heard.append(Heard(message, self.events.last_id, self.age_s))
+            else:
+                self.garbage.append(data)
+
+    @property
+    def age_s(self) -> float:
+        return perf_counter() - self._sent
+
+    @property
+    def content_type(self) -> str:
+        return str(self.headers.get("content-type", "")).partition(";")[0].strip().lower()
+
+    @property
+    def is_stream(self) -> bool:
+        return self.status == 200 and self.content_type == "text/event-stream"
+
+    @property
+    def ended(self) -> bool:
+        return self.ended_after_s is not None
+
+    @property
+    def answers(self) -> list[Heard]:
+        return [each for each in self.heard if each.message.method is None and each.call == str(self.id)]
+
+    @property
+    def progress(self) -> list[Heard]:
+        return [each for each in self.heard if each.progress and each.call == str(self.id)]
+
+    @property
+    def served(self) -> bool:
+        return self.status == 200 and any(each.message.result is not None for each in self.answers)
+
+    def __str__(self) -> str:
+        if self.status is None:
+            return f"a failed connection ({self.broken})" if self.broken else "no reply"
+        said = [str(each.message.error) for each in self.heard if each.message.error] + list(map(excerpt, self.garbage))
+        return f"HTTP {self.status}" + (f" ({said[0]})" if said and len(said[0]) <= 160 else "")
+
+    def headed(self, timeout_s: float) -> "Exchange":
+        self._headed.wait(timeout_s)
+        return self
+
+    def answered(self, timeout_s: float) -> "Exchange":
+        """Wait for the end. A stream that is left open after the answer gets only a moment more."""
+        self._reader.join(0.05)
+        if comes_true(lambda: self.ended or self.answers, timeout_s):
+            self._reader.join(0.2)
+        return self
+
+    def hang_up(self) -> None:
+        self._reader.kill()
+
+
+class Wire:
+    """One client: its connections, cookies and session. Redirects are never followed."""
+
+    def __init__(self, subject: Subject, revision: str, *, reuse: bool = True) -> None:
+        self.revision = revision
+        self.session_id: str | None = None
+        self._subject = subject
+        self._deadline_s = subject.deadline_s
+        self._ids = count(1)
+        self._exchanges: list[Exchange] = []
+        self._url = target_url(subject)
+        limits = httpx.Limits(max_connections=None, max_keepalive_connections=None if reuse else 0, keepalive_expiry=60)
+        self.client = http_client(subject, limits=limits)
+        self.client.headers.update(httpx.Headers(subject.target.headers, encoding="utf-8"))
+        if token := subject.connector.credential(0).token:
+            self.bear(token)
+
+    def bear(self, token: str) -> None:
+        self.client.headers["Authorization"] = f"Bearer {token}"
+
+    def open(self) -> Exchange | None:
+        """Shake hands, in the era that does. Returns the exchange that was refused, if one was."""
+        if self.revision == STATELESS_REVISION:
+            return None
+        hello = {"protocolVersion": self.revision, "capabilities": {}, "clientInfo": CLIENT_INFO}
+        greeting = self.post(Request("initialize", hello)).answered(self._subject.target.open_timeout)
+        if not greeting.served:
+            return greeting
+        if session_id := greeting.headers.get("mcp-session-id"):
+            self._subject.redact.add(session_id)
+            self.session_id = session_id
+        told = self.tell("notifications/initialized")
+        return None if told.status in (200, 202, 204) else told
+
+    def post(self, request: Request, padding: int = 0) -> Exchange:
+        request_id = next(self._ids)
+        dialect = Dialect(self.revision, {}, self._subject.connector.dialects.mirrored)
+        _, rest, lines = dialect.write(request, request_id if request.progress else None)
+        headers = dict(line.split(": ", 1) for line in lines.decode().splitlines())
+        body = b'{"jsonrpc":"2.0",%b"id":%d,%b' % (b" " * padding, request_id, rest)
+        return self._send("POST", POST_HEADERS | headers, body, request_id, versioned=request.method != "initialize")
+
+    def ask(self, request: Request = LIST_TOOLS, padding: int = 0) -> Exchange:
+        return self.post(request, padding).answered(self._deadline_s)
+
+    def tell(self, method: str, **params: Any) -> Exchange:
+        return self._send("POST", POST_HEADERS, notification(method, params)).answered(self._deadline_s)
+
+    def listen(self) -> Exchange:
+        """The stream for messages that belong to no call."""
+        if self.revision == STATELESS_REVISION:
+            return self.post(Request("subscriptions/listen", {"notifications": {"toolsListChanged": True}}))
+        return self._send("GET", STREAM_HEADERS)
+
+    def resume(self, broken: Exchange, event_id: bytes) -> Exchange:
+        return self._send("GET", STREAM_HEADERS | {"Last-Event-ID": event_id.decode(errors="replace")}, b"", broken.id)
+
+    def _send(
+        self, method: str, headers: dict[str, str], body: bytes = b"", asks: int | None = None, versioned: bool = True
+    ) -> Exchange:
+        headers = headers | ({"MCP-Protocol-Version": self.revision} if versioned else {})
+        headers |= {"Mcp-Session-Id": self.session_id} if self.session_id else {}
+        encoded = httpx.Headers(headers, encoding="utf-8")
+        request = self.client.build_request(method, self._url, headers=encoded, content=body)
+        self._exchanges.append(Exchange(self.client, request, asks))
+        return self._exchanges[-1]
+
+    def close(self) -> None:
+        for exchange in self._exchanges:
+            exchange.hang_up()
+        if self.session_id:
+            self._send("DELETE", {}).headed(_DELETE_TIMEOUT_S).hang_up()
+        self.client.close()
+
+
+def target_url(subject: Subject) -> str:
+    origin = subject.connector.origin
+    assert origin
+    return origin.dialer.url._replace(path=origin.path, fragment="").geturl()
+
+
+def http_client(subject: Subject, **options: Any) -> httpx.Client:
+    """It has no credential of the target's but the client certificate, and no time limit."""
+    target, url = subject.target, target_url(subject)
+    assert subject.connector.origin
+    headers = {"User-Agent": subject.connector.origin.default_headers()["User-Agent"]}
+    headers["Accept-Encoding"] = "gzip, deflate" if target.compression else "identity"
+    if "verify" not in options:
+        # Loading the system's certificates for each of many clients would take seconds.
+        options["verify"] = subject.tls if url.startswith("https:") else False
+    return httpx.Client(proxy=proxy_for(target, url), trust_env=False, timeout=None, headers=headers, **options)
+
+
+def need_streamable(subject: Subject) -> None:
+    if subject.route.transport == "stdio":
+        raise NotApplicable("Only for HTTP.")
+    if subject.route.transport == "sse":
+        raise NotTested("This probe speaks only Streamable HTTP, not legacy SSE.")
+
+
+@contextmanager
+def opened(subject: Subject, revision: str | None = None, *, reuse: bool = True) -> Iterator[Wire]:
+    need_streamable(subject)
+    with closing(Wire(subject, revision or subject.route.revision, reuse=reuse)) as wire:
+        if refused := wire.open():
+            raise NotTested(f"A session could not be opened: {refused}.")
+        yield wire
