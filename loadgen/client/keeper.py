@@ -65,7 +65,10 @@ class Keeper:
                 break
             except Failure as failure:
                 self._troubles += 1
-                self._meter.count(Count.SESSIONS_REFUSED)
+                if failure.kind == Kind.GENERATOR_LIMIT:
+                    self._meter.notice("our-limit", f"A session could not be opened: {failure.detail}.")
+                else:
+                    self._meter.count(Count.SESSIONS_REFUSED)
                 self._settle(failure)
         self._meter.time(Phase.SESSION_OPEN, perf_counter() - started)
         if lost_at is not None:
@@ -81,9 +84,12 @@ class Keeper:
         self._settle(session.lost)
 
     def _settle(self, failure: Failure | None) -> None:
-        waiting, self._waiting = self._waiting, {}
         attempt, self._attempt = self._attempt, AsyncResult()
-        for call in waiting:
+        for call in list(self._waiting):
+            # The end of one call may cancel another.
+            if call not in self._waiting:
+                continue
+            del self._waiting[call]
             if failure:
                 call.done(call, failure)
             else:
@@ -96,7 +102,9 @@ class Keeper:
         self._meter.count(Count.SESSIONS_LOST)
         if failure.kind == Kind.CHILD_EXIT:
             self._meter.count(Count.CHILD_CRASHES)
-        self._meter.notice("session-lost", f"A session was lost, and another opened in its place: {failure}")
+        self._meter.notice(
+            "session-lost", f"A session was lost, with any calls that it held, and we set about replacing it: {failure}"
+        )
         self._troubles = 1 if lost_at - self._opened_at > _HEALTHY_AFTER_S else self._troubles + 1
         self._burials.spawn(self.session.close)
         self.session = None
@@ -108,7 +116,10 @@ class Keeper:
         if self._opener is not None:
             self._opener.kill()
         session, self.session = self.session, None
-        self._settle(Failure(Kind.CANCELLED, "the session was closed"))
+        closed = Failure(Kind.CANCELLED, "the session was closed")
+        self._settle(closed)
+        # There will be no other attempt to wait for.
+        self._attempt.set(closed)
         if session:
             started = perf_counter()
             session.close(politely=politely)

@@ -70,15 +70,21 @@ _ADVICE = {
     http_kind(403): "The credentials may lack a scope, or a gateway may refuse our Host or Origin.",
     http_kind(404): "Check the URL's path, which often ends in /mcp.",
     http_kind(407): "The proxy wants credentials: give them in its URL.",
-    http_kind(
-        421
-    ): "The server does not answer to this Host: use its public name, or add this one to its allowed hosts.",
+    http_kind(421): "The server does not answer to this Host: use its public name, or add this one to those allowed.",
     http_kind(429): "A rate limit was reached before any load: wait, or use credentials with a higher one.",
     Kind.TIMEOUT: "If it is meant to take so long, raise load.deadline for a call, or target.open_timeout.",
     Kind.INPUT_REQUIRED: "Script the reply in target.answers.",
+}
+# By OpenSSL's names for what went wrong.
+_TLS_ADVICE = {
+    "CERTIFICATE_REQUIRED": "The server wants a client certificate: see target.cert_file and key_file.",
+    "ALERT_UNKNOWN_CA": "The server does not trust the issuer of target.cert_file.",
+    "WRONG_VERSION_NUMBER": "The server does not seem to speak TLS on this port: try http://.",
 }
 
 
 def advice_for(failure: Failure) -> str:
     """What to try, where preflight meets this failure."""
+    if failure.kind == Kind.TLS:
+        return next((advice for sign, advice in _TLS_ADVICE.items() if sign in failure.detail), "")
     return _ADVICE.get(failure.kind, "")

@@ -9,7 +9,7 @@ _LONGEST_PREFIX = len(_BOM + b"data: ")
 
 
 class SseParser:
-    __slots__ = ("_after_cr", "_data", "_first", "_id", "_limit", "_lines", "_name", "_size", "last_id", "retry_s")
+    __slots__ = ("_after_cr", "_data", "_first", "_id", "_limit", "_lines", "_name", "last_id", "retry_s")
 
     def __init__(self, limit: int) -> None:
         self.last_id: bytes | None = None
@@ -21,8 +21,7 @@ class SseParser:
         self._after_cr = False
         self._id: bytes | None = None
         self._name = MESSAGE
-        self._data: list[bytes] = []
-        self._size = 0
+        self._data: bytes | bytearray | None = None
 
     def feed(self, chunk: bytes) -> list[tuple[bytes, bytes]]:
         """The name and data of each event that `chunk` completes. One with no data is left out."""
@@ -35,10 +34,10 @@ class SseParser:
         events = []
         for line in lines:
             if not line:
-                if data := b"\n".join(self._data):
-                    events.append((self._name, data))
+                if self._data:
+                    events.append((self._name, bytes(self._data)))
                 self.last_id = self._id
-                self._name, self._data, self._size = MESSAGE, [], 0
+                self._name, self._data = MESSAGE, None
             elif line.startswith(b"data: "):
                 self._add_data(line[6:])
             elif line != b"event: message" or self._name is not MESSAGE:
@@ -58,10 +57,16 @@ class SseParser:
         return b"\n".join(pieces)
 
     def _add_data(self, value: bytes) -> None:
-        self._size += len(value) + bool(self._data)
-        if self._size > self._limit:
+        data = self._data
+        if data is None:
+            data = value
+        else:
+            # One buffer, since a list of very many short lines would take far more memory than the limit.
+            data = data if isinstance(data, bytearray) else bytearray(data)
+            data += b"\n" + value
+        if len(data) > self._limit:
             raise too_large(self._limit)
-        self._data.append(value)
+        self._data = data
 
     def _set_field(self, line: bytes) -> None:
         name, _, value = line.partition(b":")

@@ -5,10 +5,13 @@ method of a receiver return at once, and `send` never calls back before it has r
 """
 
 import errno
+import os
+import resource
 from typing import Protocol
 
 from loadgen.protocol.failure import Failure, Kind
 
+_SPARE_DESCRIPTORS = 32
 _OUR_LIMITS = {
     errno.EMFILE: "file descriptors (raise `ulimit -n`, or add workers)",
     errno.ENFILE: "file descriptors for the whole machine",
@@ -55,8 +58,16 @@ class Transport(Protocol):
 
 
 def our_limit(error: OSError) -> Failure | None:
-    resource = _OUR_LIMITS.get(error.errno or 0)
-    return Failure(Kind.GENERATOR_LIMIT, f"the load generator ran out of {resource}") if resource else None
+    lacking = _OUR_LIMITS.get(error.errno or 0)
+    return Failure(Kind.GENERATOR_LIMIT, f"the load generator ran out of {lacking}") if lacking else None
+
+
+def leave_spare_descriptors(newest_fd: int) -> None:
+    """Raises OSError a little before the system would, since measuring and writing the results need files too."""
+    limit = resource.getrlimit(resource.RLIMIT_NOFILE)[0]
+    # A new descriptor is the lowest free one, so all those below it are in use.
+    if limit != resource.RLIM_INFINITY and newest_fd >= limit - _SPARE_DESCRIPTORS:
+        raise OSError(errno.EMFILE, os.strerror(errno.EMFILE))
 
 
 def backoff_s(failures: int) -> float:

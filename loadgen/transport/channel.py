@@ -55,6 +55,14 @@ class Channel:
         else:
             self._end(None)
 
+    def pause(self) -> None:
+        if not self.closed:
+            self._reader.stop()
+
+    def resume(self) -> None:
+        if not self.closed:
+            self._reader.start(self.read)
+
     def write(self, data: bytes) -> None:
         self._meter.bytes_sent += len(data)
         if self.unsent:

@@ -4,50 +4,59 @@ import atexit
 import os
 import signal
 import sys
+import uuid
 from collections.abc import Callable
 from contextlib import suppress
 from functools import cache
 from pathlib import Path
-from typing import IO
 
 import gevent
+import psutil
 from gevent import subprocess
-from gevent.os import make_nonblocking, nb_read
+from gevent.lock import Semaphore
+from gevent.socket import wait_read
 
 from loadgen.measure.family import families
 from loadgen.protocol.failure import Failure, Kind
 from loadgen.transport import watchdog
-from loadgen.transport.base import our_limit
+from loadgen.transport.base import leave_spare_descriptors, our_limit
 
 # What the official SDKs pass on.
 INHERITED_VARIABLES = ("HOME", "LOGNAME", "PATH", "SHELL", "TERM", "USER")
 _GRACE_S = 2.0
 _STDERR_KEPT_BYTES = 16384
+_STARTING_WATCHDOG = Semaphore()
 
 
 def child_environment(extra: dict[str, str]) -> dict[str, str]:
     return {name: os.environ[name] for name in INHERITED_VARIABLES if name in os.environ} | extra
 
 
-@cache
-def _watchdog_input() -> IO[bytes]:
-    guard = subprocess.Popen(
-        [sys.executable, "-m", watchdog.__name__],
-        cwd=Path(watchdog.__file__).parents[2],
-        stdin=subprocess.PIPE,
-        stdout=subprocess.DEVNULL,
-        stderr=subprocess.DEVNULL,
-        bufsize=0,
-        start_new_session=True,
-    )
-    assert guard.stdin
-    atexit.register(guard.communicate, timeout=_GRACE_S * 5)
-    return guard.stdin
+class _Watchdog:
+    def __init__(self) -> None:
+        self.mark = uuid.uuid4().hex
+        self._process = subprocess.Popen(
+            [sys.executable, "-m", watchdog.__name__, self.mark, str(psutil.Process().create_time())],
+            cwd=Path(watchdog.__file__).parents[2],
+            stdin=subprocess.PIPE,
+            stdout=subprocess.DEVNULL,
+            stderr=subprocess.DEVNULL,
+            bufsize=0,
+            start_new_session=True,
+        )
+        atexit.register(self._dismiss)
+
+    def tell(self, signed_pid: int) -> None:
+        assert self._process.stdin
+        with suppress(BrokenPipeError):
+            os.write(self._process.stdin.fileno(), b"%+d\n" % signed_pid)
+
+    def _dismiss(self) -> None:
+        with suppress(subprocess.TimeoutExpired):
+            self._process.communicate(timeout=_GRACE_S * 5)
 
 
-def _tell_watchdog(signed_pid: int) -> None:
-    with suppress(BrokenPipeError):
-        os.write(_watchdog_input().fileno(), b"%+d\n" % signed_pid)
+_the_watchdog = cache(_Watchdog)
 
 
 class Child:
@@ -55,11 +64,21 @@ class Child:
 
     def __init__(self, command: list[str], env: dict[str, str], cwd: str | None) -> None:
         """Raises Failure."""
+        if cwd and not Path(cwd).is_dir():
+            raise Failure(
+                Kind.CONNECT_FAILED,
+                f"cannot start {command[0]}: the folder {cwd} does not exist on this worker. A server runs in the "
+                "plan's folder by default: set target.cwd to one that every worker has",
+            )
         fds: list[int] = []
         try:
-            _watchdog_input()
+            # Starting a process lets other greenlets run, and each would start a watchdog of its own.
+            with _STARTING_WATCHDOG:
+                self._watchdog = _the_watchdog()
+            env = env | {watchdog.MARK_VARIABLE: self._watchdog.mark}
             for _ in range(3):
                 fds += os.pipe()
+            leave_spare_descriptors(max(fds))
             stdin, self.input_fd, self.output_fd, stdout, stderr_fd, stderr = fds
             self._process = subprocess.Popen(
                 command, stdin=stdin, stdout=stdout, stderr=stderr, env=env, cwd=cwd, start_new_session=True
@@ -72,17 +91,18 @@ class Child:
             for fd in fds:
                 os.close(fd)
         self.pid: int = self._process.pid
-        _tell_watchdog(self.pid)
+        self._watchdog.tell(self.pid)
         self._stderr = b""
         self._drain = gevent.spawn(self._drain_stderr, stderr_fd)
 
     def _drain_stderr(self, fd: int) -> None:
-        make_nonblocking(fd)
         try:
-            while data := nb_read(fd, 65536):
+            while True:
+                # Waiting before every read gives the calls their turn, even in an endless flood.
+                wait_read(fd)
+                if not (data := os.read(fd, 65536)):
+                    return
                 self._stderr = (self._stderr + data)[-_STDERR_KEPT_BYTES:]
-                # An endless flood is always ready to be read, and would keep the event loop from the calls.
-                gevent.sleep(0)
         finally:
             os.close(fd)
 
@@ -116,6 +136,6 @@ class Child:
                 self.wait(_GRACE_S)
         finally:
             watchdog.signal_all([self.pid], members, signal.SIGKILL)
-            _tell_watchdog(-self.pid)
+            self._watchdog.tell(-self.pid)
         self.wait(_GRACE_S)
         self._drain.kill()

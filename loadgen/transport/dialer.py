@@ -2,6 +2,7 @@
 
 import base64
 import ipaddress
+import math
 import ssl
 import urllib.request
 from contextlib import ExitStack, suppress
@@ -16,9 +17,9 @@ from gevent.lock import Semaphore
 from loadgen.errors import CannotStart
 from loadgen.measure.meter import Meter, Phase
 from loadgen.plan.model import Target
-from loadgen.protocol.failure import Failure, Kind
+from loadgen.protocol.failure import Failure, Kind, advice_for, http_kind
 from loadgen.protocol.http import ReplyParser, header_lines
-from loadgen.transport.base import our_limit
+from loadgen.transport.base import leave_spare_descriptors, our_limit
 from loadgen.transport.channel import Tls
 
 _ADDRESSES_LAST_S = 30.0
@@ -38,11 +39,36 @@ def proxy_for(target: Target, url: str) -> str | None:
     proxy = target.proxy
     if proxy is None:
         parts, proxies = urlsplit(url), urllib.request.getproxies_environment()
-        if not urllib.request.proxy_bypass_environment(parts.netloc, proxies):  # type: ignore[attr-defined]
+        if not _is_exempt(parts, proxies):
             proxy = proxies.get(parts.scheme) or proxies.get("all")
     if not proxy:
         return None
-    return proxy if "://" in proxy else f"http://{proxy}"
+    proxy = proxy if "://" in proxy else f"http://{proxy}"
+    with suppress(ValueError):
+        parts = urlsplit(proxy)
+        if parts.scheme == "http" and parts.hostname and port_of(parts):
+            return proxy
+    raise CannotStart(
+        "The proxy, from target.proxy or the usual variables, must be http://[USER:PASSWORD@]HOST[:PORT]. "
+        "Set target.proxy to such a URL, or to false for none."
+    )
+
+
+def _is_exempt(url: SplitResult, proxies: dict[str, str]) -> bool:
+    """By NO_PROXY. The standard library knows its names, but not its address ranges or bare IPv6 addresses."""
+    for entry in proxies.get("no", "").split(","):
+        with suppress(ValueError):
+            if ipaddress.ip_address(url.hostname or "") in ipaddress.ip_network(entry.strip(), strict=False):
+                return True
+    return bool(urllib.request.proxy_bypass_environment(url.netloc, proxies))  # type: ignore[attr-defined]
+
+
+def _authority(url: SplitResult) -> str:
+    try:
+        host = (url.hostname or "").encode("idna").decode()
+    except UnicodeError:
+        raise CannotStart(f"{url.hostname!r} is not a valid host name.") from None
+    return (f"[{host}]" if ":" in host else host) + (f":{url.port}" if url.port else "")
 
 
 def tls_context(target: Target) -> ssl.SSLContext:
@@ -66,21 +92,17 @@ class Dialer:
         self.url = urlsplit(target.url)
         proxy = proxy_for(target, target.url)
         self.proxy = urlsplit(proxy) if proxy else None
-        if self.proxy and self.proxy.scheme != "http":
-            raise CannotStart(f"Only http:// proxies are supported, not {self.proxy.scheme}://. Set target.proxy.")
+        self.authority = _authority(self.url)
+        self._peer_name = _authority(self.proxy or self.url)
         self.tls_version: str | None = None
         self._target = target
         self._context = tls_context(target) if self.url.scheme == "https" else None
         self._meter = meter
         self._addresses: list[Any] = []
-        self._resolved_at = 0.0
+        self._sitting_out: list[Any] = []
+        self._resolved_at = -math.inf
         self._resolving = Semaphore()
         self._turn = 0
-
-    @cached_property
-    def authority(self) -> str:
-        host = (self.url.hostname or "").encode("idna").decode()
-        return (f"[{host}]" if ":" in host else host) + (f":{self.url.port}" if self.url.port else "")
 
     @cached_property
     def proxy_headers(self) -> dict[str, str]:
@@ -103,10 +125,12 @@ class Dialer:
                     tls = self._shake_hands(connection, self._context)
                 return connection.detach(), tls
         except ssl.SSLCertVerificationError as error:
-            advice = "For a private CA, set target.ca_file or --mcp-ca-file."
-            raise Failure(Kind.TLS, f"the certificate was not accepted: {error.verify_message}. {advice}") from None
+            reason = f"the certificate was not accepted: {error.verify_message.rstrip('.')}"
+            if "issuer" in reason or "signed" in reason:
+                reason += ". For a private CA, set target.ca_file or --mcp-ca-file"
+            raise Failure(Kind.TLS, reason) from None
         except OSError as error:
-            reason = f"{peer.hostname}:{port_of(peer)}: {error.strerror or error}"
+            reason = f"{self._peer_name}: {error.strerror or error}"
             raise (not isinstance(error, ssl.SSLError) and our_limit(error)) or Failure(kind, reason) from None
 
     @property
@@ -128,17 +152,23 @@ class Dialer:
     def _resolve(self, peer: SplitResult) -> list[Any]:
         with self._resolving:
             started = perf_counter()
-            if not self._addresses or started - self._resolved_at > _ADDRESSES_LAST_S:
-                self._addresses = list(socket.getaddrinfo(peer.hostname, port_of(peer), type=socket.SOCK_STREAM))
+            if started - self._resolved_at > _ADDRESSES_LAST_S:
+                try:
+                    self._addresses = list(socket.getaddrinfo(peer.hostname, port_of(peer), type=socket.SOCK_STREAM))
+                    self._sitting_out = []
+                    self._meter.time(Phase.DNS, perf_counter() - started)
+                except OSError:
+                    # A resolver's bad moment is not the server's failure, while we still know where that is.
+                    if not self._addresses:
+                        raise
                 self._resolved_at = perf_counter()
-                self._meter.time(Phase.DNS, self._resolved_at - started)
         return self._addresses
 
     def _connect(self, peer: SplitResult) -> socket.socket:
-        """Addresses take turns. One that fails while another works sits out until the name is looked up again."""
+        """Addresses take turns. One that fails while another works comes last until the name is looked up again."""
         addresses = self._resolve(peer)
         self._turn = (self._turn + 1) % len(addresses)
-        ordered = addresses[self._turn :] + addresses[: self._turn]
+        ordered = addresses[self._turn :] + addresses[: self._turn] + self._sitting_out
         errors: list[OSError] = []
         for address in ordered:
             patience_s = self._target.open_timeout if address is ordered[-1] else _PATIENCE_WITH_ONE_OF_SEVERAL_S
@@ -148,15 +178,27 @@ class Dialer:
                 errors.append(error)
             else:
                 if errors:
-                    self._addresses = ordered[len(errors) :]
+                    self._sit_out(ordered[: len(errors)], address)
                 return connection
         # A machine without IPv6 says that it has no address to give, which is no shortage of ports.
         raise next((error for error in errors if not our_limit(error)), errors[0])
+
+    def _sit_out(self, failed: list[Any], working: Any) -> None:
+        everyone = self._addresses + self._sitting_out
+        self._addresses = [each for each in self._addresses if each not in failed] or [working]
+        self._sitting_out = [each for each in everyone if each not in self._addresses]
+        # That a server listens on only one of IPv4 and IPv6 is too common to mention.
+        if dead := [each[4][0] for each in failed if each[0] == working[0]]:
+            self._meter.notice(
+                "dead-address",
+                f"The address {dead[0]} of {self._peer_name} took no connection, so its others got that share.",
+            )
 
     def _connect_to(self, address: Any, patience_s: float) -> socket.socket:
         started = perf_counter()
         with ExitStack() as on_error:
             connection = on_error.enter_context(socket.socket(address[0], socket.SOCK_STREAM))
+            leave_spare_descriptors(connection.fileno())
             connection.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
             connection.settimeout(patience_s)
             connection.connect(address[4])
@@ -170,11 +212,12 @@ class Dialer:
         destination = self.authority if self.url.port else f"{self.authority}:443"
         headers = header_lines({"Host": destination} | self.proxy_headers)
         connection.sendall(b"CONNECT %b HTTP/1.1\r\n%b\r\n" % (destination.encode(), headers))
-        reply = ReplyParser(self._target.max_message)
+        reply = ReplyParser()
         while not reply.status:
             reply.feed(_receive(connection))
         if reply.status >= 300:
-            raise Failure(Kind.PROXY, f"the proxy answered CONNECT with HTTP {reply.status}")
+            advice = advice_for(Failure(http_kind(407))) if reply.status == 407 else ""
+            raise Failure(Kind.PROXY, f"the proxy answered CONNECT with HTTP {reply.status}. {advice}".strip())
         self._meter.time(Phase.PROXY, perf_counter() - started)
 
     def _shake_hands(self, connection: socket.socket, context: ssl.SSLContext) -> Tls:

@@ -1,7 +1,11 @@
 """One session's HTTP client, which both HTTP transports use: its headers, cookies, and replies of any kind."""
 
+import math
 import re
+import time
 from collections.abc import Callable
+from contextlib import suppress
+from email.utils import mktime_tz, parsedate_tz
 
 from gevent.event import AsyncResult
 
@@ -18,6 +22,14 @@ POST_HEADERS = {"Content-Type": "application/json", "Accept": "application/json,
 STREAM_HEADERS = {"Accept": "text/event-stream"}
 _MAX_COOKIES = 50
 _EXPIRED = re.compile(rb";\s*(max-age=(0|-\d+)|expires=[^;]*\b1970\b[^;]*)\s*(;|$)", re.IGNORECASE)
+
+
+def lost_session(failure: Failure) -> Failure | None:
+    """The loss that the refusal of a session's request stands for, if it does."""
+    # The specification says 404, and servers on the TypeScript SDK say 400.
+    if failure.status == 404 or (failure.status == 400 and "session" in failure.detail.lower()):
+        return Failure(Kind.SESSION_LOST, f"HTTP {failure.status}: {failure.detail}")
+    return None
 
 
 class HttpClient:
@@ -40,6 +52,9 @@ class HttpClient:
         self._overridden = {name.lower() for name in per_request}
         self._cookies: dict[bytes, bytes] = {}
         self._on_secret = on_secret
+        # A proxy's password may come from a variable that the plan never names.
+        for login in origin.dialer.proxy_headers.values():
+            on_secret(login)
         self._write_cookies()
 
     def head(self, method: str, location: str, headers: dict[str, str]) -> bytes:
@@ -59,6 +74,18 @@ class HttpClient:
         self.send(exchange, head, self.stand_in_headers, body)
         exchange.wait(timeout_s)
 
+    def refusal(self, status: int, raw_headers: dict[bytes, bytes], body: bytes) -> Failure:
+        """What a status over 299 means. Its Retry-After is in seconds, however the server wrote it."""
+        if status == 401:
+            self.credential.rejected()
+        error = error_in(body)
+        headers = {name.decode("latin-1"): value.decode("latin-1") for name, value in raw_headers.items()}
+        with suppress(ValueError, OverflowError):
+            if date := parsedate_tz(headers.get("retry-after", "")):
+                headers["retry-after"] = str(max(0, math.ceil(mktime_tz(date) - time.time())))
+        detail = f"{error.get('code')} {error.get('message')}" if error else excerpt(body)
+        return Failure(http_kind(status), detail, status=status, error=error, headers=headers)
+
     def keep_cookies(self, set_cookie: bytes) -> None:
         # A session talks to one origin and one endpoint, so Domain, Path and Secure have nothing to decide.
         for line in set_cookie.split(b"\n"):
@@ -66,9 +93,12 @@ class HttpClient:
             if _EXPIRED.search(line):
                 self._cookies.pop(name, None)
             elif equals and (name in self._cookies or len(self._cookies) < _MAX_COOKIES):
-                if name not in self._cookies:
-                    self._on_secret(value.decode(errors="replace"))
+                if self._cookies.get(name) != value:
+                    self._on_secret(value.strip(b'"').decode(errors="replace"))
                 self._cookies[name] = value
+        if self.credential.token:
+            # Only so many secrets are remembered, and a stream of new cookies must not push this one out.
+            self._on_secret(self.credential.token)
         self._write_cookies()
 
     def _write_cookies(self) -> None:
@@ -126,20 +156,8 @@ class Reading(Exchange):
             raise too_large(limit)
         if complete:
             if reply.status >= 300:
-                raise self._refusal(reply, piece)
+                raise self.client.refusal(reply.status, reply.headers, piece)
             self.on_end(piece)
-
-    def _refusal(self, reply: ReplyParser, body: bytes) -> Failure:
-        if reply.status == 401:
-            self.client.credential.rejected()
-        error = error_in(body)
-        return Failure(
-            http_kind(reply.status),
-            f"{error.get('code')} {error.get('message')}" if error else excerpt(body),
-            status=reply.status,
-            error=error,
-            headers={name.decode("latin-1"): value.decode("latin-1") for name, value in reply.headers.items()},
-        )
 
 
 class Awaited(Reading):

@@ -5,7 +5,7 @@ from gevent.event import AsyncResult
 from loadgen.protocol.failure import Failure, Kind
 from loadgen.protocol.sse import MESSAGE
 from loadgen.transport.base import Receiver
-from loadgen.transport.http import POST_HEADERS, STREAM_HEADERS, HttpClient, Reading, Stream
+from loadgen.transport.http import POST_HEADERS, STREAM_HEADERS, HttpClient, Reading, Stream, lost_session
 
 
 class LegacySse:
@@ -64,6 +64,8 @@ class LegacySse:
 
     def close(self, *, politely: bool) -> None:
         self._stream.abandon()
+        for request_id in list(self.posts):
+            self.abandon(request_id)
         self.client.pool.close()
 
 
@@ -82,7 +84,7 @@ class _Post(Reading):
 
     def on_failure(self, failure: Failure) -> None:
         self._transport.posts.pop(self._request_id, None)
-        if failure.status == 404:
-            self._transport.receiver.lose(Failure(Kind.SESSION_LOST, f"HTTP 404: {failure.detail}"))
+        if lost := lost_session(failure):
+            self._transport.receiver.lose(lost)
         else:
             self._transport.receiver.fail(self._request_id, failure)

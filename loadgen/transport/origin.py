@@ -1,6 +1,5 @@
 """What all of a worker's HTTP sessions with one target share."""
 
-from collections import deque
 from urllib.parse import quote, urljoin, urlsplit
 
 from loadgen import __version__
@@ -8,8 +7,7 @@ from loadgen.measure.meter import Meter
 from loadgen.plan.model import Target
 from loadgen.protocol.failure import Failure, Kind
 from loadgen.transport.dialer import Dialer, same_origin
-
-_COMMON_IDLE_TIMEOUTS_S = (2.0, 5.0, 6.0, 60.0, 75.0)
+from loadgen.transport.idle import IdleTimeouts
 
 
 class Origin:
@@ -19,7 +17,7 @@ class Origin:
         self.dialer = Dialer(target, meter)
         self.path = self.dialer.url.path or "/"
         """Preflight moves it where the server redirects. The query, which may hold a secret, stays as given."""
-        self._idle_timeouts_seen_s: deque[float] = deque(maxlen=4)
+        self.idle_timeouts = IdleTimeouts()
 
     @property
     def location(self) -> str:
@@ -57,14 +55,3 @@ class Origin:
         if not self.target.reuse_connections:
             headers["Connection"] = "close"
         return headers | (self.dialer.proxy_headers if self._through_proxy else {})
-
-    def saw_idle_close(self, idle_s: float) -> None:
-        self._idle_timeouts_seen_s.append(idle_s)
-
-    def may_be_closing(self, idle_s: float) -> bool:
-        """Whether a request might cross the server's close on the wire, and look like a failure.
-
-        A connection that has outlived a likely timeout has shown that the server does not use it.
-        """
-        timeouts_s = (*_COMMON_IDLE_TIMEOUTS_S, *self._idle_timeouts_seen_s)
-        return any(timeout_s - min(0.5, timeout_s / 4) < idle_s < timeout_s + 0.1 for timeout_s in timeouts_s)

@@ -22,7 +22,7 @@ class Exchange:
     __slots__ = ("abandoned", "connection")
 
     def __init__(self) -> None:
-        self.connection: Connection | None = None
+        self.connection: Connection | _Dialing | None = None
         self.abandoned = False
 
     def on_body(self, reply: ReplyParser, piece: bytes) -> None:
@@ -42,7 +42,7 @@ class Connection:
     def __init__(self, pool: "Pool", fd: int, tls: Tls | None) -> None:
         self.exchange: Exchange | None = None
         self.idle_since = perf_counter()
-        self.reply = ReplyParser(pool.origin.target.max_message)
+        self.reply = ReplyParser()
         meter = pool.origin.meter
         self.channel = (
             TlsChannel(fd, tls, meter, self._on_data, self._on_end)
@@ -53,6 +53,7 @@ class Connection:
         self._reusable = pool.origin.target.reuse_connections
         self._was_reused = False
         self._linger: Any = None
+        self._end_behind_backlog: list[OSError | None] = []
 
     def send(self, exchange: Exchange, request: bytes) -> None:
         self.exchange = exchange
@@ -63,7 +64,28 @@ class Connection:
     def linger(self) -> None:
         """The answer is in, but its stream is open. Keep the connection only if the stream ends soon."""
         self._linger = gevent.get_hub().loop.timer(_LINGER_S)
-        self._linger.start(self.close)
+        self._linger.start(self._stop_lingering)
+
+    def _stop_lingering(self) -> None:
+        self.close()
+        if self._reusable:
+            self._pool.origin.meter.notice(
+                "open-stream",
+                "The server held a reply's event stream open after the answer, so we closed that connection. "
+                "Later calls pay for a new one, and their latency includes it.",
+            )
+
+    def is_safe_after_rest(self) -> bool:
+        """A request is never sent twice, so it must not go to a connection that is on its way out."""
+        idle_s = perf_counter() - self.idle_since
+        self.channel.read()
+        if self.channel.closed:
+            return False
+        idle_timeouts = self._pool.origin.idle_timeouts
+        if self._was_reused:
+            # Servers often wait longer for a connection's first request.
+            idle_timeouts.saw_open(idle_s)
+        return not idle_timeouts.may_be_closing(idle_s, self.reply.headers.get(b"keep-alive", b""))
 
     def close(self) -> None:
         self._detach()
@@ -78,10 +100,10 @@ class Connection:
             self._linger.close()
             self._linger = None
 
-    def _on_data(self, data: memoryview) -> None:
+    def _on_data(self, data: bytes | memoryview) -> None:
         exchange, reply = self.exchange, self.reply
         if exchange is None:
-            self.close()
+            self._on_end(None)
             return
         try:
             piece = reply.feed(data)
@@ -94,12 +116,22 @@ class Connection:
                     self._pool.idle.append(self)
                 else:
                     self._close_after_reply()
+            elif reply.backlog:
+                self.channel.pause()
+                gevent.spawn_later(0, self._work_off_backlog)
             if reply.status:
                 exchange.on_body(reply, piece)
         except Failure as failure:
             if self.exchange is exchange:
                 self.close()
             exchange.on_failure(failure)
+
+    def _work_off_backlog(self) -> None:
+        if self.exchange:
+            self.channel.resume()
+            self._on_data(b"")
+        if self.exchange and self._end_behind_backlog:
+            self._on_end(self._end_behind_backlog.pop())
 
     def _close_after_reply(self) -> None:
         self.close()
@@ -113,8 +145,10 @@ class Connection:
     def _on_end(self, error: OSError | None) -> None:
         exchange = self.exchange
         if exchange is None:
-            self._pool.origin.saw_idle_close(perf_counter() - self.idle_since)
+            self._pool.origin.idle_timeouts.saw_close(perf_counter() - self.idle_since)
             self.close()
+        elif self.reply.backlog:
+            self._end_behind_backlog.append(error)
         elif error is None and self.reply.ends_by_closing:
             self.reply.complete = True
             self._close_after_reply()
@@ -128,6 +162,19 @@ class Connection:
             exchange.on_failure(Failure(kind, str(error or "the server closed the connection before its reply ended")))
 
 
+class _Dialing:
+    """Stands in for an exchange's connection while that is being made, so that giving up frees the socket too."""
+
+    def __init__(self, greenlet: "gevent.Greenlet[..., None]") -> None:
+        self._greenlet = greenlet
+
+    def linger(self) -> None:
+        """No answer comes before there is a connection."""
+
+    def close(self) -> None:
+        self._greenlet.kill(block=False)
+
+
 class Pool:
     def __init__(self, origin: Origin) -> None:
         self.origin = origin
@@ -137,18 +184,15 @@ class Pool:
 
     def send(self, exchange: Exchange, request: bytes) -> None:
         idle = self.idle
-        while idle:
-            connection = idle.pop()
-            idle_s = perf_counter() - connection.idle_since
-            if idle_s > _SURELY_OPEN_S:
-                # A request is never sent twice, so it must not go to a connection that is on its way out.
-                connection.channel.read()
-                if connection.channel.closed or self.origin.may_be_closing(idle_s):
-                    connection.close()
-                    continue
-            connection.send(exchange, request)
+        if idle and perf_counter() - idle[-1].idle_since < _SURELY_OPEN_S:
+            idle.pop().send(exchange, request)
             return
-        gevent.spawn_raw(self._dial_and_send, exchange, request)
+        # One that is passed over stays open: how long it lasts shows what the server's timeout really is.
+        for place in reversed(range(len(idle))):
+            if idle[place].is_safe_after_rest():
+                idle.pop(place).send(exchange, request)
+                return
+        exchange.connection = _Dialing(gevent.spawn(self._dial_and_send, exchange, request))
 
     def warm(self) -> None:
         """Have a connection ready. Blocks. Raises Failure."""
@@ -165,6 +209,7 @@ class Pool:
         try:
             connection = self._dial()
         except Failure as failure:
+            exchange.connection = None
             if not exchange.abandoned:
                 exchange.on_failure(failure)
             return

@@ -1,7 +1,5 @@
 """Streamable HTTP: a POST for each message, answered with JSON or with an event stream."""
 
-from contextlib import suppress
-
 import gevent
 
 from loadgen.measure.meter import Count
@@ -10,7 +8,7 @@ from loadgen.protocol.failure import Failure, Kind, excerpt
 from loadgen.protocol.http import ReplyParser
 from loadgen.protocol.sse import MESSAGE
 from loadgen.transport.base import Receiver, backoff_s
-from loadgen.transport.http import POST_HEADERS, STREAM_HEADERS, HttpClient, Reading, Stream
+from loadgen.transport.http import POST_HEADERS, STREAM_HEADERS, HttpClient, Reading, Stream, lost_session
 
 _DELETE_TIMEOUT_S = 5.0
 _BROKEN_STREAM = (Kind.CONNECTION_LOST, Kind.NO_REPLY)
@@ -27,6 +25,9 @@ class StreamableHttp:
         self._post = self._head("POST", POST_HEADERS)
         self._listener: gevent.Greenlet[[], None] | None = None
         self._stream: Stream | None = None
+        self._stream_last_id: bytes | None = None
+        self._retry_s: float | None = None
+        """How long the server last asked us to wait before coming back to a stream."""
 
     def open(self, receiver: Receiver) -> None:
         self.receiver = receiver
@@ -68,8 +69,9 @@ class StreamableHttp:
         if answer.events and answer.events.last_id:
             answer.last_event_id = answer.events.last_id
         if failure.kind in _BROKEN_STREAM and answer.last_event_id and self._revision != STATELESS_REVISION:
-            retry_s = answer.events.retry_s if answer.events else None
-            gevent.spawn_later(backoff_s(answer.resumes) if retry_s is None else retry_s, self._resume, answer)
+            if answer.events and answer.events.retry_s is not None:
+                self._retry_s = answer.events.retry_s
+            gevent.spawn_later(self._retry_s or backoff_s(answer.resumes), self._resume, answer)
             return
         del self.answers[answer.request_id]
         if lost := self._as_lost_session(failure):
@@ -80,11 +82,7 @@ class StreamableHttp:
             self.receiver.fail(answer.request_id, failure)
 
     def _as_lost_session(self, failure: Failure) -> Failure | None:
-        # The specification says 404, and servers on the TypeScript SDK say 400.
-        gone = failure.status == 404 or (failure.status == 400 and "session" in failure.detail.lower())
-        if gone and self.session_id:
-            return Failure(Kind.SESSION_LOST, f"HTTP {failure.status}: {failure.detail}")
-        return None
+        return lost_session(failure) if self.session_id else None
 
     def _resume(self, broken: "_Answer") -> None:
         if self.answers.get(broken.request_id) is broken:
@@ -120,12 +118,13 @@ class StreamableHttp:
     def _reopen_stream(self) -> None:
         assert self._stream
         assert self._stream.events
-        last_id, retry_s = self._stream.events.last_id, self._stream.events.retry_s
+        self._stream_last_id = self._stream.events.last_id or self._stream_last_id
+        self._retry_s = self._stream.events.retry_s or self._retry_s
         failures = 0
         while True:
-            gevent.sleep(max(retry_s or 0, backoff_s(failures + 2)))
+            gevent.sleep(max(self._retry_s or 0, backoff_s(failures + 2)))
             try:
-                return self._open_stream(last_id)
+                return self._open_stream(self._stream_last_id)
             except Failure as failure:
                 if lost := self._as_lost_session(failure):
                     return self.receiver.lose(lost)
@@ -140,10 +139,19 @@ class StreamableHttp:
             self.abandon(request_id)
         try:
             if politely and self.session_id:
-                with suppress(Failure):
-                    self.client.fetch(self._head("DELETE", {}), b"", _DELETE_TIMEOUT_S)
+                self._delete()
         finally:
             self.client.pool.close()
+
+    def _delete(self) -> None:
+        try:
+            self.client.fetch(self._head("DELETE", {}), b"", _DELETE_TIMEOUT_S)
+        except Failure as failure:
+            # 405 is how a server says that it ends sessions itself.
+            if failure.status != 405 and failure.kind != Kind.CONNECT_FAILED and not lost_session(failure):
+                self.client.origin.meter.notice(
+                    "delete", f"A session's DELETE failed, so the server may still hold that session: {failure}"
+                )
 
 
 class _Answer(Reading):

@@ -1,11 +1,14 @@
 """Ends a worker's children if the worker dies without doing so, as after SIGKILL.
 
 It runs as a program in a session of its own, and reads `+PID` and `-PID` lines. The end of its input is the signal.
+A process is ours if it is in a child's group, was seen to descend from a child, or has inherited the worker's mark,
+which finds a daemon that left its parent before we could look.
 """
 
 import os
 import select
 import signal
+import sys
 import time
 from collections.abc import Iterable
 from contextlib import suppress
@@ -14,6 +17,7 @@ import psutil
 
 from loadgen.measure.family import families
 
+MARK_VARIABLE = "MCP_LOADGEN_CHILD"
 _LOOK_EVERY_S = 1.0
 _GRACE_S = 0.5
 
@@ -28,7 +32,16 @@ def signal_all(leaders: Iterable[int], members: Iterable[psutil.Process], number
             member.send_signal(number)
 
 
-def main() -> None:
+def _marked(mark: str, worker_started_at: float) -> set[psutil.Process]:
+    found = set()
+    for process in psutil.process_iter():
+        with suppress(psutil.Error, OSError):
+            if process.create_time() >= worker_started_at - 1 and process.environ().get(MARK_VARIABLE) == mark:
+                found.add(process)
+    return found
+
+
+def main(mark: str, worker_started_at: float) -> None:
     leaders: set[int] = set()
     members: set[psutil.Process] = set()
     unread = b""
@@ -43,12 +56,12 @@ def main() -> None:
         if time.monotonic() >= next_look:
             members = {member for member in members if member.is_running()} | families(leaders)
             next_look = time.monotonic() + _LOOK_EVERY_S
-    members = {member for member in members | families(leaders) if member.is_running()}
-    if leaders or members:
-        signal_all(leaders, members, signal.SIGTERM)
-        time.sleep(_GRACE_S)
-        signal_all(leaders, members, signal.SIGKILL)
+    for number in (signal.SIGTERM, signal.SIGKILL):
+        members = {member for member in members if member.is_running()} | _marked(mark, worker_started_at)
+        members = families({*leaders, *(member.pid for member in members)})
+        signal_all(leaders, members, number)
+        psutil.wait_procs(members, _GRACE_S)
 
 
 if __name__ == "__main__":
-    main()
+    main(sys.argv[1], float(sys.argv[2]))
