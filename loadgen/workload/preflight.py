@@ -1,5 +1,7 @@
 """Settling the workload before any load: what the user named must work, and what we chose is kept only if it does."""
 
+import re
+
 from msgspec import Struct
 
 from loadgen.errors import CannotStart
@@ -21,6 +23,7 @@ from loadgen.workload.trial import Sample, Trial, Trials
 __all__ = ["NothingToCall", "Sample", "Vetted", "check_templates", "vet"]
 
 _MAX_TOOLS_SHOWN = 20
+_READS_AS_AN_ERROR = re.compile(r"""(\S+: )?(Error ?[:-] |\{ ?"error": ?["{])""", re.IGNORECASE)
 
 
 class Vetted(Struct):
@@ -88,10 +91,13 @@ def _choose_tools(catalog: Catalog, trials: Trials) -> Vetted:
         else:
             done.append(trials.run(entry))
     for trial in done + (trials.run_together(put_off) if put_off else []):
-        if trial.worked:
-            _keep(trial, vetted)
-        else:
+        if not trial.worked:
             vetted.left_out[trial.entry.label] = _said(trial.failures[0])
+        elif _READS_AS_AN_ERROR.match(text := trial.samples[0].result):
+            # Its calls would count as ok, and measure how fast the server can refuse.
+            vetted.left_out[trial.entry.label] = f"its result reads as an error, though not marked as one: {text}"
+        else:
+            _keep(trial, vetted)
     if not vetted.entries:
         raise NothingToCall(_nothing_to_call(catalog, vetted.left_out), vetted.left_out)
     vetted.warnings += [f"Left out {printable(name, 80)}: {reason}" for name, reason in vetted.left_out.items()]

@@ -23,10 +23,8 @@ _ENDING = """\
 # data:
 #   queries: queries.csv
 
-load:
-  knee: rate        # search for the highest rate that the server sustains
-  # max: 1000       # and never offer more calls a second than this
-  # For a steady run, put `rate: 100` or `agents: 50` in place of `knee`, with `duration: 30s`.
+# With no load named, a run searches for the highest rate that the server sustains. For a steady run instead:
+# load: {rate: 100, duration: 30s}
 
 # What the run must meet:
 # slo: {p99: 250ms, errors: 1%}

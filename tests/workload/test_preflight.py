@@ -120,7 +120,7 @@ def test_every_entry_that_cannot_work_is_told_at_once():
     server = Scripted(lambda request: Failure("http_421", "wrong host", status=421))
     with pytest.raises(CannotStart) as refusal:
         vetted(plan_of("serch", {"tool": "pay", "retry": 2}, "search"), server, tool("search"), tool("pay", None))
-    for part in ['Did you mean "search"?', "idempotency_key", "wrong host", "allowed hosts"]:
+    for part in ['Did you mean "search"?', "idempotency_key", "wrong host", "its public name"]:
         assert part in str(refusal.value)
     assert [request.name for request in server.requests] == ["search"]
 
