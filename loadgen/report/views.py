@@ -32,4 +32,10 @@ def _write_report(summary: Summary, folder: Path) -> None:
     write_atomically(folder / REPORT, render(run_page(summary)).encode())
 
 
-_VIEWS: dict[str, Callable[[Summary, Path], None]] = {REPORT: _write_report}
+def _write_exports(summary: Summary, folder: Path) -> None:
+    from loadgen.report.exports import write_exports
+
+    write_exports(summary, folder)
+
+
+_VIEWS: dict[str, Callable[[Summary, Path], None]] = {REPORT: _write_report, "the exports": _write_exports}

@@ -29,7 +29,7 @@ def clock(seconds: float) -> str:
         return f"{hours}h{minutes:02}" if minutes else f"{hours} h"
     if minutes:
         return f"{minutes}m{rest:02}" if rest else f"{minutes} min"
-    return f"{seconds:.3g} s"
+    return f"{seconds:.2g} s"
 
 
 class Ruler(NamedTuple):
@@ -48,6 +48,8 @@ class Axis:
     label: Callable[[float], str] | None = None
     ticks: Sequence[float] = ()
     """Instead of round values."""
+    reach: float = 0.0
+    """A linear axis goes at least this far, so that noise near zero looks like what it is."""
 
     def place(self, value: float | None) -> float | None:
         if value is None or not math.isfinite(value) or (self.scale == "log" and value <= 0):
@@ -57,25 +59,30 @@ class Axis:
     def describe(self, value: float) -> str:
         return (self.label or (clock if self.scale == "clock" else words.number))(value)
 
-    def ruler(self, places: Sequence[float]) -> Ruler:
+    def ruler(self, places: Sequence[float], *, tight: bool = False) -> Ruler:
+        """Unless `tight`, it runs on to the next round value."""
         low, high = min(places), max(places)
         if self.ticks:
             values = list(self.ticks[:: math.ceil(len(self.ticks) / _MOST_TICKS)])
+        elif self.scale == "log" and tight and 0 < high - low < 0.5:
+            values = [value for value in _even_ticks(10**low, 10**high, on_clock=False) if value > 0]
         elif self.scale == "log":
             values = _log_ticks(low, high)
         else:
-            values = _even_ticks(min(low, 0), max(high, 0), on_clock=self.scale == "clock")
+            values = _even_ticks(min(low, 0), max(high, self.reach), on_clock=self.scale == "clock")
         label = self.label or (clock if self.scale == "clock" else short)
         ticks = [(place, label(value)) for value in values if (place := self.place(value)) is not None]
+        if tight and len(ticks) > 3 and ticks[-1][0] > high + (high - low) * 0.05:
+            ticks.pop()
         low, high = min(low, ticks[0][0]), max(high, ticks[-1][0])
         return Ruler(low, high, ticks) if high > low else Ruler(low - 1, high + 1, ticks)
 
 
 def _even_ticks(low: float, high: float, *, on_clock: bool) -> list[float]:
     least = (high - low or 1) / (_MOST_TICKS - 1)
-    if on_clock:
+    if on_clock and high >= 2:
         step_s = next((step for step in _CLOCK_STEPS_S if step >= least), 86400 * math.ceil(least / 86400))
-        return [step_s * count for count in range(int(high / step_s) + 1)]
+        return [step_s * count for count in range(int(high * 1.01 / step_s) + 1)]
     decade = 10 ** math.floor(math.log10(least))
     step = next(decade * factor for factor in (1, 2, 5, 10) if decade * factor >= least * 0.999)
     return [step * count for count in range(math.floor(low / step), max(1, math.ceil(high / step - 1e-9)) + 1)]
@@ -87,4 +94,5 @@ def _log_ticks(low: float, high: float) -> list[float]:
     values = [factor * 10.0**decade for decade in decades for factor in factors]
     first = max(value for value in values if math.log10(value) <= low)
     last = min(value for value in values if math.log10(value) >= high and value > first)
-    return [value for value in values if first <= value <= last]
+    ticks = [value for value in values if first <= value <= last]
+    return ticks if len(ticks) <= 2 * _MOST_TICKS else ticks[:: len(ticks) // _MOST_TICKS]

@@ -5,12 +5,11 @@ from loadgen.report.html import cells
 from loadgen.report.html.axis import Axis
 from loadgen.report.html.chart import PENS, Chart, Dot, Line
 from loadgen.report.html.page import Badge, Block, Cell, Charts, Code, Facts, Figure, Prose, Section, Table
-from loadgen.report.html.percentiles import LATENCY, percentile_chart
+from loadgen.report.html.percentiles import LATENCY, distribution_chart, percentile_chart
 from loadgen.report.html.search import landmarks
 from loadgen.report.summary import Figures, StepFigures, Summary
 
 _OUTCOME_HEAD = ("offered", "goodput/s", "errors", *cells.LATENCY_HEAD)
-_MOST_STAGES_IN_DETAIL = 8
 
 
 def _outcomes(figures: Figures) -> list[Cell]:
@@ -22,7 +21,7 @@ def _telling_steps(summary: Summary) -> list[tuple[str, StepFigures]]:
     if named := landmarks(summary):
         return named
     steps = summary.steps if summary.kind == "stages" else list(filter(None, [summary.headline_step]))
-    kept = sorted(steps, key=lambda step: -step.offered)[:_MOST_STAGES_IN_DETAIL]
+    kept = sorted(steps, key=lambda step: -step.offered)[:PENS]
     return [(f"{step.purpose}, {cells.load_of(step)}", step) for step in sorted(kept, key=lambda step: step.start_s)]
 
 
@@ -59,9 +58,9 @@ def method_section(summary: Summary) -> Section:
         [
             step.purpose,
             cells.load_of(step),
-            words.number(round(step.seconds, 1)),
+            _step_verdict(step),
+            f"{step.seconds:,.1f}",
             *_outcomes(step),
-            words.UNKNOWN if step.passed is None else cells.verdict("pass" if step.passed else "fail"),
             Prose(step.reason) if step.reason else "",
         ]
         for step in steps
@@ -70,10 +69,16 @@ def method_section(summary: Summary) -> Section:
         "In the order run. Latency is of ok calls, from when each was due; errors are all calls that failed, timed out "
         f"or were never sent. {cells.few_calls_note(*(step.latency_ms for step in steps))}"
     )
-    head = ["step", "load", "seconds", *_OUTCOME_HEAD, "verdict", ""]
+    head = ["step", "load", "verdict", "seconds", *_OUTCOME_HEAD, ""]
     marked = summary.knee.step if summary.knee else None
-    table = Table(head, rows, (0, len(head) - 2, len(head) - 1), note=note, marked_row=marked)
+    table = Table(head, rows, (0, 2, len(head) - 1), note=note, marked_row=marked)
     return Section("Method", [Prose(summary.method), table])
+
+
+def _step_verdict(step: StepFigures) -> Cell:
+    if step.rule == "generator":
+        return Badge("not valid", "doubt")
+    return words.UNKNOWN if step.passed is None else cells.verdict("pass" if step.passed else "fail")
 
 
 def percentiles_section(summary: Summary) -> Section:
@@ -85,6 +90,8 @@ def percentiles_section(summary: Summary) -> Section:
         named = [(cells.series_name(series), series) for series in cells.busiest_first(step)]
         note = f"The {PENS} busiest of {len(named)}." if len(named) > PENS else ""
         charts.append(percentile_chart(f"Each tool at {cells.load_of(step)}", named, note))
+    else:
+        charts.append(distribution_chart(f"Distribution at {cells.load_of(step)}", step))
     clocks = (
         ("Latency: from when due", step.latency_ms),
         ("Service: from when sent", step.service_ms),
@@ -115,11 +122,11 @@ def series_section(summary: Summary) -> Section:
             ["name", "method", *_OUTCOME_HEAD],
             [[each.label, each.method, *_outcomes(each)] for each in cells.busiest_first(step)],
             (0, 1),
-            title if len(named) > 1 else "",
+            title,
             cells.few_calls_note(*(each.latency_ms for each in step.series)),
         )
         for title, step in named
-        if not title.startswith("Light load")
+        if len(step.series) > 1 or step is summary.headline_step or len(named) == 1
     ]
     if summary.kind == "steady" and (step := summary.headline_step) and len(step.series) > 1:
         blocks.append(Charts([_series_over_time(step, "p50"), _series_over_time(step, "p99")]))

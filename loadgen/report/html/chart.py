@@ -5,6 +5,7 @@ Lines differ in dash and marker as well as in colour.
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from itertools import pairwise
 from typing import Any, NamedTuple
 from xml.etree.ElementTree import Element, SubElement, tostring
@@ -22,8 +23,9 @@ etree.to_etree()
 
 PENS = 6
 """The lines that one chart can tell apart."""
-_WIDTH, _HEIGHT = 540, 290
+_SIZES = {"half": (540, 290), "third": (360, 260)}
 _MOST_MARKERS = 30
+_DENSE_FROM = 500
 _MARKERS = (
     "m-4 0a4 4 0 1 0 8 0a4 4 0 1 0-8 0",
     "m-3.5-3.5h7v7h-7z",
@@ -54,6 +56,10 @@ class Line:
     markers: bool = True
     """Where the dots are few."""
 
+    @property
+    def has_markers(self) -> bool:
+        return self.markers and not self.guide and len(self.dots) <= _MOST_MARKERS
+
 
 class Mark(NamedTuple):
     """A labelled upright line."""
@@ -71,7 +77,7 @@ class Chart:
     marks: Sequence[Mark] = ()
     note: str = ""
 
-    @property
+    @cached_property
     def drawn(self) -> list[tuple[str, Line]]:
         """The lines that have something to show, each with its class in the style sheet."""
         return [
@@ -97,36 +103,38 @@ class _Layer(NamedTuple):
     dots: bool
 
 
-def drawing(chart: Chart) -> Markup:
-    """Of a chart that has something drawn."""
+def drawing(chart: Chart, share: str = "half") -> Markup:
+    """Of a chart that has something drawn, for a "half" or a "third" of the page's width."""
+    width, height = _SIZES[share]
+    drawn = chart.drawn
     placed = [
         place
-        for _, line in chart.drawn
+        for _, line in drawn
         for dot in line.dots
         for y in (dot.y, *(dot.interval or ()))
         if (place := chart.place(dot.x, y))
     ]
     marks = [(place, mark.label) for mark in chart.marks if (place := chart.x.place(mark.x)) is not None]
-    across = chart.x.ruler([x for x, _ in placed] + [x for x, _ in marks])
+    across = chart.x.ruler([x for x, _ in placed] + [x for x, _ in marks], tight=True)
     up = chart.y.ruler([y for _, y in placed])
-    layers = [layer for pen, line in chart.drawn for layer in _layers(chart, pen, line, up)]
+    layers = [layer for pen, line in drawn for layer in _layers(chart, pen, line, up)]
     if marks:
         ends = [({"value": (x, up.high), "tooltip": printable(label, 28)}, (x, up.low), None) for x, label in marks]
         layers.insert(0, _Layer("mark", [end for three in ends for end in three], dots=True))
-    graph = _plot(layers, across, up, chart.x.title)
-    _restyle(graph, layers)
-    label = printable(f"{chart.title}: {', '.join(line.name for _, line in chart.drawn)}")
-    svg = Element("svg", {"viewBox": f"0 0 {_WIDTH} {_HEIGHT}", "class": "chart", "role": "img", "aria-label": label})
+    graph = _plot(layers, across, up, chart.x.title, (width, height))
+    _restyle(graph, layers, width)
+    label = printable(f"{chart.title}: {', '.join(line.name for _, line in drawn)}")
+    svg = Element("svg", {"viewBox": f"0 0 {width} {height}", "class": "chart", "role": "img", "aria-label": label})
     svg.append(graph)
     return Markup(tostring(svg, encoding="unicode"))
 
 
-def swatch(pen: str) -> Markup:
+def swatch(pen: str, marked: bool = False) -> Markup:
     """A line's entry in a legend; or, for "failed", the cross's."""
     if pen == "failed":
         shapes = f'<path class="cross" d="M15 7{_CROSS}"/>'
     else:
-        shapes = f'<path class="line" d="M0 7h30"/><path class="marker" d="M15 7{_marker(pen)}"/>'
+        shapes = f'<path class="line" d="M0 7h30"/><path class="marker" d="M15 7{_marker(pen) * marked}"/>'
     return Markup(f'<svg class="swatch series {pen}" viewBox="0 0 30 14" aria-hidden="true">{shapes}</svg>')
 
 
@@ -137,14 +145,14 @@ def _marker(classes: str) -> str:
 def _layers(chart: Chart, pen: str, line: Line, up: Ruler) -> Iterator[_Layer]:
     whiskers: list[Any] = []
     for dot in line.dots:
-        if dot.interval and (top := chart.place(dot.x, dot.interval[1])):
+        if dot.interval and dot.y is not None and (top := chart.place(dot.x, dot.interval[1])):
             whiskers += [chart.place(dot.x, dot.interval[0]) or (top[0], up.low), top, None]
     if whiskers:
         yield _Layer(f"whisker {pen}", whiskers, dots=False)
     places = [chart.place(dot.x, dot.y) for dot in line.dots]
     has_stroke = any(this and following for this, following in pairwise(places))
-    if has_stroke and (line.guide or not line.markers or len(places) > _MOST_MARKERS):
-        yield _Layer(pen, places, dots=False)
+    if has_stroke and not line.has_markers:
+        yield _Layer(f"dense {pen}" if len(places) > _DENSE_FROM else pen, places, dots=False)
         return
     values = [
         place and {"value": place, "tooltip": _tooltip(chart, line, dot), "node": {"data-failed": int(dot.failed)}}
@@ -157,16 +165,17 @@ def _tooltip(chart: Chart, line: Line, dot: Dot) -> str:
     return printable(f"{line.name} at {chart.x.describe(dot.x)}: {chart.y.describe(dot.y or 0)} {chart.y.title}")
 
 
-def _plot(layers: Sequence[_Layer], across: Ruler, up: Ruler, x_title: str) -> Element:
+def _plot(layers: Sequence[_Layer], across: Ruler, up: Ruler, x_title: str, size: tuple[int, int]) -> Element:
     plot = pygal.XY(
-        width=_WIDTH,
-        height=_HEIGHT,
+        width=size[0],
+        height=size[1],
         margin=2,
+        margin_bottom=4,
         margin_top=22,
         margin_right=22,
         spacing=8,
         # Room for a phone's lettering, which is larger against the chart.
-        style=Style(label_font_size=16, title_font_size=16),
+        style=Style(label_font_size=16, title_font_size=11),
         css=(),
         js=(),
         show_legend=False,
@@ -185,7 +194,7 @@ def _plot(layers: Sequence[_Layer], across: Ruler, up: Ruler, x_title: str) -> E
     return graph
 
 
-def _restyle(graph: Element, layers: Sequence[_Layer]) -> None:
+def _restyle(graph: Element, layers: Sequence[_Layer], width: int) -> None:
     for group in list(graph.iter("g")):
         classes = group.get("class", "").split()
         if "series" in classes:
@@ -193,13 +202,13 @@ def _restyle(graph: Element, layers: Sequence[_Layer]) -> None:
             group.set("class", f"series {layer.classes}")
             dots = group.findall("g[@class='dots']")
             if dots and layer.classes == "mark":
-                _label_marks(group, dots)
+                _label_marks(group, dots, width)
             else:
                 for dot in dots:
                     _reshape(dot, _marker(layer.classes) or _MARKERS[0])
         elif "guides" in classes:
             group[:] = [child for child in group if child.tag != "title"]
-    graph[:] = [child for child in graph if "overlay" not in child.get("class", "").replace(" overlay", "")]
+    graph[:] = [child for child in graph if not child.get("class", "").endswith(("text-overlay", "tooltip-overlay"))]
 
 
 def _centre(dot: Element) -> tuple[float, float]:
@@ -214,7 +223,7 @@ def _reshape(dot: Element, marker: str) -> None:
     SubElement(dot, "path", shape)
 
 
-def _label_marks(group: Element, dots: Sequence[Element]) -> None:
+def _label_marks(group: Element, dots: Sequence[Element], chart_width: int) -> None:
     """A label that would overlap the one before it is left out."""
     group[:] = []
     free_from = float("-inf")
@@ -222,7 +231,7 @@ def _label_marks(group: Element, dots: Sequence[Element]) -> None:
         if not (label := dot.findtext("title")):
             continue
         x, width = _centre(dot)[0], len(label) * 8
-        left = max(0.0, min(x - width / 2, _WIDTH - 60.0 - width))
+        left = max(-20.0, min(x - width / 2, chart_width - 50.0 - width))
         if left >= free_from:
             SubElement(group, "text", x=f"{left + width / 2:.1f}", y="-5").text = label
             free_from = left + width + 4

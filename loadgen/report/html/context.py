@@ -5,6 +5,7 @@ from typing import Any
 
 import yaml
 
+from loadgen.measure.meter import Phase
 from loadgen.report import words
 from loadgen.report.html import cells
 from loadgen.report.html.history import History
@@ -15,6 +16,7 @@ _NAMES = {
     "cpu": "CPU",
     "cpu_governor": "CPU governor",
     "dns": "DNS",
+    "http": "HTTP",
     "loadgen": "mcp-loadgen",
     "machine_cpu_cores": "cores busy under load",
     "os": "OS",
@@ -40,7 +42,7 @@ def text_of(key: str, value: object) -> str:
         case list():
             return ", ".join(text_of(key, each) for each in value)
         case dict():
-            return ", ".join(f"{name} {text_of(name, each)}" for name, each in value.items())
+            return ", ".join(f"{name} {text_of(name, each)}" for name, each in sorted(value.items()))
     return str(value)
 
 
@@ -49,11 +51,15 @@ def _pairs(facts: Mapping[str, Any]) -> Iterator[tuple[str, str]]:
 
 
 def setup_section(summary: Summary) -> Section:
-    phases = summary.phases_ms
+    # A matrix times these for each setup apart.
+    timed = {} if summary.kind == "matrix" else summary.phases_ms
+    phases = {name: timed[name] for name in (*map(str, Phase), *timed) if name in timed}
     rows: list[list[Cell]] = [[name_of(name), f"{ms.count:,}", *cells.latencies(ms)] for name, ms in phases.items()]
     note = f"Each phase is timed by itself, over the whole run. {cells.few_calls_note(*phases.values())}"
     table = Table(["phase", "times", *cells.LATENCY_HEAD], rows, note=note)
-    return Section("Set-up", [table, Facts(list(_pairs(summary.counters)), "Counters")])
+    return Section(
+        "Set-up", [table, Facts([] if summary.kind == "matrix" else list(_pairs(summary.counters)), "Counters")]
+    )
 
 
 def server_section(summary: Summary, history: History) -> Section:

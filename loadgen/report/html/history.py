@@ -13,6 +13,7 @@ from loadgen.report.html.percentiles import LATENCY
 from loadgen.report.summary import Point, Summary
 
 MIB = 1 << 20
+CORES = Axis("cores", reach=1)
 # A rate over a sliver of time is mostly chance.
 _LEAST_SLICE_S = 0.25
 _TIME = Axis("time into the run", "clock")
@@ -28,7 +29,9 @@ class History:
         if summary.kind == "stages":
             self._marks = [Mark(step.start_s, step.purpose) for step in summary.steps[:20]]
         elif summary.kind == "steady":
-            self._marks = [Mark(step.start_s, "scoring starts") for step in summary.steps]
+            self._marks = [
+                Mark(step.start_s, "scoring starts") for step in summary.steps if step.start_s > step.seconds / 50
+            ]
 
     def line(self, name: str, value: Callable[[Point], float | None], pen: int | None = None) -> Line:
         dots: list[Dot] = []
@@ -61,8 +64,16 @@ class History:
         return self.chart("Goodput over time", Axis("calls/s"), *lines)
 
     def in_flight(self) -> Chart:
-        sessions = Line("sessions", list(self._loads(closed=True)), guide=True)
-        return self.chart("In flight", Axis("calls or flows"), self.line("in flight", lambda p: p.in_flight), sessions)
+        lines = [self.line("in flight", lambda point: point.in_flight)]
+        if any(step.mode != "rate" for step in self._summary.steps):
+            lines.append(Line("sessions", list(self._loads(closed=True)), guide=True))
+        return self.chart("In flight", Axis("calls or flows", reach=5), *lines)
+
+    def errors(self) -> Chart:
+        def percent(point: Point) -> float | None:
+            return 100 * point.not_ok / (point.ok + point.not_ok) if point.ok + point.not_ok else None
+
+        return self.chart("Errors over time", Axis("% of calls", reach=1), self.line("errors", percent))
 
     def resources(self, whose: str) -> list[Chart]:
         """Of the "server" or the "generator"."""
@@ -72,20 +83,19 @@ class History:
             return self.line(whose, lambda point: None if (it := getattr(point, name)) is None else it / per)
 
         return [
-            self.chart("CPU", Axis("cores"), level("cpu_cores")),
+            self.chart("CPU", CORES, level("cpu_cores")),
             self.chart("Resident memory", Axis("MiB"), level("rss_bytes", MIB)),
-            self.chart("Open descriptors", Axis("files and sockets"), level("descriptors")),
+            self.chart("Open descriptors", Axis(reach=5), level("descriptors")),
         ]
 
     def _loads(self, *, closed: bool) -> Iterator[Dot]:
         for step in self._summary.steps:
             if (step.mode != "rate") != closed:
-                continue
-            if is_level(step):
+                yield Dot(step.start_s, None)
+            elif is_level(step):
                 yield from (Dot(step.start_s, step.load), Dot(step.start_s + step.seconds, step.load))
             else:
                 yield from (Dot(step.start_s + each.at_s - each.seconds / 2, each.load) for each in step.slices)
-            yield Dot(step.start_s + step.seconds, None)
 
 
 def drift_section(summary: Summary) -> Section:
@@ -94,8 +104,8 @@ def drift_section(summary: Summary) -> Section:
     found = drifts(step)
     note = (
         f"Over {clock(step.seconds)} at {cells.load_of(step)}, without the first {SETTLING_SHARE:.0%}. The line runs "
-        f"through the means of {BATCHES} equal spans, since neighbouring samples are not independent. A slope describes "
-        "this run: a cache that is still filling looks like a leak, and a cycle longer than a span like a trend."
+        f"through the means of {BATCHES} equal spans, since neighbouring samples are not independent. A slope "
+        "describes this run: a cache that is still filling looks like a leak, and a slow cycle like a trend."
     )
     per_s, per = (3600, "an hour") if step.seconds >= 1800 else (60, "a minute")
     head = ["", "finding", "fitted start", "fitted end", f"slope, {per}", "95% interval"]

@@ -1,19 +1,28 @@
 """A matrix's setups side by side: warm calls apart from cold trials."""
 
 from collections.abc import Callable, Sequence
-from typing import get_args
 
 from loadgen.report import words
 from loadgen.report.html import cells
 from loadgen.report.html.axis import Axis
 from loadgen.report.html.chart import PENS, Chart, Dot, Line
 from loadgen.report.html.context import name_of, text_of
-from loadgen.report.html.page import Block, Cards, Cell, Charts, Figure, Prose, Section, Table, Tile
+from loadgen.report.html.page import Cards, Cell, Charts, Figure, Prose, Section, Table, Tile
 from loadgen.report.html.percentiles import LATENCY, percentile_chart
-from loadgen.report.summary import CaseFigures, Contrast, Cost, Interval, Summary, Timing, TimingPhase
+from loadgen.report.summary import (
+    CaseFigures,
+    Contrast,
+    Cost,
+    Figures,
+    Interval,
+    Summary,
+    Timing,
+    TimingPhase,
+    milliseconds,
+)
 
-_MOST_CALLS_CHARTED = 12
-_INTERVALS = "Bars are 95% intervals, from the spread between rounds."
+_MOST_CALLS_CHARTED = 6
+_INTERVALS = "Bars are 95% intervals between rounds."
 
 Measure = Callable[[CaseFigures], tuple[float | None, Interval | None]]
 
@@ -48,9 +57,22 @@ def _by_concurrency(summary: Summary, call: str) -> list[Chart]:
     placed = [(float(case.concurrency), case) for case in summary.cases if _call(case) == call]
     x = Axis("calls at once", "log", ticks=sorted({at for at, _ in placed}))
     return [
-        _chart(summary, f"Warm median: {call}", x, LATENCY, placed, _median),
-        _chart(summary, f"Warm goodput: {call}", x, Axis("calls/s"), placed, _goodput),
+        _chart(summary, f"Median: {call}", x, LATENCY, placed, _median),
+        _chart(summary, f"Goodput: {call}", x, Axis("calls/s"), placed, _goodput),
     ]
+
+
+def matrix_tiles(summary: Summary) -> list[Tile]:
+    """The lightest warm case and the first cold figure, for the first few setups."""
+    warm, cold = [], []
+    for setup in summary.setups[:3]:
+        like_first = (case for case in summary.cases if _call(case) == _call(summary.cases[0]))
+        if case := min((c for c in like_first if c.setup == setup.name), key=lambda c: c.concurrency, default=None):
+            median = cells.with_unit(case.latency_ms.p50, "ms")
+            warm.append(Tile(f"Warm, {setup.name}", median, f"median of {_call(case)}, {case.concurrency} at once"))
+        if timing := next((each for each in setup.timings if each.phase == "initialization"), None):
+            cold.append(Tile(f"Cold, {setup.name}", cells.with_unit(timing.ms.p50, "ms"), f"median of {timing.name}"))
+    return warm + cold
 
 
 def matrix_charts(summary: Summary) -> Charts:
@@ -64,78 +86,94 @@ def matrix_charts(summary: Summary) -> Charts:
     if len(sizes) > 1:
         x = Axis("payload", label=lambda at: words.size(sizes[round(at)]), ticks=range(len(sizes)))
         placed = [(float(sizes.index(case.payload_bytes or 0)), case) for case in alone]
-        median = _chart(summary, f"Warm median, {fewest} at once", x, LATENCY, placed, _median)
+        median = _chart(summary, f"Median: {first.tool}, {fewest} at once", x, LATENCY, placed, _median)
     return Charts([median, goodput])
 
 
 def matrix_sections(summary: Summary) -> list[Section]:
-    checklist = Cards([Tile("", item.question, item.answer) for item in summary.checklist])
+    """The seven phases of a session's life, each apart, after what they add up to."""
     return [
-        _cold(summary),
-        _warm(summary),
         _contrasts(summary),
-        Section("Before you choose", [checklist]),
+        Section("Before you choose", [Cards([Tile("", item.question, item.answer) for item in summary.checklist])]),
+        _cold(summary, "set-up", "Cold set-up"),
+        _cold(summary, "initialization", "Cold initialization"),
+        _warm(summary, "Warm calls", [case for case in summary.cases if case.concurrency == 1]),
+        _warm(summary, "Concurrent calls", [case for case in summary.cases if case.concurrency > 1]),
+        _cold(summary, "streaming", "Streaming"),
+        _cold(summary, "recovery", "Recovery"),
+        _cold(summary, "shutdown", "Shutdown"),
+        _costs(summary),
         _setups(summary),
     ]
 
 
-def _warm(summary: Summary) -> Section:
-    order = _setup_names(summary)
-    calls = list(dict.fromkeys(map(_call, summary.cases)))
-    head = ["setup", "at once", "ok", "errors", "goodput/s", *cells.LATENCY_HEAD, "client CPU", "server CPU"]
-    blocks: list[Block] = []
-    costs: list[list[Cell]] = []
-    for place, call in enumerate(calls):
-        cases = [case for case in summary.cases if _call(case) == call]
-        cases.sort(key=lambda case: (case.concurrency, order.index(case.setup)))
-        note = "Small figures are 95% intervals. CPU is in ms a call. " + cells.few_calls_note(
-            *(case.latency_ms for case in cases)
-        )
-        blocks.append(Table(head, [_case_row(case) for case in cases], title=call, note=note))
-        blocks.append(Charts(_by_concurrency(summary, call) if place < _MOST_CALLS_CHARTED else []))
-        costs += [_cost_row(case) for case in cases]
-    if calls:
-        first = [case for case in summary.cases if _call(case) == calls[0]]
-        tails = [
-            percentile_chart(f"{calls[0]}, {count} at once", [(c.setup, c) for c in _at(first, count, order)])
-            for count in sorted({min(case.concurrency for case in first), max(case.concurrency for case in first)})
-        ]
-        blocks.append(Charts(tails, "Percentiles"))
-    head = ["call", "setup", "at once", "client memory", "server memory", "sent a call", "received a call"]
-    blocks.append(Table([*head, "server starts", "connections", "streams"], costs, (0, 1), "Memory and traffic"))
-    return Section("Warm calls", blocks)
+def _side_by_side(summary: Summary, cases: list[CaseFigures]) -> list[CaseFigures]:
+    calls, setups = list(dict.fromkeys(map(_call, summary.cases))), _setup_names(summary)
+    return sorted(cases, key=lambda case: (calls.index(_call(case)), case.concurrency, setups.index(case.setup)))
 
 
-def _at(cases: list[CaseFigures], concurrency: int, order: list[str]) -> list[CaseFigures]:
-    return sorted((case for case in cases if case.concurrency == concurrency), key=lambda case: order.index(case.setup))
+def _warm(summary: Summary, title: str, cases: list[CaseFigures]) -> Section:
+    cases = _side_by_side(summary, cases)
+    head = ["call", "at once", "setup", "ok", "failed", "timed out", "goodput/s", *cells.LATENCY_HEAD]
+    note = f"Small figures are 95% intervals. {cells.few_calls_note(*(case.latency_ms for case in cases))}"
+    charts = []
+    for call in list(dict.fromkeys(map(_call, cases)))[:_MOST_CALLS_CHARTED]:
+        most = max(case.concurrency for case in cases if _call(case) == call)
+        named = {case.setup: case for case in cases if (_call(case), case.concurrency) == (call, most)}
+        lines = [(name, named.get(name, Figures())) for name in _setup_names(summary)]
+        charts += _by_concurrency(summary, call) if most > 1 else []
+        charts.append(percentile_chart(call + (f", {most} at once" if most > 1 else ""), lines))
+    per_row = 3 if any(case.concurrency > 1 for case in cases) else _MOST_CALLS_CHARTED
+    rows = [Charts(charts[start : start + per_row]) for start in range(0, len(charts), per_row)]
+    return Section(title, [Table(head, [_case_row(case) for case in cases], (0, 2), note=note), *rows])
 
 
 def _case_row(case: CaseFigures) -> list[Cell]:
-    def cpu_ms(cost: Cost) -> str:
-        return words.number(cost.cpu_s / case.sent * 1000 if cost.cpu_s is not None and case.sent else None)
-
     return [
-        case.setup,
+        _call(case),
         f"{case.concurrency:,}",
-        f"{case.ok:,}",
-        words.percent(case.error_share),
+        case.setup,
+        *map(words.number, (case.ok, case.failed, case.timed_out)),
         Figure(words.number(case.goodput), cells.within(case.goodput_interval)),
         Figure(words.number(case.latency_ms.p50), cells.within(case.p50_interval_ms)),
         *cells.latencies(case.latency_ms)[1:],
-        cpu_ms(case.client),
-        cpu_ms(case.server),
     ]
 
 
-def _cost_row(case: CaseFigures) -> list[Cell]:
-    traffic = (count / case.sent if count and case.sent else None for count in (case.bytes_sent, case.bytes_received))
-    return [
-        _call(case),
-        case.setup,
-        f"{case.concurrency:,}",
-        *map(words.size, (case.client.peak_rss_bytes, case.server.peak_rss_bytes, *traffic)),
-        *map(words.number, (case.server_starts, case.connections, case.streams)),
+def _costs(summary: Summary) -> Section:
+    def row(case: CaseFigures) -> list[Cell]:
+        def each(total: float | None) -> float | None:
+            return total / case.sent if total is not None and case.sent else None
+
+        def cost(side: Cost) -> Figure:
+            return Figure(cells.with_unit(milliseconds(each(side.cpu_s)), "ms"), words.size(side.peak_rss_bytes))
+
+        return [
+            _call(case),
+            f"{case.concurrency:,}",
+            case.setup,
+            words.number(case.seconds),
+            cost(case.client),
+            cost(case.server),
+            *(words.size(each(count or None)) for count in (case.bytes_sent, case.bytes_received)),
+            *map(words.number, (case.server_starts, case.connections, case.streams)),
+        ]
+
+    head = [
+        "call",
+        "at once",
+        "setup",
+        "seconds",
+        "client",
+        "server",
+        "sent",
+        "received",
+        "starts",
+        "connections",
+        "streams",
     ]
+    note = "Client and server: CPU for each call, over peak resident memory. Bytes are for each call. Starts are of the server."
+    return Section("Costs", [Table(head, list(map(row, _side_by_side(summary, summary.cases))), (0, 2), note=note)])
 
 
 def _contrasts(summary: Summary) -> Section:
@@ -159,22 +197,22 @@ def _contrasts(summary: Summary) -> Section:
     return Section("Differences", [Table(head, rows, (0, 2, 3, 6), note=note)])
 
 
-def _cold(summary: Summary) -> Section:
-    by_name: dict[tuple[TimingPhase, str], dict[str, Timing]] = {}
+def _cold(summary: Summary, phase: TimingPhase, title: str) -> Section:
+    by_name: dict[str, dict[str, Timing]] = {}
     for setup in summary.setups:
         for timing in setup.timings:
-            by_name.setdefault((timing.phase, timing.name), {})[setup.name] = timing
+            if timing.phase == phase:
+                by_name.setdefault(timing.name, {})[setup.name] = timing
     names = [setup.name for setup in summary.setups]
+    slowest_ms = max((each.ms.p50 or 0.0 for timings in by_name.values() for each in timings.values()), default=0.0)
     rows: list[list[Cell]] = []
-    for (phase, name), timings in sorted(by_name.items(), key=lambda item: get_args(TimingPhase).index(item[0][0])):
-        slowest = max(timing.ms.p50 or 0.0 for timing in timings.values())
+    for name, timings in by_name.items():
         notes: dict[str, list[str]] = {}
         for setup_name, timing in timings.items():
             notes.setdefault(timing.note, []).append(setup_name)
         said = [note if len(notes) == 1 else f"{', '.join(who)}: {note}" for note, who in notes.items() if note]
-        rows.append([phase, name, *(_timing(timings.get(each), slowest) for each in names), Prose(" ".join(said))])
-    note = "The median in ms, with the slowest and the number of samples beneath. Each trial starts from nothing."
-    return Section("Cold trials", [Table(["phase", "", *names, ""], rows, (0, 1, len(names) + 2), note=note)])
+        rows.append([name, *(_timing(timings.get(each), slowest_ms) for each in names), Prose(" ".join(said))])
+    return Section(title, [Table(["median ms, from cold trials", *names, ""], rows, (0, len(names) + 1))])
 
 
 def _timing(timing: Timing | None, slowest_ms: float) -> Cell:
@@ -182,7 +220,7 @@ def _timing(timing: Timing | None, slowest_ms: float) -> Cell:
         return words.UNKNOWN
     ms = timing.ms
     share = ms.p50 / slowest_ms if ms.p50 and slowest_ms else 0.0
-    return Figure(words.number(ms.p50), f"max {words.number(ms.max)} of {ms.count:,}", share=share)
+    return Figure(words.number(ms.p50), f"max {words.number(ms.max)}, n = {ms.count:,}", share=share)
 
 
 def _setups(summary: Summary) -> Section:

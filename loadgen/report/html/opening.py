@@ -6,10 +6,12 @@ from contextlib import suppress
 from datetime import datetime
 
 from loadgen.errors import ExitCode
+from loadgen.load.wording import counted
 from loadgen.report import words
 from loadgen.report.html import cells
 from loadgen.report.html.axis import clock
 from loadgen.report.html.history import drift_doubts
+from loadgen.report.html.matrix import matrix_tiles
 from loadgen.report.html.page import Badge, Tile
 from loadgen.report.setting import TRANSPORTS
 from loadgen.report.summary import StepFigures, Summary
@@ -26,7 +28,7 @@ _NO_KNEE = {
 
 def badge(summary: Summary) -> Badge:
     if summary.exit_code == ExitCode.OK:
-        return Badge("No probe failed" if summary.kind == "probe" else "Valid measurement", "good")
+        return Badge("Complete" if summary.kind == "probe" else "Valid measurement", "good")
     if summary.exit_code == ExitCode.FELL_SHORT:
         return Badge("Fell short", "bad")
     return Badge("No verdict" if summary.exit_code is None else "Not a valid measurement", "doubt")
@@ -45,15 +47,16 @@ def headline(summary: Summary) -> str:
         return _NO_KNEE.get(knee.outcome, "No knee")
     if summary.kind == "probe":
         failed = sum(probe.verdict == "fail" for probe in summary.probes)
-        return f"{failed or 'None'} of {len(summary.probes)} probes failed"
+        return f"{counted(failed, 'probe') if failed else 'No probe'} failed"
     if summary.kind == "matrix":
         names = [setup.name for setup in summary.setups]
         return (
             " against ".join(names) if len(names) == 2 else f"{len(names)} setups compared" if names[1:] else "Matrix"
         )
+    short = "Fell short: " if summary.exit_code == ExitCode.FELL_SHORT else ""
     if len(summary.steps) == 1:
-        return f"{cells.load_of(summary.steps[0])} for {clock(summary.steps[0].seconds)}"
-    return f"{len(summary.steps)} stages over {clock(sum(step.seconds for step in summary.steps))}"
+        return f"{short}{cells.load_of(summary.steps[0])} for {clock(summary.steps[0].seconds)}"
+    return f"{short}{len(summary.steps)} stages over {clock(sum(step.seconds for step in summary.steps))}"
 
 
 def verdict(summary: Summary) -> str:
@@ -87,9 +90,11 @@ def _standing_step(summary: Summary) -> StepFigures | None:
 
 def tiles(summary: Summary) -> list[Tile]:
     if summary.kind == "probe":
-        counts = Counter(probe.verdict for probe in summary.probes)
+        counts = Counter[str](probe.verdict for probe in summary.probes)
         names = ("fail", "pass", "info", "not_tested", "not_applicable")
-        return [Tile(name.replace("_", " ").capitalize(), str(counts[name])) for name in names if counts]  # type: ignore[index]
+        return [Tile(name.replace("_", " ").capitalize(), str(counts[name])) for name in names if counts]
+    if summary.kind == "matrix":
+        return matrix_tiles(summary)
     if not (step := _standing_step(summary)):
         return []
     where = f"in {step.purpose}, " if summary.kind == "stages" else ""

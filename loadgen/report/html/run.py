@@ -18,7 +18,7 @@ _KINDS = {
 
 def run_page(summary: Summary) -> Page:
     history = History(summary)
-    over_time = [history.latency(), history.throughput(), history.in_flight()]
+    over_time = [history.latency(), history.throughput(), history.in_flight(), history.errors()]
     first: Block
     if summary.kind == "knee":
         first = load_curves(summary)
@@ -61,7 +61,7 @@ def run_page(summary: Summary) -> Page:
 def _probes_section(summary: Summary) -> Section:
     groups: dict[str, list[ProbeFinding]] = {}
     for probe in summary.probes:
-        groups.setdefault(probe.setup or probe.group.capitalize(), []).append(probe)
+        groups.setdefault(probe.setup or context.name_of(probe.group), []).append(probe)
     return Section("Probes", [_probe_table(probes, title) for title, probes in groups.items()])
 
 

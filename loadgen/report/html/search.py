@@ -8,11 +8,12 @@ from loadgen.report.diagnosis import RULES, diagnose, lightest_step, step_at
 from loadgen.report.html import cells
 from loadgen.report.html.axis import Axis
 from loadgen.report.html.chart import PENS, Chart, Dot, Line, Mark
-from loadgen.report.html.page import Block, Cards, Charts, Figure, Section, Table, Tile
+from loadgen.report.html.history import CORES
+from loadgen.report.html.page import Block, Cards, Charts, Section, Table, Tile
 from loadgen.report.html.percentiles import LATENCY
 from loadgen.report.summary import SeriesFigures, StepFigures, Summary
 
-_LOAD_TITLES = {"rate": "load, a second", "concurrency": "sessions at once", "agents": "agents"}
+_LOAD_TITLES = {"rate": "offered load per second", "concurrency": "sessions at once", "agents": "agents"}
 
 
 class Curves:
@@ -97,11 +98,12 @@ def _around_the_knee(summary: Summary) -> Table:
             words.percent(step.error_share),
             *cells.latencies(step.latency_ms),
             words.number(step.server_cpu_cores),
-            Figure(words.percent(step.generator_cpu_share)),
+            words.percent(step.generator_cpu_share),
         ]
         for name, step in landmarks(summary)
     ]
-    return Table(["", "goodput/s", "errors", *cells.LATENCY_HEAD, "server cores", "generator CPU"], rows)
+    note = cells.few_calls_note(*(step.latency_ms for _, step in landmarks(summary)))
+    return Table(["", "goodput/s", "errors", *cells.LATENCY_HEAD, "server cores", "generator CPU"], rows, note=note)
 
 
 def _cause_charts(summary: Summary) -> Iterator[Chart]:
@@ -110,14 +112,14 @@ def _cause_charts(summary: Summary) -> Iterator[Chart]:
     shown = sorted(cells.busiest_first(heaviest), key=lambda series: series.label != culprit)[:PENS]
     if len(shown) > 1:
         yield curves.chart("Median of each tool", LATENCY, [_median_line(curves, series) for series in shown])
-    if any(step.error_share for step in curves.steps):
+    if len(shown) <= 1 or any(step.error_share for step in curves.steps):
         errors = curves.line("errors", lambda step: None if step.error_share is None else step.error_share * 100)
-        yield curves.chart("Errors against load", Axis("% of calls"), [errors])
+        yield curves.chart("Errors against load", Axis("% of calls", reach=1), [errors])
     cpu = [
         curves.line("server", lambda step: step.server_cpu_cores),
         curves.line("busiest generator worker", lambda step: step.generator_cpu_share),
     ]
-    yield curves.chart("CPU against load", Axis("cores"), cpu)
+    yield curves.chart("CPU against load", CORES, cpu)
 
 
 def _median_line(curves: Curves, wanted: SeriesFigures) -> Line:

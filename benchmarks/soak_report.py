@@ -1,0 +1,89 @@
+"""How long the report of a long soak takes to build, and how large it is.
+
+Synthetic bulletins go through the real ledger. The server in them leaks memory at a known rate, and nothing else
+drifts. Usage: python benchmarks/soak_report.py FOLDER [--hours 8] [--tools 10]
+"""
+
+import argparse
+import random
+import subprocess
+import sys
+from pathlib import Path
+from time import perf_counter
+
+from loadgen.load.step import Step
+from loadgen.load.strategy import Judgement
+from loadgen.measure.bulletin import Bulletin, Part
+from loadgen.measure.histogram import Histogram
+from loadgen.measure.meter import Readings
+from loadgen.measure.resources import OwnUsage, Usage
+from loadgen.measure.tally import Series, Tally
+from loadgen.report.figures import with_figures
+from loadgen.report.folder import RunFolder
+from loadgen.report.ledger import Ledger
+from loadgen.report.summary import Summary
+
+MIB = 1 << 20
+LEAK_BYTES_AN_HOUR = 12 * MIB
+CALLS_A_TOOL = 100
+
+
+def soaked(hours: float, tools: int, bulletins: int) -> Ledger:
+    rng, seconds = random.Random(0), hours * 3600 / bulletins
+    # Drawing every latency afresh would take longer than the soak's report by a hundred times.
+    tallies = {
+        Series("tools/call", f"tool_{number}"): [_tally(rng, 0.002 * (1 + number % 20)) for _ in range(40)]
+        for number in range(tools)
+    }
+    ledger, wobble = Ledger(), 0.0
+    ledger.begin(Step("rate", round(tools * CALLS_A_TOOL / seconds, 1), hours * 3600, "steady"), 0.0, 1, 2000)
+    for count in range(1, bulletins + 1):
+        wobble = 0.99 * wobble + rng.gauss(0, 0.5 * MIB)
+        rss_bytes = int(200 * MIB + LEAK_BYTES_AN_HOUR * count * seconds / 3600 + wobble)
+        bulletin = Bulletin(
+            seconds=seconds,
+            step=0,
+            scoring=True,
+            elapsed_s=count * seconds,
+            parts=[Part(0, True, {series: rng.choice(drawn) for series, drawn in tallies.items()})],
+            in_flight=rng.randint(2, 12),
+            readings=Readings(),
+            samples=[],
+            loop_lag=Histogram.of([0.0002]),
+            own=OwnUsage(0.1 * seconds, 1.0, 0.0, 0.0, rss_bytes=80 * MIB, descriptors=30, machine_busy_s=seconds),
+            server=Usage(seconds, rng.uniform(0.3, 0.5) * seconds, rss_bytes, rng.randint(40, 44)),
+        )
+        ledger.take("synthetic", bulletin)
+    ledger.steps[0].judgement, ledger.steps[0].settled = Judgement(True), True
+    return ledger
+
+
+def _tally(rng: random.Random, median_s: float) -> Tally:
+    latency = Histogram.of(median_s * rng.lognormvariate(0, 0.6) for _ in range(CALLS_A_TOOL))
+    return Tally(ok=CALLS_A_TOOL, latency=latency, service=latency, send_lag=Histogram.of_zeros(CALLS_A_TOOL))
+
+
+def store(ledger: Ledger, folder: Path) -> None:
+    seconds = ledger.steps[0].result.seconds
+    summary = Summary(kind="steady", status="complete", exit_code=0, verdict="A synthetic soak.", seconds=seconds)
+    RunFolder(folder).write(with_figures(summary, ledger))
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("folder", type=Path)
+    parser.add_argument("--hours", type=float, default=8)
+    parser.add_argument("--tools", type=int, default=10)
+    parser.add_argument("--bulletins", type=int, default=5760, help="the ledger keeps at most 1,000 slots of time")
+    options = parser.parse_args()
+    ledger = soaked(options.hours, options.tools, options.bulletins)
+    started = perf_counter()
+    store(ledger, options.folder)
+    stored = perf_counter()
+    subprocess.run([sys.executable, "-m", "loadgen", "report", options.folder], check=True)
+    for name, seconds in (("summary.json", stored - started), ("report.html", perf_counter() - stored)):
+        print(f"{name}: {seconds:.2f} s, {(options.folder / name).stat().st_size / 1e6:.2f} MB")
+
+
+if __name__ == "__main__":
+    main()
