@@ -63,10 +63,12 @@ class Keeper:
             try:
                 session = self._open_session()
                 break
-            except Failure as failure:
+            except Exception as error:
+                # Whatever went wrong, calls are waiting to hear of it.
+                failure = error if isinstance(error, Failure) else Failure(Kind.TASK_EXCEPTION, repr(error))
                 self._troubles += 1
-                if failure.kind == Kind.GENERATOR_LIMIT:
-                    self._meter.notice("our-limit", f"A session could not be opened: {failure.detail}.")
+                if failure.kind in (Kind.GENERATOR_LIMIT, Kind.TASK_EXCEPTION):
+                    self._meter.notice("session-unopened", f"A session could not be opened: {failure.detail}.")
                 else:
                     self._meter.count(Count.SESSIONS_REFUSED)
                 self._settle(failure)

@@ -167,8 +167,10 @@ class Dialer:
     def _connect(self, peer: SplitResult) -> socket.socket:
         """Addresses take turns. One that fails while another works comes last until the name is looked up again."""
         addresses = self._resolve(peer)
-        self._turn = (self._turn + 1) % len(addresses)
-        ordered = addresses[self._turn :] + addresses[: self._turn] + self._sitting_out
+        self._turn += 1
+        first, *others = _rotated(addresses, self._turn)
+        # The others take turns at standing in too, or the neighbour of a dead address would get twice its share.
+        ordered = [first, *_rotated(others, self._turn // len(addresses)), *self._sitting_out]
         errors: list[OSError] = []
         for address in ordered:
             patience_s = self._target.open_timeout if address is ordered[-1] else _PATIENCE_WITH_ONE_OF_SEVERAL_S
@@ -234,6 +236,11 @@ class Dialer:
         self.tls_version = tls.engine.version()
         self._meter.time(Phase.TLS, perf_counter() - started)
         return tls
+
+
+def _rotated(addresses: list[Any], turn: int) -> list[Any]:
+    start = turn % (len(addresses) or 1)
+    return addresses[start:] + addresses[:start]
 
 
 def _receive(connection: socket.socket) -> bytes:
