@@ -107,6 +107,8 @@ def board(uid: str, title: str, panels: list[Panel]) -> str:
     for each in document["panels"]:
         # Without it, Grafana takes an XY chart for one in its old format, and rewrites the options.
         each["pluginVersion"] = "12.0.0"
+        # The SDK gives a table an empty footer, where Grafana's own types have none.
+        each.get("options", {}).pop("footer", None)
     for each in document["templating"]["list"]:
         # The SDK gives every variable these keys, which Grafana's own types refuse.
         for key in ("auto", "auto_count", "auto_min"):

@@ -4,7 +4,7 @@ It is filled in bulk and kept sparse: a call pays for one `list.append`, and a r
 """
 
 import math
-from bisect import bisect_right
+from bisect import bisect_left, bisect_right
 from collections.abc import Iterable, Iterator
 from functools import cache
 from itertools import accumulate
@@ -55,8 +55,15 @@ class Histogram(Struct, array_like=True, gc=False):
 
     def add(self, other: "Histogram") -> None:
         buckets = self.buckets
-        for index, count in other.buckets.items():
-            buckets[index] = buckets.get(index, 0) + count
+        if not buckets:
+            buckets.update(other.buckets)
+        else:
+            # A large fleet's master spends most of its time here, and nearly always finds the bucket.
+            for index, count in other.buckets.items():
+                try:
+                    buckets[index] += count
+                except KeyError:
+                    buckets[index] = count
         self._widen(other.count, other.total_s, other.min_s, other.max_s)
 
     def _widen(self, count: int, total_s: float, min_s: float, max_s: float) -> None:
@@ -68,25 +75,29 @@ class Histogram(Struct, array_like=True, gc=False):
     def bars(self) -> Iterator[tuple[float, int]]:
         """The middle of each occupied bucket, in seconds, and its count, in rising order."""
         for index in sorted(self.buckets):
-            yield min(max(SMALLEST_S * GROWTH ** (index - 0.5), self.min_s), self.max_s), self.buckets[index]
+            yield self._middle_s(index), self.buckets[index]
+
+    def _middle_s(self, index: int) -> float:
+        return min(max(SMALLEST_S * math.pow(GROWTH, index - 0.5), self.min_s), self.max_s)
+
+    def _running_counts(self) -> tuple[list[int], list[int]]:
+        """The occupied buckets in rising order, and the count before each and after the last."""
+        indexes = sorted(self.buckets)
+        return indexes, [0, *accumulate(map(self.buckets.__getitem__, indexes))]
 
     def counts_up_to(self, bounds_s: Iterable[float]) -> list[int]:
         """For each bound, the count in the buckets whose middle is no higher."""
-        indexes = sorted(self.buckets)
-        running = [0, *accumulate(map(self.buckets.__getitem__, indexes))]
+        indexes, running = self._running_counts()
         return [running[bisect_right(indexes, _last_index_within(bound_s))] for bound_s in bounds_s]
 
     def percentile_s(self, percent: float) -> float | None:
         """By nearest rank; None when empty."""
         # The rounding keeps 99.9% of 1,000 at rank 999, where binary fractions would make it 1,000.
         rank = max(1, math.ceil(round(self.count * percent / 100, 6)))
-        if rank == self.count:
-            return self.max_s
-        for middle_s, count in self.bars():
-            rank -= count
-            if rank <= 0:
-                return middle_s
-        return None
+        if rank >= self.count:
+            return self.max_s if rank == self.count else None
+        indexes, running = self._running_counts()
+        return self._middle_s(indexes[bisect_left(running, rank) - 1])
 
     @property
     def mean_s(self) -> float | None:

@@ -48,15 +48,14 @@ class Exporter:
         """Listen, if not yet. Returns a warning where the default port cannot be had, and raises for a chosen one."""
         if self._listening or self._chosen.lower() == "off":
             return None
-        address = self._chosen or DEFAULT_ADDRESS
-        host, port = host_and_port(address)
+        host, port = host_and_port(self._chosen or DEFAULT_ADDRESS)
         try:
             family, *_, where = socket.getaddrinfo(host, port, socket.AF_INET6 if ":" in host else socket.AF_INET)[0]
             listener = socket.create_server(where, family=family, dualstack_ipv6=host == "::")
         except (OSError, ValueError) as error:
             busy = isinstance(error, OSError) and error.errno == errno.EADDRINUSE
-            why = "the port is in use" if busy else getattr(error, "strerror", None) or str(error)
-            problem = f"Metrics cannot be served on {printable(address)}: {why}."
+            why = "it is in use" if busy else getattr(error, "strerror", None) or str(error)
+            problem = f"Metrics cannot be served on {printable(host)}, port {port}: {why}."
             advice = "Give --mcp-metrics another [HOST:]PORT, or `off`."
             if self._chosen:
                 raise CannotStart(f"{problem} {advice}") from None
@@ -70,14 +69,14 @@ class Exporter:
         from loadgen.report.metrics import exposition
 
         class Server(WSGIServer):
-            def handle(self, sock: socket.socket, address: tuple[str, int]) -> None:  # type: ignore[override]
+            def handle(self, sock: socket.socket, address: str) -> None:  # type: ignore[override]
                 sock.settimeout(_IDLE_TIMEOUT_S)
                 super().handle(sock, address)
 
         self._exposition = exposition
         listener.setblocking(False)
         # Without a name, the server would look its own up in DNS.
-        Server(listener, self._answer, spawn=_MAX_CONNECTIONS, log=None, environ={"SERVER_NAME": "loadgen"}).start()  # type: ignore[arg-type]
+        Server(listener, self._answer, spawn=_MAX_CONNECTIONS, log=None, environ={"SERVER_NAME": "loadgen"}).start()
         self._listening = True
 
     def watch(self, ledger: Ledger) -> None:

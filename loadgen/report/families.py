@@ -14,6 +14,7 @@ Labels = dict[str, str]
 Values = Iterable[tuple[Labels, float | None]]
 
 _SPELL_S = 0.0003
+_LONGEST_SPELL_S = 0.05
 # Under gevent a sleep of zero would return without a look at the sockets.
 _PAUSE_S = 1e-6
 
@@ -64,9 +65,11 @@ class Pace:
         self._pause_at = time.perf_counter() + _SPELL_S
 
     def breathe(self) -> None:
-        if time.perf_counter() > self._pause_at:
+        if (paused_at := time.perf_counter()) > self._pause_at:
             time.sleep(_PAUSE_S)
-            self._pause_at = time.perf_counter() + _SPELL_S
+            now = time.perf_counter()
+            # A busy loop is long in coming back. Spells grow to match, or the scrape would time out.
+            self._pause_at = now + min(max(_SPELL_S, (now - paused_at) / 2), _LONGEST_SPELL_S)
 
     def through(self, family: Metric) -> Metric:
         def samples(source: Iterable[Sample]) -> Iterator[Sample]:

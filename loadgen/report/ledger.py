@@ -18,6 +18,10 @@ _RUN_SLOTS = 1000
 _STEP_SLOTS = 240
 _LEAST_OUTAGE_S = 1.0
 _MAX_SAMPLES = 100
+_POST_EVERY_S = 0.25
+
+_Places = tuple[tuple[Timeline, int], ...]
+"""The second that a bulletin falls in, on each timeline that it belongs to."""
 
 
 @dataclass
@@ -80,14 +84,11 @@ class WorkerRecord:
 
 class Ledger:
     def __init__(self) -> None:
-        self.totals: dict[Series, Tally] = {}
-        """Every call and flow of the run: counts and latency only."""
         self.readings = Readings()
         self.samples: list[ErrorSample] = []
         self.steps: list[StepRecord] = []
         self.running: StepRecord | None = None
         self.workers: dict[str, WorkerRecord] = {}
-        self.timeline = Timeline(_RUN_SLOTS)
         self.server: ServerFigures | None = None
         self.server_samplers = 1
         """How many workers sample a server: each has its own stdio children, while a URL has one server."""
@@ -95,6 +96,30 @@ class Ledger:
         """Cores in use on a worker's machine by everything, ourselves included, during scored windows."""
         self.between_windows = Readings()
         self.knee: Knee | None = None
+        self._totals: dict[Series, Tally] = {}
+        self._timeline = Timeline(_RUN_SLOTS)
+        self._unposted: dict[_Places, Slot] = {}
+        self._posted_at = 0.0
+
+    @property
+    def totals(self) -> dict[Series, Tally]:
+        """Every call and flow of the run: counts and latency only."""
+        self._post()
+        return self._totals
+
+    @property
+    def timeline(self) -> Timeline:
+        self._post()
+        return self._timeline
+
+    def _post(self) -> None:
+        """Calls that belong in the same places are added up first, since a large fleet reports many such."""
+        for places, batch in self._unposted.items():
+            for series, tally in batch.series.items():
+                _tally_in(self._totals, series).add_outcomes(tally)
+            for timeline, second in places:
+                timeline.slot(second).add_calls(batch.series)
+        self._unposted, self._posted_at = {}, perf_counter()
 
     def begin(self, step: Step, at_s: float, workers: int, in_flight_cap: int) -> int:
         """Returns the step's number."""
@@ -130,7 +155,6 @@ class Ledger:
         for part in bulletin.parts:
             result = None if part.step is None else self.steps[part.step].result
             for series, tally in part.tallies.items():
-                _tally_in(self.totals, series).add_outcomes(tally)
                 if result and part.scored:
                     _tally_in(result.series, series).add(tally)
                 elif result and not series.is_flow:
@@ -143,17 +167,21 @@ class Ledger:
                 result.workers.setdefault(name, WorkerHealth()).send_lag.add(send_lag)
         if self.steps:
             self.steps[-1].result.crashes += bulletin.readings.count(Count.CHILD_CRASHES)
-        if bulletin.step is not None:
-            self._take_interval(name, bulletin, self.steps[bulletin.step])
+        places = () if bulletin.step is None else self._take_interval(name, bulletin, self.steps[bulletin.step])
+        for part in bulletin.parts:
+            self._unposted.setdefault(places, Slot()).add_calls(part.tallies)
+        if perf_counter() - self._posted_at >= _POST_EVERY_S:
+            self._post()
 
-    def _take_interval(self, name: str, bulletin: Bulletin, record: StepRecord) -> None:
+    def _take_interval(self, name: str, bulletin: Bulletin, record: StepRecord) -> _Places:
         result = record.result
         result.elapsed_s = max(result.elapsed_s, bulletin.elapsed_s)
         middle_s = bulletin.elapsed_s - bulletin.seconds / 2
-        self._fill(self.timeline.slot(record.start_s + middle_s), bulletin, record, middle_s)
+        in_run, in_window = int(record.start_s + middle_s), int(middle_s - result.step.warmup_s)
+        self._fill_levels(self._timeline.slot(in_run), bulletin, record, middle_s)
         if not bulletin.scoring:
-            return
-        self._fill(record.slices.slot(middle_s - result.step.warmup_s), bulletin, record, middle_s)
+            return ((self._timeline, in_run),)
+        self._fill_levels(record.slices.slot(in_window), bulletin, record, middle_s)
         self._fill_levels(record.whole, bulletin, record, middle_s)
         result.seconds = record.whole.seconds
         health, own = result.workers.setdefault(name, WorkerHealth()), bulletin.own
@@ -172,11 +200,7 @@ class Ledger:
                 ended.ok += tally.ok
                 ended.failed += tally.not_ok
         record.note_outage(bulletin.seconds / record.workers, ended)
-
-    def _fill(self, slot: Slot, bulletin: Bulletin, record: StepRecord, at_s: float) -> None:
-        for part in bulletin.parts:
-            slot.add_calls(part.tallies)
-        self._fill_levels(slot, bulletin, record, at_s)
+        return (self._timeline, in_run), (record.slices, in_window)
 
     def _fill_levels(self, slot: Slot, bulletin: Bulletin, record: StepRecord, at_s: float) -> None:
         seconds, own = bulletin.seconds, bulletin.own
@@ -204,6 +228,7 @@ class Ledger:
 
     def refresh(self, record: StepRecord) -> StepResult:
         """Bring up to date the parts of a result that are too dear to keep so with every bulletin."""
+        self._post()
         record.result.timeline = [(end_s, Tally.of_calls(slot.series)) for end_s, slot in record.slices.slots()]
         return record.result
 

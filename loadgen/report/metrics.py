@@ -190,10 +190,10 @@ def _server(ledger: Ledger) -> Iterator[Metric]:
 def _finished_steps(ledger: Ledger, pace: Pace) -> Iterator[Metric]:
     scored = [record for record in ledger.steps if record.result.step.scored and not record.void]
     steps: list[tuple[Labels, StepFigures]] = []
-    for index, record in list(enumerate(scored))[-MAX_STEPS:]:
-        if record.settled and record.judgement:
-            steps.append(({"step": str(index)}, step_figures(record)))
-            pace.breathe()
+    finished = [(index, record) for index, record in enumerate(scored) if record.settled and record.judgement]
+    for index, record in finished[-MAX_STEPS:]:
+        steps.append(({"step": str(index)}, step_figures(record)))
+        pace.breathe()
     for field, meaning in (
         ("load", "The load of a finished step, by its index in the summary's steps."),
         ("goodput", "Ok answers a second in a finished step."),

@@ -45,7 +45,9 @@ class Slot:
 
     def add_level(self, name: str, total: float, seconds: float) -> None:
         self.point = None
-        self.levels.setdefault(name, Level()).add(total, seconds)
+        if name not in self.levels:
+            self.levels[name] = Level()
+        self.levels[name].add(total, seconds)
 
     def add_server(self, usage: Usage, samplers: int) -> None:
         seconds = usage.seconds / samplers
