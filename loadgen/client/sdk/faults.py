@@ -25,8 +25,6 @@ def call_failure(error: Exception, flight: Flight, max_message: int) -> Failure:
             return Failure(Kind.NO_REPLY, "the stream could not be resumed")
         case MCPError() if flight.trouble:
             return flight.trouble
-        case ConnectionClosedError(__cause__=httpx2.DecodingError()):
-            return Failure(Kind.MALFORMED, "a reply that cannot be decompressed")
         case ConnectionClosedError():
             return Failure(Kind.NO_REPLY, "the HTTP reply ended with no answer in it")
         case MCPError(code=code, message=message):

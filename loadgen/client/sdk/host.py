@@ -48,4 +48,5 @@ async def _answer(answers: Answers, method: str, _: object, params: BaseModel | 
 
 @cache
 def result_type(method: str) -> TypeAdapter[Any]:
-    return TypeAdapter(MONOLITH_RESULTS.get(method, types.Result))
+    model: Any = MONOLITH_RESULTS.get(method, types.Result)
+    return TypeAdapter(model)

@@ -20,15 +20,16 @@ from mcp.client.streamable_http import streamable_http_client
 from loadgen.client.sdk.link import FLIGHT, Flight, Owner, Undelivered
 from loadgen.client.sdk.loop import Milestone, process_loop
 from loadgen.client.sdk.network import Network
-from loadgen.client.sdk.replies import BROKEN, Body, Document, broken
+from loadgen.client.sdk.replies import BROKEN, Reply, broken
 from loadgen.measure.meter import Count
-from loadgen.protocol.failure import Failure, Kind, excerpt, http_kind
+from loadgen.protocol.failure import Failure, Kind, excerpt
 from loadgen.protocol.http import header_lines
-from loadgen.protocol.messages import error_in
 from loadgen.protocol.mirror import Mirrored, mirror_headers
 from loadgen.transport.http import HttpClient, lost_session
 
 _DELETE_TIMEOUT_S = 5.0
+# As long as httpx2 does by default.
+_KEEP_IDLE_S = 5.0
 _NOTABLE_WAIT_S = 0.5
 _NO_NEWS = (Kind.CANCELLED, Kind.CONNECT_FAILED)
 _MESSAGE_KIND = "mcp.message_kind"
@@ -47,7 +48,9 @@ class HttpLink(httpx2.AsyncBaseTransport):
         self._target = client.origin.target
         self._meter = client.origin.meter
         self._network = Network(client.origin)
-        self._pool = httpcore2.AsyncConnectionPool(max_connections=None, network_backend=self._network)
+        self._pool = httpcore2.AsyncConnectionPool(
+            max_connections=None, keepalive_expiry=_KEEP_IDLE_S, network_backend=self._network
+        )
         self._fixed_lines = client.head("POST", "/", {}).partition(b"\r\n")[2]
         self._locate = lru_cache(4)(self._new_url)
         self._handshake = Milestone("reply to notifications/initialized")
@@ -109,7 +112,8 @@ class HttpLink(httpx2.AsyncBaseTransport):
             if flight and kind == "request":
                 return await self._post_request(request, flight)
             response = await self._exchange_in_time(request, None, anyio.CancelScope())
-        except Failure as failure:
+        except (Failure, Undelivered) as error:
+            failure = error.failure if isinstance(error, Undelivered) else error
             if lost := self._as_lost_session(failure):
                 self._owner.lose(lost)
             elif request.method == "DELETE" and failure.status != 405 and failure.kind not in _NO_NEWS:
@@ -133,7 +137,7 @@ class HttpLink(httpx2.AsyncBaseTransport):
             flight.posting = anyio.CancelScope()
             return await self._exchange_in_time(request, flight, flight.posting)
         response = await self._exchange(request, flight)
-        media_type = response.headers.get("content-type", "").lower()
+        media_type = response.media_type
         if response.status_code == 202 or not media_type.startswith(("application/json", "text/event-stream")):
             if body := await response.aread():
                 raise Failure(Kind.MALFORMED, f"a reply of type {media_type or 'unknown'}: {excerpt(body)}")
@@ -151,10 +155,7 @@ class HttpLink(httpx2.AsyncBaseTransport):
             scope.deadline = anyio.current_time() + limit_s
         with scope:
             response = await self._exchange(request, flight)
-            if isinstance(response, Document):
-                await response.aread()
-            else:
-                await response.aclose()
+            await (response.aclose() if response.is_events else response.aread())
             return httpx2.Response(response.status_code)
         raise Failure(Kind.TIMEOUT, f"no HTTP reply within {limit_s:g} s")
 
@@ -169,7 +170,7 @@ class HttpLink(httpx2.AsyncBaseTransport):
             await self._stream_wanted.wait()
         try:
             response = await self._exchange(request, None)
-            if isinstance(response, Document):
+            if not response.is_events:
                 await response.aclose()
                 raise Failure(Kind.MALFORMED, "a GET for events was not answered with an event stream")
         except Failure as failure:
@@ -181,14 +182,13 @@ class HttpLink(httpx2.AsyncBaseTransport):
                 # A gateway may say 404 to every GET, which is no loss of the session, and not worth asking again.
                 return httpx2.Response(405)
             raise
-        assert isinstance(response.stream, Body)
-        response.stream.on_close = partial(self._meter.count, Count.STREAMS_CLOSED)
+        response.body.on_close = partial(self._meter.count, Count.STREAMS_CLOSED)
         self._meter.count(Count.STREAMS_OPENED)
         self._has_streamed = True
         self._stream_open.settle()
         return response
 
-    async def _exchange(self, request: httpx2.Request, flight: Flight | None) -> httpx2.Response:
+    async def _exchange(self, request: httpx2.Request, flight: Flight | None) -> Reply:
         """Up to the head of a successful reply. Raises Failure."""
         url, headers = self._locate(request.url.raw_path), self._headers_for(request, flight)
         try:
@@ -197,20 +197,17 @@ class HttpLink(httpx2.AsyncBaseTransport):
             )
         except BROKEN as error:
             raise broken(error) from None
-        kept, is_events = [], False
+        kept = []
         for name, value in reply.headers:
-            if (lowered := name.lower()) == b"set-cookie":
+            if name.lower() == b"set-cookie":
                 self._client.keep_cookies(value)
             else:
                 kept.append((name, value))
-                is_events |= lowered == b"content-type" and value[:17].lower() == b"text/event-stream"
-        if is_events and reply.status < 300:
-            return httpx2.Response(reply.status, headers=kept, stream=Body(reply))
-        document = Document(reply.status, headers=kept, stream=Body(reply))
-        document.limit = self._target.max_message
+        response = Reply(reply, kept, self._target.max_message)
         if reply.status >= 300:
-            raise self._refusal(document, await document.aread())
-        return document
+            by_name = {name.lower(): value for name, value in kept}
+            raise self._client.refusal(reply.status, by_name, await response.aread())
+        return response
 
     def _new_url(self, location: bytes) -> httpcore2.URL:
         # The dialer knows the address and does the TLS, so the pool is told of neither.
@@ -224,18 +221,6 @@ class HttpLink(httpx2.AsyncBaseTransport):
             own += header_lines(mirror_headers(call.method, call.params, self._mirrored))
         ours = _parsed(self._fixed_lines + client.credential.line + client.cookie_line + own)
         return [pair for pair in request.headers.raw if pair[0].lower() not in ours] + list(ours.values())
-
-    def _refusal(self, response: httpx2.Response, body: bytes) -> Failure:
-        if response.status_code == 401:
-            self._client.credential.rejected()
-        error = error_in(body)
-        return Failure(
-            http_kind(response.status_code),
-            f"{error.get('code')} {error.get('message')}" if error else excerpt(body),
-            status=response.status_code,
-            error=error,
-            headers=dict(response.headers),
-        )
 
     def _as_lost_session(self, failure: Failure) -> Failure | None:
         return lost_session(failure) if self._has_session or self._legacy else None

@@ -47,8 +47,9 @@ class _Connection(httpcore2.AsyncNetworkStream):
         meter = network.origin.meter
         self._network = network
         self._nudge = process_loop().nudge
-        self._unread: deque[bytes] = deque()
+        self._unread: deque[memoryview] = deque()
         self._arrived = asyncio.Event()
+        self._was_used = False
         self._error: OSError | None = None
         self._quiet_since = perf_counter()
         self._channel = (
@@ -60,7 +61,11 @@ class _Connection(httpcore2.AsyncNetworkStream):
         meter.count(Count.CONNECTIONS_OPENED)
 
     def _on_data(self, data: memoryview) -> None:
-        self._unread.append(bytes(data))
+        if self._unread:
+            # The SDK is behind, and what it has yet to read must not pile up here.
+            self._channel.pause()
+        self._unread.append(memoryview(bytes(data)))
+        self._was_used = True
         self._quiet_since = perf_counter()
         self._arrived.set()
         self._nudge()
@@ -77,7 +82,9 @@ class _Connection(httpcore2.AsyncNetworkStream):
             data = self._unread.popleft()
             if len(data) > max_bytes:
                 self._unread.appendleft(data[max_bytes:])
-            return data[:max_bytes]
+            elif not self._unread:
+                self._channel.resume()
+            return bytes(data[:max_bytes])
         if self._error:
             raise Failure(Kind.TLS if isinstance(self._error, ssl.SSLError) else Kind.CONNECTION_LOST, str(self._error))
         return b""
@@ -90,7 +97,12 @@ class _Connection(httpcore2.AsyncNetworkStream):
         if self._channel.closed or self._unread:
             return True
         idle_s = perf_counter() - self._quiet_since
-        return idle_s > _SURELY_FRESH_S and self._network.origin.idle_timeouts.may_be_closing(idle_s, b"")
+        if idle_s < _SURELY_FRESH_S:
+            return False
+        idle_timeouts = self._network.origin.idle_timeouts
+        if self._was_used:
+            idle_timeouts.saw_open(idle_s)
+        return idle_timeouts.may_be_closing(idle_s, b"")
 
     def get_extra_info(self, info: str) -> Any:
         # The pool asks this of an idle connection, and drops one that says yes.

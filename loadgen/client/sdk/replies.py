@@ -1,5 +1,6 @@
 """HTTP replies on their way up to the SDK: bounded in size, and with the reason kept when they break off."""
 
+import asyncio
 from collections.abc import AsyncGenerator, AsyncIterator, Callable
 
 import httpcore2
@@ -8,18 +9,24 @@ import httpx2
 from loadgen.client.sdk.link import FLIGHT, Undelivered
 from loadgen.protocol.failure import Failure, Kind, too_large
 
-BROKEN = (Failure, httpcore2.ProtocolError)
+BROKEN = (Failure, httpcore2.ProtocolError, httpx2.DecodingError)
+# More is likely to be waiting behind such a piece, and the other calls get their turn first.
+_LARGE_PIECE_BYTES = 32 << 10
 
 
 def broken(error: Exception) -> Failure:
     if isinstance(error, Failure):
         return error
+    if isinstance(error, httpx2.DecodingError):
+        return Failure(Kind.MALFORMED, f"a reply that cannot be decompressed: {error}")
     if isinstance(error, httpcore2.LocalProtocolError):
         # Its text quotes the header.
         return Failure(Kind.MALFORMED, "the official client refuses to send one of the request's headers")
     if any(words in str(error) for words in ("disconnected", "closed connection", "ConnectionClosed")):
         return Failure(Kind.CONNECTION_LOST, "the server closed the connection before its reply ended")
-    return Failure(Kind.MALFORMED, f"not HTTP: {error}")
+    if "too long" in str(error):
+        return Failure(Kind.TOO_LARGE, "the reply's headers are too long for the official client")
+    return Failure(Kind.MALFORMED, "the official client cannot read the reply as HTTP")
 
 
 class Body(httpx2.AsyncByteStream):
@@ -27,19 +34,8 @@ class Body(httpx2.AsyncByteStream):
         self.on_close: Callable[[], None] | None = None
         self._reply = reply
 
-    async def __aiter__(self) -> AsyncIterator[bytes]:
-        pieces = self._reply.aiter_stream()
-        try:
-            async for piece in pieces:
-                yield piece
-        except BROKEN as error:
-            failure = broken(error)
-            # In an event stream the SDK swallows the exception, and says only that the stream ended.
-            if flight := FLIGHT.get():
-                flight.trouble = failure
-            raise Undelivered(failure) from None
-        finally:
-            await pieces.aclose()  # type: ignore[attr-defined]
+    def __aiter__(self) -> AsyncIterator[bytes]:
+        return self._reply.aiter_stream()
 
     async def aclose(self) -> None:
         if self.on_close:
@@ -47,10 +43,13 @@ class Body(httpx2.AsyncByteStream):
         await self._reply.aclose()
 
 
-class Document(httpx2.Response):
-    """The SDK limits the size of an event, but not of a JSON reply."""
-
-    limit: int
+class Reply(httpx2.Response):
+    def __init__(self, reply: httpcore2.Response, headers: list[tuple[bytes, bytes]], max_message: int) -> None:
+        self.body = Body(reply)
+        super().__init__(reply.status, headers=headers, stream=self.body)
+        self.media_type = self.headers.get("content-type", "").lower()
+        self.is_events = reply.status < 300 and self.media_type.startswith("text/event-stream")
+        self._max_message = max_message
 
     async def aiter_bytes(self, chunk_size: int | None = None) -> AsyncGenerator[bytes, None]:
         size = 0
@@ -58,10 +57,17 @@ class Document(httpx2.Response):
         try:
             async for piece in pieces:
                 size += len(piece)
-                if size > self.limit:
-                    raise Undelivered(too_large(self.limit))
+                # The SDK limits the size of an event, but not of a JSON reply.
+                if size > self._max_message and not self.is_events:
+                    raise too_large(self._max_message)
                 yield piece
-        except httpx2.DecodingError as error:
-            raise Undelivered(Failure(Kind.MALFORMED, f"a reply that cannot be decompressed: {error}")) from None
+                if len(piece) >= _LARGE_PIECE_BYTES:
+                    await asyncio.sleep(0)
+        except BROKEN as error:
+            failure = broken(error)
+            # In an event stream the SDK swallows the exception, and says only that the stream ended.
+            if flight := FLIGHT.get():
+                flight.trouble = failure
+            raise Undelivered(failure) from None
         finally:
             await pieces.aclose()

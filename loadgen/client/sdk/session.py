@@ -20,12 +20,11 @@ from loadgen.client.sdk.link import FLIGHT, Flight, Link
 from loadgen.client.sdk.loop import Milestone, process_loop
 from loadgen.client.sdk.taps import Inbound, Incoming, Outbound
 from loadgen.client.session import Call, Session
-from loadgen.client.subscription import Subscription
 from loadgen.measure.meter import Count, Meter, Phase
 from loadgen.plan.model import Target
-from loadgen.protocol.dialect import _TASK_TTL_MS, CLIENT_INFO, HANDSHAKE_REVISIONS, STATELESS_REVISION
+from loadgen.protocol.dialect import CLIENT_INFO, HANDSHAKE_REVISIONS, STATELESS_REVISION, TASK_TTL_MS
 from loadgen.protocol.failure import Failure, Kind, excerpt
-from loadgen.protocol.messages import HEADER_MISMATCH, METHOD_NOT_FOUND, encode
+from loadgen.protocol.messages import encode
 from loadgen.protocol.request import Json, Request
 
 _GRACE_S = 1.0
@@ -45,7 +44,6 @@ class SdkSession(Session):
         """By the id that the SDK gave them."""
         self._tasks: set[asyncio.Task[None]] = set()
         self._holder: asyncio.Task[None] | None = None
-        self._subscription: Subscription | None = None
         self._connected = Milestone("event stream with an endpoint")
         self._ending = False
 
@@ -77,7 +75,7 @@ class SdkSession(Session):
         if hello["capabilities"]:
             # A server may put its questions on the GET stream alone.
             with suppress(Failure):
-                self._link.listen()
+                self.hold_stream()
 
     async def _say_initialized(self) -> None:
         await self._client.send_notification(types.InitializedNotification())
@@ -121,7 +119,7 @@ class SdkSession(Session):
         request, failure = call.request, None
         params = request.params
         if request.task and self.revision != STATELESS_REVISION:
-            params = params | {"task": {"ttl": _TASK_TTL_MS}}
+            params = params | {"task": {"ttl": TASK_TTL_MS}}
         try:
             await self._client.send_request(
                 AnyRequest(method=request.method, params=params),
@@ -139,8 +137,7 @@ class SdkSession(Session):
         if self._flights.get(call) is flight:
             del self._flights[call]
             if failure:
-                if failure.error.get("code") == HEADER_MISMATCH and request.method == "tools/call":
-                    self._dialects.doubt(self)
+                self._dialects.heed(self, request, failure)
                 call.done(call, self.lost or failure)
             else:
                 self.conclude(call, flight.result)
@@ -186,8 +183,8 @@ class SdkSession(Session):
             token = _as_id(params.get("progressToken"))
             if call := flight.call if (flight := self._unanswered.get(token)) else self.followed.get(token):
                 self.note_progress(call)
-        elif method == "notifications/subscriptions/acknowledged" and self._subscription:
-            self._subscription.acknowledge(params)
+        elif method == "notifications/subscriptions/acknowledged" and self.subscription:
+            self.subscription.acknowledge(params)
         elif method == "notifications/cancelled":
             flight = self._unanswered.get(_as_id(params.get("requestId")))
             if flight and flight.call.request.method == "subscriptions/listen":
@@ -199,27 +196,15 @@ class SdkSession(Session):
     def _hear_unreadable(self, error: ValidationError) -> Incoming:
         """The SDK drops such a message, which would leave its call to time out."""
         message = unread_message(error)
-        is_reply = isinstance(message, dict) and "method" not in message
-        if is_reply and (flight := self._unanswered.get(_as_id(message.get("id")))):
-            return _in_place_of_answer(flight, rejection(error, message))
-        shown = excerpt(message.encode() if isinstance(message, str) else encode(message))
-        self.meter.count(Count.NOISE_LINES)
-        self.meter.notice("noise", f"The server sent output that is not MCP, which we skipped: {shown}")
+        for part in message if isinstance(message, list) else [message]:
+            is_reply = isinstance(part, dict) and "method" not in part
+            if is_reply and (flight := self._unanswered.get(_as_id(part.get("id")))):
+                return _in_place_of_answer(flight, rejection(error, message))
+        self.note_noise(message.encode() if isinstance(message, str) else encode(message))
         return error
 
-    def listen(self, uris: list[str]) -> None:
-        if self.revision != STATELESS_REVISION:
-            self._link.listen()
-            for uri in uris:
-                self.ask(Request("resources/subscribe", {"uri": uri}), self.target.open_timeout)
-            return
-        self._subscription = Subscription(self, uris, self.lose)
-        try:
-            self._subscription.open()
-        except Failure as failure:
-            if uris or failure.error.get("code") != METHOD_NOT_FOUND:
-                raise
-            self.meter.notice("no-get-stream", "The server offers no subscriptions/listen, so no stream is held open.")
+    def hold_stream(self) -> None:
+        self._link.listen()
 
     def lose(self, failure: Failure) -> None:
         if self.lost:

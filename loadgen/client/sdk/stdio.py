@@ -3,12 +3,11 @@
 The SDK's own `stdio_client` is not used: it does not tell its child's id, nor end it after we are killed.
 """
 
-import math
+import asyncio
 from collections.abc import AsyncIterator
-from contextlib import asynccontextmanager, suppress
+from contextlib import asynccontextmanager
 from typing import Any
 
-import anyio
 from mcp.shared.message import SessionMessage
 from mcp_types import jsonrpc_message_adapter
 from pydantic import ValidationError
@@ -23,7 +22,7 @@ class StdioLink:
     def __init__(self, pipes: Stdio) -> None:
         self._pipes = pipes
         self._loop = process_loop()
-        self._arrived, self._inbox = anyio.create_memory_object_stream[SessionMessage | Exception](math.inf)
+        self._inbox: asyncio.Queue[bytes | Failure] = asyncio.Queue()
 
     def open(self, owner: Owner) -> None:
         self._owner = owner
@@ -31,8 +30,7 @@ class StdioLink:
 
     @asynccontextmanager
     async def streams(self) -> AsyncIterator[tuple[Any, Any]]:
-        with self._arrived, self._inbox:
-            yield self._inbox, self
+        yield self, self
 
     async def send(self, item: SessionMessage) -> None:
         self._pipes.tell(item.message.model_dump_json(by_alias=True, exclude_unset=True).encode())
@@ -42,23 +40,28 @@ class StdioLink:
 
     def receive(self, data: bytes, asked_by: int | None) -> bool:
         if data.strip():
-            self._loop.soon(self._deliver, data)
+            self._post(data)
         return False
 
-    def _deliver(self, line: bytes) -> None:
-        item: SessionMessage | Exception
+    def _post(self, news: bytes | Failure) -> None:
+        self._inbox.put_nowait(news)
+        self._loop.nudge()
+
+    async def __anext__(self) -> SessionMessage | Exception:
+        # This yields only once the inbox is empty, and no more is read until then: so a flood cannot pile up.
+        while isinstance(line := await self._inbox.get(), Failure):
+            # After the calls whose answers came first.
+            self._loop.soon(self._owner.lose, line)
         try:
-            item = SessionMessage(jsonrpc_message_adapter.validate_json(line.decode(errors="replace"), by_name=False))
+            return SessionMessage(jsonrpc_message_adapter.validate_json(line.decode(errors="replace"), by_name=False))
         except ValidationError as error:
-            item = error
-        with suppress(anyio.ClosedResourceError, anyio.BrokenResourceError):
-            self._arrived.send_nowait(item)
+            return error
 
     def fail(self, request_id: int, failure: Failure) -> None:
         """Pipes fail as a whole."""
 
     def lose(self, failure: Failure) -> None:
-        self._owner.lose(failure)
+        self._post(failure)
 
     def await_handshake(self) -> None:
         """A pipe acknowledges nothing."""
