@@ -10,10 +10,12 @@ import argparse
 import json
 import os
 import signal
-from contextlib import ExitStack, closing
+from collections.abc import Iterator
+from contextlib import ExitStack, closing, contextmanager
 from pathlib import Path
 from time import perf_counter
 
+import gevent
 from msgspec.structs import replace
 
 from loadgen.errors import CannotStart, ExitCode
@@ -149,16 +151,32 @@ def _plan(given: argparse.Namespace) -> Plan:
     return load_plan(None if is_url or given.target is None else Path(given.target), options)
 
 
+@contextmanager
+def _interruptible() -> Iterator[None]:
+    """The first signal reaches this greenlet, whichever one is running. Later ones leave the clean-up to finish."""
+    waiting = [gevent.getcurrent()]
+
+    def interrupt() -> None:
+        if waiting:
+            gevent.kill(waiting.pop(), KeyboardInterrupt)
+
+    for number in (signal.SIGINT, signal.SIGTERM):
+        gevent.signal_handler(number, interrupt)
+    try:
+        yield
+    finally:
+        waiting.clear()
+
+
 def main(argv: list[str]) -> int:
     given = _parser().parse_args(argv)
     only = given.only and [word for words in given.only for word in words.lower().replace(",", " ").split()]
     probes, aids, plan = chosen(only or None), _aids(given), _plan(given)
-    signal.signal(signal.SIGTERM, signal.default_int_handler)
     console, folder, began = Console(), RunFolder(given.mcp_out), perf_counter()
     summary = Summary(kind="probe", status="running", method=_METHOD)
     ours = not plan.target.is_named
     try:
-        with ExitStack() as stack:
+        with _interruptible(), ExitStack() as stack:
             if given.start is not None:
                 plan, aids = stack.enter_context(started.commanded(given.start, plan, aids))
             elif ours:

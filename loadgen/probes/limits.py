@@ -51,9 +51,11 @@ def connection_limit(subject: Subject) -> Verdict:
             reply, wire.session_id = wire.ask(), None
             if not reply.served:
                 return _judge_refusal(reply, first, f"With {count} connections open, the next")
-            if reply.headers.get("connection", "").lower() == "close" or not reply.ended:
+            if reply.headers.get("connection", "").lower() == "close" or not reply.ends_within(1.0):
                 raise NotTested("The server does not keep connections alive, so none can be held.")
-    return Verdict("info", f"No limit up to our bound: {CONNECTIONS} connections were opened, served and kept.")
+    return Verdict(
+        "info", f"No limit up to our bound: {CONNECTIONS} connections were each served, and we held them all."
+    )
 
 
 def stream_limit(subject: Subject) -> Verdict:

@@ -87,7 +87,7 @@ def tls(subject: Subject) -> Verdict:
     )
     try:
         old_version, _ = _handshake(subject, _old_tls(subject))
-    except httpx.TransportError as error:
+    except httpx.ConnectError as error:
         if any(sign in str(error) for sign in ("NO_PROTOCOLS_AVAILABLE", "NO_CIPHERS_AVAILABLE")):
             return Verdict("info", f"{story} Our OpenSSL cannot offer TLS 1.1 to see whether that is refused.")
         _handshake(subject, subject.tls)

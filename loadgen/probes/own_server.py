@@ -9,6 +9,7 @@ from tempfile import TemporaryDirectory
 
 import gevent
 from gevent.event import AsyncResult
+from gevent.monkey import get_original
 from gevent.os import make_nonblocking, nb_read
 
 from loadgen.errors import CannotStart
@@ -42,7 +43,8 @@ def child_server(
     try:
         yield child, first_words
     finally:
-        child.end(lambda: os.close(child.input_fd))
+        # gevent's own `close` waits for the event loop to wake, and the child would wait with it.
+        child.end(lambda: get_original("os", "close")(child.input_fd))
         reader.kill()
         os.close(child.output_fd)
 

@@ -10,6 +10,7 @@ from contextlib import closing, contextmanager, suppress
 from pathlib import Path
 from time import perf_counter
 
+import gevent
 import psutil
 
 from loadgen.client.fast import FastSession
@@ -23,7 +24,7 @@ from loadgen.protocol.failure import Failure, excerpt
 from loadgen.protocol.messages import UNDECODABLE, decode
 from loadgen.transport.child import Child, child_environment
 from loadgen.transport.stdio import Stdio
-from loadgen.transport.watchdog import signal_all
+from loadgen.transport.watchdog import MARK_VARIABLE, signal_all
 
 LEAVE_WITHIN_S = 5.0
 _ORPHAN_GRACE_S = 1.0
@@ -45,6 +46,8 @@ def child_of(session: Session) -> Child:
 class _Pipes(Stdio):
     def end_input(self) -> None:
         self._channel.close_output()
+        # gevent may put off closing a descriptor until the event loop next wakes.
+        gevent.sleep(0.001)
 
     def unfinished_line(self) -> bytes:
         return self._lines.feed(b"\n")[0]
@@ -180,10 +183,10 @@ def _family(session: Session) -> set[psutil.Process]:
 
 def variables(subject: Subject) -> Verdict:
     need_stdio(subject)
-    given = child_environment(subject.target.env)
+    given = {*child_environment(subject.target.env), MARK_VARIABLE}
     with subject.session() as session:
         names = {name for process in _family(session) for name in process.environ()}
-    added = f" A launcher adds {_some(list(names - given.keys()))}." if names - given.keys() else ""
+    added = f" A launcher adds {_some(list(names - given))}." if names - given else ""
     return Verdict("info", f"It inherits {', '.join(sorted(given))}.{added} Another host may pass on more.")
 
 

@@ -150,12 +150,15 @@ def buffering(subject: Subject) -> Verdict:
 def idle(subject: Subject) -> Verdict:
     hold_s = subject.aids.idle_s or IDLE_S
     with opened(subject) as wire:
-        stream = wire.listen()
-        comes_true(lambda: stream.ended, hold_s)
+        stream = wire.listen().headed(subject.deadline_s)
+        stream.ends_within(hold_s)
     if stream.status in (502, 504, 524):
-        return Verdict("fail", f"A gateway gave up on a quiet stream after {stream.age_s:.1f} s, with {stream}.")
+        return Verdict(
+            "fail",
+            f"A gateway gave up on a quiet stream after {stream.ended_after_s or stream.age_s:.1f} s, with {stream}.",
+        )
     if stream.status is None:
-        raise NotTested(f"The request for a stream got {stream} within {hold_s:g} s.")
+        raise NotTested(f"The request for a stream got {stream}.")
     if not stream.is_stream or any(each.message.error for each in stream.answers):
         if stream.status not in (200, 400, 404, 405):
             raise NotTested(f"The request for a stream got {stream}.")

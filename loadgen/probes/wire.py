@@ -146,6 +146,10 @@ class Exchange:
             self._reader.join(0.2)
         return self
 
+    def ends_within(self, timeout_s: float) -> bool:
+        self._reader.join(timeout_s)
+        return self.ended
+
     def hang_up(self) -> None:
         self._reader.kill()
 
@@ -218,6 +222,8 @@ class Wire:
         return self._exchanges[-1]
 
     def close(self) -> None:
+        for cookie in self.client.cookies.jar:
+            self._subject.redact.add(cookie.value or "")
         for exchange in self._exchanges:
             exchange.hang_up()
         if self.session_id:
