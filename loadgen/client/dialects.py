@@ -12,8 +12,9 @@ from loadgen.client.session import Session
 from loadgen.measure.meter import Meter
 from loadgen.protocol.dialect import STATELESS_REVISION, Dialect
 from loadgen.protocol.failure import Failure
+from loadgen.protocol.messages import HEADER_MISMATCH
 from loadgen.protocol.mirror import Mirrored, mirrored_arguments
-from loadgen.protocol.request import Json
+from loadgen.protocol.request import Json, Request
 
 if TYPE_CHECKING:
     from loadgen.client.fast import FastSession
@@ -59,8 +60,12 @@ class Dialects:
                 session.speak(session.revision)
         return unusable
 
+    def heed(self, session: Session, request: Request, failure: Failure) -> None:
+        """Where the server found a call's headers wrong, that call stays failed, but later ones may do better."""
+        if failure.error.get("code") == HEADER_MISMATCH and request.method == "tools/call":
+            self.doubt(session)
+
     def doubt(self, session: Session) -> None:
-        """The server found a call's headers wrong. That call stays failed; the ones after it may do better."""
         if self._over_http and perf_counter() >= self._next_listing:
             self._next_listing = float("inf")
             gevent.spawn(self._list_again, session)

@@ -9,7 +9,6 @@ from msgspec.structs import replace
 from loadgen.client.answers import answer, capabilities
 from loadgen.client.dialects import Dialects
 from loadgen.client.session import Call, Session
-from loadgen.client.subscription import Subscription
 from loadgen.measure.meter import Count, Meter, Phase
 from loadgen.plan.model import Target
 from loadgen.protocol.dialect import (
@@ -20,7 +19,7 @@ from loadgen.protocol.dialect import (
     response,
 )
 from loadgen.protocol.failure import Failure, Kind, excerpt
-from loadgen.protocol.messages import HEADER_MISMATCH, METHOD_NOT_FOUND, UNDECODABLE, Message, decode, error_failure
+from loadgen.protocol.messages import METHOD_NOT_FOUND, UNDECODABLE, Message, decode, error_failure
 from loadgen.protocol.request import Json, Request
 from loadgen.transport.base import Transport
 
@@ -45,7 +44,6 @@ class FastSession(Session):
         self._stand_in_headers = stand_in_headers
         self._pending: dict[int, Call] = {}
         self._last_id = 0
-        self._subscription: Subscription | None = None
         self._holds_stream = False
         self._overdue_probe: int | None = None
         self.late_discovery: object = None
@@ -78,7 +76,7 @@ class FastSession(Session):
         if declared:
             # A server may put its questions on the GET stream alone. One that refuses the stream asks in other ways.
             with suppress(Failure):
-                self._hold_stream()
+                self.hold_stream()
 
     def start(self, call: Call) -> None:
         call.id = self._last_id = request_id = self._last_id + 1
@@ -110,7 +108,7 @@ class FastSession(Session):
             message = decode(data)
         except UNDECODABLE as error:
             if asked_by is None:
-                self._note_noise(data)
+                self.note_noise(data)
                 return False
             self.fail(asked_by, Failure(Kind.MALFORMED, f"not JSON-RPC ({error}): {excerpt(data)}"))
             return True
@@ -149,13 +147,8 @@ class FastSession(Session):
         if asked_by is not None and message.error is not None:
             return asked_by
         if asked_by is None and odd is None:
-            self._note_noise(data)
+            self.note_noise(data)
         return 0
-
-    def _note_noise(self, data: bytes) -> None:
-        if data.strip():
-            self.meter.count(Count.NOISE_LINES)
-            self.meter.notice("noise", f"The server sent output that is not MCP, which we skipped: {excerpt(data)}")
 
     def _hear(self, message: Message) -> None:
         method = str(message.method)
@@ -166,8 +159,8 @@ class FastSession(Session):
             if call := self._call_named(message, "progressToken"):
                 self.note_progress(call)
         elif method == "notifications/subscriptions/acknowledged":
-            if self._subscription:
-                self._subscription.acknowledge(message.params)
+            if self.subscription:
+                self.subscription.acknowledge(message.params)
         elif method == "notifications/cancelled":
             if (call := self._call_named(message, "requestId")) and call.request.method == "subscriptions/listen":
                 self.transport.abandon(call.id)
@@ -194,22 +187,7 @@ class FastSession(Session):
         if not self.lost and len(self.errands) < _MAX_ERRANDS:
             self.errands.spawn(errand, *arguments)
 
-    def listen(self, uris: list[str]) -> None:
-        try:
-            if self._dialect.stateless:
-                self._subscription = Subscription(self, uris, self.lose)
-                self._subscription.open()
-            else:
-                self._hold_stream()
-                for uri in uris:
-                    self.ask(Request("resources/subscribe", {"uri": uri}), self.target.open_timeout)
-        except Failure as failure:
-            if uris or failure.error.get("code") != METHOD_NOT_FOUND:
-                wanted = f"subscribe to {', '.join(uris)}" if uris else "listen"
-                raise Failure(failure.kind, f"cannot {wanted}: {failure.detail}", error=failure.error) from None
-            self.meter.notice("no-listen", "The server offers no subscriptions/listen, so no stream is held open.")
-
-    def _hold_stream(self) -> None:
+    def hold_stream(self) -> None:
         if not self._holds_stream:
             self.transport.listen()
             self._holds_stream = True
@@ -219,8 +197,7 @@ class FastSession(Session):
             self._end_badly(call, failure)
 
     def _end_badly(self, call: Call, failure: Failure) -> None:
-        if failure.error.get("code") == HEADER_MISMATCH and call.request.method == "tools/call":
-            self._dialects.doubt(self)
+        self._dialects.heed(self, call.request, failure)
         call.done(call, failure)
 
     def lose(self, failure: Failure) -> None:

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 from time import perf_counter
-from typing import Protocol
+from typing import TYPE_CHECKING, Protocol
 
 import gevent
 from gevent.event import AsyncResult
@@ -11,9 +11,13 @@ from gevent.pool import Group
 from loadgen.client import rounds
 from loadgen.measure.meter import Count, Meter, Phase
 from loadgen.plan.model import Target
-from loadgen.protocol.failure import Failure, Kind
-from loadgen.protocol.messages import judge
+from loadgen.protocol.dialect import STATELESS_REVISION
+from loadgen.protocol.failure import Failure, Kind, excerpt
+from loadgen.protocol.messages import METHOD_NOT_FOUND, judge
 from loadgen.protocol.request import Json, Request
+
+if TYPE_CHECKING:
+    from loadgen.client.subscription import Subscription
 
 Outcome = Json | Failure
 
@@ -56,6 +60,7 @@ class Session:
         self.on_lost: Callable[[Failure], None] | None = None
         self.errands = Group()
         """Small sends that no call waits for: cancellations, and answers to the server."""
+        self.subscription: Subscription | None = None
         self.followed: dict[int, Call] = {}
         """By id, the calls that have had a first result and go on. A task reports progress under that id."""
         self._follow_ups: dict[Call, gevent.Greenlet[..., object]] = {}
@@ -67,13 +72,34 @@ class Session:
         """Cancel a request that is on the wire, as its revision requires."""
         raise NotImplementedError
 
-    def listen(self, uris: list[str]) -> None:
-        """Hold open the stream of change events, and subscribe to those resources. Blocks. Raises Failure."""
+    def hold_stream(self) -> None:
+        """Hold open the handshake era's GET stream, unless it is held already. Blocks. Raises Failure."""
+        raise NotImplementedError
+
+    def lose(self, failure: Failure) -> None:
         raise NotImplementedError
 
     def close(self, *, politely: bool = True) -> None:
         """Blocks for a bounded time. Without `politely`, the session is abandoned with no word to the server."""
         raise NotImplementedError
+
+    def listen(self, uris: list[str]) -> None:
+        """Hold open the stream of change events, and subscribe to those resources. Blocks. Raises Failure."""
+        from loadgen.client.subscription import Subscription
+
+        try:
+            if self.revision == STATELESS_REVISION:
+                self.subscription = Subscription(self, uris, self.lose)
+                self.subscription.open()
+            else:
+                self.hold_stream()
+                for uri in uris:
+                    self.ask(Request("resources/subscribe", {"uri": uri}), self.target.open_timeout)
+        except Failure as failure:
+            if uris or failure.error.get("code") != METHOD_NOT_FOUND:
+                wanted = f"subscribe to {', '.join(uris)}" if uris else "listen"
+                raise Failure(failure.kind, f"cannot {wanted}: {failure.detail}", error=failure.error) from None
+            self.meter.notice("no-listen", "The server offers no subscriptions/listen, so no stream is held open.")
 
     def cancel(self, call: Call) -> None:
         if (follow_up := self._follow_ups.pop(call, None)) is not None:
@@ -132,6 +158,11 @@ class Session:
         if not call.progressed:
             call.progressed = True
             self.meter.time(Phase.FIRST_PROGRESS, perf_counter() - call.sent)
+
+    def note_noise(self, data: bytes) -> None:
+        if data.strip():
+            self.meter.count(Count.NOISE_LINES)
+            self.meter.notice("noise", f"The server sent output that is not MCP, which we skipped: {excerpt(data)}")
 
     def note_change(self, method: str) -> None:
         if method == "notifications/resources/updated":

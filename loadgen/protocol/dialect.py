@@ -13,7 +13,7 @@ HANDSHAKE_REVISIONS = ("2024-11-05", "2025-03-26", "2025-06-18", "2025-11-25")
 STATELESS_REVISION = "2026-07-28"
 META = "io.modelcontextprotocol/"
 CLIENT_INFO = {"name": "mcp-loadgen", "version": __version__}
-_TASK_TTL_MS = 600_000
+TASK_TTL_MS = 600_000
 
 Wire = tuple["Dialect", bytes, bytes]
 """Who wrote it; the message from just after its id; and its own HTTP header lines."""
@@ -42,7 +42,7 @@ class Dialect:
         if meta:
             params = params | {"_meta": params["_meta"] | meta if "_meta" in params else meta}
         if request.task and not self.stateless:
-            params = params | {"task": {"ttl": _TASK_TTL_MS}}
+            params = params | {"task": {"ttl": TASK_TTL_MS}}
         headers = header_lines(request.headers) if request.headers else b""
         if self._mirrored is not None:
             headers += header_lines(mirror_headers(request.method, params, self._mirrored))
