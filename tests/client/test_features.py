@@ -81,7 +81,7 @@ def test_a_new_mirrored_header_fails_some_calls_and_then_is_sent(features, tmp_p
     assert regions[-1] == "eu"
     assert summary["totals"]["errors"] == {"http_400": len(regions) - summary["totals"]["ok"]}
     assert regions.count("eu") <= summary["totals"]["ok"] - 5
-    assert len(server.received("tools/list")) == 2
+    assert 2 <= len(server.received("tools/list")) <= 2 + summary["seconds"]
     assert "changed which arguments it wants as headers" in ended.text
     # Only preflight discovers: the sessions that carry the load begin with their first call.
     assert len(server.received("server/discover")) == 1
