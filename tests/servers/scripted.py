@@ -68,7 +68,7 @@ class Ask(BaseHTTPRequestHandler):
         if not self.server.gate(self):
             self.server.serve(self)
 
-    do_GET = do_DELETE = do_CONNECT = do_POST  # noqa: N815
+    do_GET = do_DELETE = do_CONNECT = do_POST
 
     def write(self, data):
         self.wfile.write(data)
