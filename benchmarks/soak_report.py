@@ -5,6 +5,7 @@ drifts. Usage: python benchmarks/soak_report.py FOLDER [--hours 8] [--tools 10]
 """
 
 import argparse
+import math
 import random
 import subprocess
 import sys
@@ -25,20 +26,21 @@ from loadgen.report.summary import Summary
 
 MIB = 1 << 20
 LEAK_BYTES_AN_HOUR = 12 * MIB
+WOBBLE_LASTS_S = 500
 CALLS_A_TOOL = 100
 
 
 def soaked(hours: float, tools: int, bulletins: int) -> Ledger:
     rng, seconds = random.Random(0), hours * 3600 / bulletins
-    # Drawing every latency afresh would take longer than the soak's report by a hundred times.
+    # Drawing every latency afresh would take longer than all the rest.
     tallies = {
         Series("tools/call", f"tool_{number}"): [_tally(rng, 0.002 * (1 + number % 20)) for _ in range(40)]
         for number in range(tools)
     }
-    ledger, wobble = Ledger(), 0.0
+    ledger, wobble, likeness = Ledger(), 0.0, math.exp(-seconds / WOBBLE_LASTS_S)
     ledger.begin(Step("rate", round(tools * CALLS_A_TOOL / seconds, 1), hours * 3600, "steady"), 0.0, 1, 2000)
     for count in range(1, bulletins + 1):
-        wobble = 0.99 * wobble + rng.gauss(0, 0.5 * MIB)
+        wobble = likeness * wobble + rng.gauss(0, 3 * MIB * math.sqrt(1 - likeness**2))
         rss_bytes = int(200 * MIB + LEAK_BYTES_AN_HOUR * count * seconds / 3600 + wobble)
         bulletin = Bulletin(
             seconds=seconds,

@@ -64,11 +64,12 @@ def _by_cpu(summary: Summary, step: StepFigures, used: float) -> Diagnosis:
 
     cores = environment.get("cores") if environment.get("network") != "remote" else None
     ours = fmean([point.generator_cpu_cores or 0.0 for point in busiest.slices] or [0.0])
-    # A fleet's CPU is spread over machines that we know little of, so only a server on one of them can fill it.
+    # More than all of the cores means a fleet on several machines.
     if cores and used >= _IDLE_SHARE and _SPENT_SHARE * cores <= used + ours <= 1.1 * cores:
         evidence = f"{seen} and the generator {words.number(ours)}, of the {cores} that they share."
         return Diagnosis(step, "machine", "The machine's CPU was spent", evidence)
-    if _SPENT_SHARE <= used / processes <= 1.15:
+    # With a process for each session, a sum that comes to one core is a coincidence.
+    if _SPENT_SHARE <= used / processes <= 1.15 and summary.target.get("children_per_worker") != "per-session":
         evidence = f"{seen}. One core a process is the ceiling of an event loop or an interpreter lock."
         return Diagnosis(step, "core", "The server kept a whole core busy", evidence)
     if cores and (environment.get("machine_cpu_cores") or 0) >= _SPENT_SHARE * cores:

@@ -114,7 +114,7 @@ def drawing(chart: Chart, share: str = "half") -> Markup:
         for y in (dot.y, *(dot.interval or ()))
         if (place := chart.place(dot.x, y))
     ]
-    marks = [(place, mark.label) for mark in chart.marks if (place := chart.x.place(mark.x)) is not None]
+    marks = [(at, mark.label) for mark in chart.marks if (at := chart.x.place(mark.x)) is not None]
     across = chart.x.ruler([x for x, _ in placed] + [x for x, _ in marks], tight=True)
     up = chart.y.ruler([y for _, y in placed])
     layers = [layer for pen, line in drawn for layer in _layers(chart, pen, line, up)]

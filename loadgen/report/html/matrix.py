@@ -172,7 +172,7 @@ def _costs(summary: Summary) -> Section:
         "connections",
         "streams",
     ]
-    note = "Client and server: CPU for each call, over peak resident memory. Bytes are for each call. Starts are of the server."
+    note = "CPU time and bytes are for each call. Small figures are peak resident memory. Starts are of the server."
     return Section("Costs", [Table(head, list(map(row, _side_by_side(summary, summary.cases))), (0, 2), note=note)])
 
 

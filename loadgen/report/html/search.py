@@ -9,7 +9,7 @@ from loadgen.report.html import cells
 from loadgen.report.html.axis import Axis
 from loadgen.report.html.chart import PENS, Chart, Dot, Line, Mark
 from loadgen.report.html.history import CORES
-from loadgen.report.html.page import Block, Cards, Charts, Section, Table, Tile
+from loadgen.report.html.page import Block, Cards, Cell, Charts, Section, Table, Tile
 from loadgen.report.html.percentiles import LATENCY
 from loadgen.report.summary import SeriesFigures, StepFigures, Summary
 
@@ -91,7 +91,7 @@ def landmarks(summary: Summary) -> list[tuple[str, StepFigures]]:
 
 
 def _around_the_knee(summary: Summary) -> Table:
-    rows = [
+    rows: list[list[Cell]] = [
         [
             name,
             words.number(step.goodput),
