@@ -3,7 +3,9 @@
 It is written on the standard library alone, so that it starts at once and shares no mistake with the client.
 """
 
+import atexit
 import json
+import signal
 import socket
 import subprocess
 import sys
@@ -31,6 +33,8 @@ def serve_stdio(tools):
         if lock.exists():
             sys.exit("another instance holds the lock")
         lock.touch()
+        atexit.register(lock.unlink)
+        signal.signal(signal.SIGTERM, lambda *_: sys.exit())
     if tools.on("orphan"):
         sleep = [sys.executable, "-c", "import time; time.sleep(60)"]
         quiet = {"stdin": subprocess.DEVNULL, "stdout": subprocess.DEVNULL, "start_new_session": True}
@@ -45,7 +49,6 @@ def serve_stdio(tools):
             cancelled.add(message["params"]["requestId"])
     for each in held:
         each.close()
-    lock.unlink(missing_ok=True)
     if tools.on("farewell"):
         print("Goodbye", end="")
     if tools.on("linger"):
