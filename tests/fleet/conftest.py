@@ -3,7 +3,7 @@ from contextlib import ExitStack
 
 import pytest
 
-from tests.fleet.processes import free_port
+from tests.support.loading import free_port
 from tests.support.runs import LOCUST, LOCUSTFILE, started, write_plan
 
 

@@ -1,11 +1,4 @@
-import socket
-
 import psutil
-
-
-def free_port():
-    with socket.create_server(("127.0.0.1", 0)) as spare:
-        return spare.getsockname()[1]
 
 
 def is_alive(process):

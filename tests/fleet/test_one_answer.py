@@ -11,6 +11,7 @@ import pytest
 from tests.fleet.processes import is_alive
 from tests.fleet.relay import relay_to
 from tests.support.capacity import CAPACITY_STDIO, capacity_server, counted_calls
+from tests.support.loading import RAN_TO_ITS_END
 from tests.support.process import wait_for
 from tests.support.runs import LOADGEN, started, write_plan
 
@@ -34,7 +35,8 @@ def test_shares_add_up_and_interleave_whatever_a_workers_clock_says(fleet):
             fleet.worker(env={"WHO": "fileless"}, locustfile="-"),
         ]
         ended = master.wait()
-        assert [ended.code, *(worker.wait().code for worker in workers)] == [0, 0, 0, 0], ended.text
+        assert ended.code in RAN_TO_ITS_END, ended.text
+        assert [worker.wait().code for worker in workers] == [0, 0, 0]
         summary = ended.summary
         assert summary["totals"]["sent"] == server.calls()
 
@@ -71,7 +73,7 @@ def test_workers_bring_their_own_secrets_and_get_their_rows_from_the_master(flee
         ended = master.wait()
         printed = ended.text + "".join(worker.wait().text for worker in workers)
 
-    assert ended.code == 0, ended.text
+    assert ended.code in RAN_TO_ITS_END, ended.text
     assert set(re.findall(rb"Bearer (\S+)", door.everything)) == {b"hush-one", b"hush-two"}
     assert b"Bearer ${TOKEN}" in wire.everything
     assert b"hush-" not in wire.everything
@@ -110,7 +112,7 @@ def test_forked_workers_get_a_literal_header_without_any_message_carrying_it(fle
         command += ["--master-bind-port", fleet.port, "--master-port", wire.port]
         with started(command, fleet.master_folder) as master:
             ended = master.wait()
-    assert ended.code == 0, ended.text
+    assert ended.code in RAN_TO_ITS_END, ended.text
     assert [worker["send_lag_ms"]["count"] for worker in ended.summary["workers"]] == [10, 10]
     assert door.everything.count(b"Bearer hush-literal") >= ended.summary["totals"]["sent"]
     assert b"mcp_order" in wire.everything

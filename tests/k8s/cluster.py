@@ -9,7 +9,7 @@ from contextlib import ExitStack, contextmanager
 import trustme
 import yaml
 
-from tests.fleet.processes import free_port
+from tests.support.loading import free_port
 from tests.support.outside import installed
 from tests.support.process import wait_for
 from tests.support.runs import ROOT

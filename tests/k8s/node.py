@@ -9,9 +9,9 @@ import re
 import sys
 from pathlib import Path
 
-from tests.fleet.processes import free_port
 from tests.k8s.cluster import K8S
 from tests.k8s.objects import named, of_kind
+from tests.support.loading import free_port
 from tests.support.runs import ROOT, started
 
 LOOPBACK = "127.0.0.1"

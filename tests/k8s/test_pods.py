@@ -8,10 +8,10 @@ from dataclasses import replace
 import httpx
 import pytest
 
-from tests.fleet.processes import free_port
 from tests.k8s.node import LOOPBACK, Node
 from tests.k8s.objects import named, pods_of
 from tests.support.capacity import capacity_server
+from tests.support.loading import RAN_TO_ITS_END, free_port
 from tests.support.outside import installed
 from tests.support.process import wait_for
 from tests.support.reference import reference_server
@@ -28,7 +28,8 @@ def run_fleet(node, objects, *master_arguments):
     master = node.start(master_pod, *master_arguments)
     workers = [node.start(pod) for pod in pods_of(objects, "worker")]
     ended = master.wait()
-    assert [ended.code] + [worker.wait().code for worker in workers] == [0] * (1 + len(workers)), ended.text
+    assert ended.code in RAN_TO_ITS_END, ended.text
+    assert {worker.wait().code for worker in workers} == {0}
     return replace(ended, folder=node.claim("loadgen-results") / master_pod["metadata"]["name"]).summary
 
 
@@ -115,4 +116,4 @@ def test_the_example_for_locusts_operator_runs_and_can_be_polled(cluster, tmp_pa
     wait_for(lambda: (get_json(web_port, "/stats/requests") or {}).get("state") == "stopped")
     [saved] = tmp_path.rglob("summary.json")
     summary = json.loads(saved.read_text())
-    assert (summary["exit_code"], len(summary["workers"]), summary["steps"][0]["ok"]) == (0, spec["workers"], 20)
+    assert (summary["status"], len(summary["workers"]), summary["steps"][0]["ok"]) == ("complete", spec["workers"], 20)
