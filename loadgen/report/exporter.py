@@ -69,7 +69,7 @@ class Exporter:
         from loadgen.report.metrics import exposition
 
         class Server(WSGIServer):
-            def handle(self, sock: socket.socket, address: str) -> None:  # type: ignore[override]
+            def handle(self, sock: socket.socket, address: str) -> None:
                 sock.settimeout(_IDLE_TIMEOUT_S)
                 super().handle(sock, address)
 

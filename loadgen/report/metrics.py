@@ -64,7 +64,7 @@ def _run(ledger: Ledger) -> Iterator[Metric]:
     yield gauge("offered_rate", "Turns a second being offered: as scheduled, or measured.", _offered_rate(ledger))
     yield gauge("in_flight", "Turns begun and not yet ended.", ledger.in_flight)
     record, load = ledger.running, ledger.load_now
-    current = [({"mode": record.result.step.mode}, load)] if record else []
+    current: Values = [({"mode": record.result.step.mode}, load)] if record else []
     yield gauge("load", "The current step's load: turns a second, or sessions.", current)
     yield gauge("step", "How many steps have begun, scored or not.", len(ledger.steps))
     scoring = record and record.result.step.scored and any(each.scoring for each in ledger.latest_bulletins)
