@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 
 import gevent
-from gevent.event import AsyncResult
+from gevent.hub import Waiter
 
 from loadgen.client.keeper import Keeper
 from loadgen.client.session import Outcome
@@ -11,6 +11,13 @@ from loadgen.engine.dispatcher import Dispatcher
 from loadgen.measure.window import Window
 from loadgen.protocol.failure import Failure
 from loadgen.protocol.request import Json, Request
+
+
+class _Arrival(Waiter):  # type: ignore[type-arg]
+    __slots__ = ()
+
+    def announce(self, _: Window, outcome: Outcome) -> None:
+        self.hub.loop.run_callback(self.switch, outcome)
 
 
 class Caller:
@@ -23,25 +30,26 @@ class Caller:
         self._due = due
 
     def call(self, request: Request) -> Json:
-        return self.gather((request,))[0]
+        return self._result(self._begin((request,))[0].get())
 
     def gather(self, requests: Sequence[Request]) -> list[Json]:
+        outcomes = [arrival.get() for arrival in self._begin(requests)]
+        return [self._result(outcome) for outcome in outcomes]
+
+    def _begin(self, requests: Sequence[Request]) -> list["_Arrival"]:
         due, self._due = self._due, None
         self.calls += len(requests)
-        arrivals = [self._begin(request, due) for request in requests]
-        results = []
-        for outcome in [arrival.get() for arrival in arrivals]:
-            if isinstance(outcome, Failure):
-                # One failure may end many calls, and its traceback would grow with each.
-                raise outcome.with_traceback(None)
-            assert outcome is not None
-            results.append(outcome)
-        return results
+        arrivals = []
+        for request in requests:
+            arrivals.append(arrival := _Arrival())
+            self._dispatcher.begin(self._keeper, request, due, self._window, arrival.announce)
+        return arrivals
 
-    def _begin(self, request: Request, due: float | None) -> "AsyncResult[Outcome]":
-        arrival: AsyncResult[Outcome] = AsyncResult()
-        self._dispatcher.begin(self._keeper, request, due, self._window, lambda _, outcome: arrival.set(outcome))
-        return arrival
+    def _result(self, outcome: Outcome) -> Json:
+        if isinstance(outcome, Failure):
+            # One failure may end many calls, and its traceback would grow with each.
+            raise outcome.with_traceback(None)
+        return outcome
 
     def think(self, seconds: float) -> None:
         self._due = None

@@ -64,7 +64,7 @@ class PlanCommission:
                 capacity = demo.known_capacity(plan)
                 notes.append(
                     f"No target was named, so this is a demo: the reference server, with {demo.SLOTS} slots. "
-                    "For your own, add -H URL or --mcp-stdio COMMAND."
+                    "For your own, add -H URL, --mcp-stdio COMMAND or --mcp-plan FILE."
                 )
             yield Job(
                 {"": plan},

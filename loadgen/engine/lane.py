@@ -1,8 +1,7 @@
 """A succession of sessions, as `load.session_life` and `load.abandon` ask. It serves one user, or a pool's few."""
 
 import math
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from collections.abc import Callable
 from dataclasses import dataclass
 
 from loadgen.client.keeper import Keeper
@@ -35,20 +34,21 @@ class Lane:
     def keeper(self) -> Keeper | None:
         return self._current.keeper if self._current else None
 
-    @contextmanager
-    def visit(self) -> Iterator[Tenure]:
-        """A session for one turn, counted as one call: add any more. The last turn to leave a spent one closes it."""
+    def enter(self) -> Tenure:
+        """A session for one turn, which counts as one call until it leaves."""
         tenure = self._current = self._current or self._begin()
         tenure.calls += 1
         tenure.visitors += 1
         self._retire_if_spent(tenure)
-        try:
-            yield tenure
-        finally:
-            tenure.visitors -= 1
-            self._retire_if_spent(tenure)
-            if tenure is not self._current and not tenure.visitors:
-                self._end(tenure)
+        return tenure
+
+    def leave(self, tenure: Tenure, calls: int = 1) -> None:
+        """The last turn to leave a spent session closes it, and blocks for that."""
+        tenure.calls += max(0, calls - 1)
+        tenure.visitors -= 1
+        self._retire_if_spent(tenure)
+        if tenure is not self._current and not tenure.visitors:
+            self._end(tenure)
 
     def _retire_if_spent(self, tenure: Tenure) -> None:
         if tenure is self._current and tenure.calls >= self._life:

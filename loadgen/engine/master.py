@@ -1,11 +1,14 @@
 """The master's part in a Locust process: a run for each test that Locust starts, and the exit code."""
 
+import atexit
 import sys
+import time
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from typing import Any
 
 import gevent
+import psutil
 from locust import stats
 from locust.env import Environment
 from locust.rpc import Message
@@ -24,6 +27,7 @@ from loadgen.plan.secrets import address
 from loadgen.report.exporter import Exporter
 
 _BYSTANDERS_A_SECOND = 100
+_FORKED_EXIT_S = 5.0
 
 
 class Master:
@@ -49,6 +53,8 @@ class Master:
             gevent.spawn_later(self._options.expect_workers_max_wait, self._give_up_on_workers)
             # Locust would give up with exit code 1, which says that the server fell short.
             self._options.expect_workers_max_wait = 0
+        if self._options.processes:
+            atexit.register(_await_exits, psutil.Process().children())
         if environment.web_ui:
             guard_start_form(environment, self._on_start_form)
 
@@ -92,7 +98,8 @@ class Master:
         if isinstance(runner, MasterRunner) and not self._run and runner.worker_count < expected:
             print(f"loadgen: Only {runner.worker_count} of {expected} workers connected in time.", file=sys.stderr)
             runner.quit()
-            gevent.get_hub().parent.throw(SystemExit(ExitCode.NEVER_STARTED))
+            # gevent hands this on to the main greenlet.
+            sys.exit(ExitCode.NEVER_STARTED)
 
     def _on_hello(self, msg: Message, **_: Any) -> None:
         if self._run:
@@ -130,8 +137,6 @@ class Master:
 
     def _end_test(self) -> None:
         options = self._options
-        if self._environment.process_exit_code != ExitCode.NEVER_STARTED:
-            self._exporter.await_last_scrape(fleet=self._remote)
         if options.csv_prefix:
             # Locust writes these files on a timer, and not once more as it quits.
             gevent.sleep(stats.CSV_STATS_INTERVAL_SEC + 0.1)
@@ -140,6 +145,8 @@ class Master:
             if not options.autostart or options.autoquit == -1:
                 return
             gevent.sleep(options.autoquit)
+        if self._environment.process_exit_code != ExitCode.NEVER_STARTED:
+            self._exporter.await_last_scrape(fleet=self._remote)
         self._runner.quit()
         if self._environment.web_ui:
             self._environment.web_ui.stop()
@@ -160,3 +167,12 @@ class Master:
         if self._run and self._playing is not None and not self._playing.dead:
             self._run.fleet.interrupt(how)
             self._playing.join()
+
+
+def _await_exits(forked: list[psutil.Process]) -> None:
+    """Locust would exit while the workers that it forked are still leaving."""
+    give_up = time.monotonic() + _FORKED_EXIT_S
+    for worker in forked:
+        with suppress(psutil.Error):
+            while worker.status() != psutil.STATUS_ZOMBIE and time.monotonic() < give_up:
+                time.sleep(0.01)

@@ -2,10 +2,9 @@
 
 import logging
 import os
-import resource
 import sys
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
 from typing import Any
 
 from locust import events
@@ -17,10 +16,10 @@ from loadgen.engine.commission import Commission, PlanCommission
 from loadgen.engine.hand import Hand
 from loadgen.engine.master import Master
 from loadgen.engine.options import Given, add_options, keep_forked_workers_private, take_ours_out
+from loadgen.engine.process_tuning import tune_process
 from loadgen.engine.shadow import uncover_sdk
 from loadgen.errors import CannotStart, ExitCode
 
-_WANTED_DESCRIPTORS = 1 << 20
 # We watch the generator's CPU ourselves and say what it means for the figures, and a plan's user needs no tasks.
 _BESIDE_THE_POINT = ("CPU usage", "cpu threshold", "PlanUser had no tasks", "Starting Locust")
 
@@ -57,7 +56,7 @@ class Plugin:
         given = Given.read(options)
         take_ours_out(options)
         _quieten_locust(environment)
-        _allow_many_descriptors()
+        tune_process()
         parent, commission = self._before_fork or (None, None)
         with _exit_if_refused():
             if not isinstance(runner, WorkerRunner):
@@ -97,13 +96,6 @@ def _quieten_locust(environment: Environment) -> None:
 
 def _is_worth_logging(record: logging.LogRecord) -> bool:
     return not any(words in str(record.msg) for words in _BESIDE_THE_POINT)
-
-
-def _allow_many_descriptors() -> None:
-    soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
-    wanted = _WANTED_DESCRIPTORS if hard == resource.RLIM_INFINITY else min(hard, _WANTED_DESCRIPTORS)
-    with suppress(ValueError, OSError):
-        resource.setrlimit(resource.RLIMIT_NOFILE, (max(soft, wanted), hard))
 
 
 PLUGIN = Plugin()

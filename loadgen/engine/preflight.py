@@ -1,6 +1,5 @@
 """Before any load: connect, list, and try the workload, so that a hopeless run ends at once with the reason."""
 
-from collections.abc import Sequence
 from contextlib import ExitStack
 from typing import Any
 
@@ -9,7 +8,7 @@ from msgspec.structs import replace
 from loadgen.client.connector import Connector, Route
 from loadgen.client.keeper import Keeper
 from loadgen.client.listing import read_catalog
-from loadgen.client.session import Session
+from loadgen.client.session import Outcome, Session
 from loadgen.engine.caller import Caller
 from loadgen.engine.messages import Checked
 from loadgen.engine.station import Station
@@ -19,7 +18,7 @@ from loadgen.plan.model import Plan
 from loadgen.plan.secrets import address
 from loadgen.protocol.catalog import Catalog
 from loadgen.protocol.failure import Failure, advice_for
-from loadgen.protocol.request import Json, Request
+from loadgen.protocol.request import Json
 from loadgen.report.summary import milliseconds
 from loadgen.workload.call import calls_in
 from loadgen.workload.mix import Workload, templated
@@ -36,11 +35,10 @@ class _RedactingCaller(Caller):
         super().__init__(station.dispatcher, keeper, station.floor.unscored)
         self._redact = station.redact
 
-    def gather(self, requests: Sequence[Request]) -> list[Json]:
-        try:
-            return super().gather(requests)
-        except Failure as failure:
-            raise Failure(failure.kind, self._redact(failure.detail), status=failure.status) from None
+    def _result(self, outcome: Outcome) -> Json:
+        if isinstance(outcome, Failure):
+            raise Failure(outcome.kind, self._redact(outcome.detail), status=outcome.status)
+        return outcome
 
 
 def preflight(

@@ -12,7 +12,7 @@ from msgspec.structs import replace
 from loadgen.engine.conductor import Conductor, Invalid
 from loadgen.engine.fleet import Fleet, Interrupted
 from loadgen.engine.job import Job
-from loadgen.engine.statistics import feed_statistics
+from loadgen.engine.statistics import StatisticsFeed
 from loadgen.errors import CannotStart, ExitCode
 from loadgen.load.strategy import Conclusion
 from loadgen.measure.bulletin import Bulletin
@@ -36,6 +36,7 @@ class Run:
         self.fleet = Fleet(runner, self._take_bulletin)
         self.exit_code = ExitCode.INVALID
         self._runner, self._new_job = runner, new_job
+        self._statistics = StatisticsFeed(runner.stats)
         self._console = terminal.Console()
         self._folder = RunFolder(None)
         self._early_rows: list[bytes] = []
@@ -45,7 +46,7 @@ class Run:
     def _take_bulletin(self, worker: str, bulletin: Bulletin) -> None:
         self.ledger.take(worker, bulletin)
         if not bulletin.fired_events:
-            feed_statistics(self._runner.stats, bulletin)
+            self._statistics.take(bulletin)
         if bulletin.rows:
             self._early_rows.append(bulletin.rows)
         while self._early_rows and self._folder.path:
@@ -75,6 +76,7 @@ class Run:
                 logging.getLogger(__name__).exception("The conductor failed")
                 conclusion, status = _no_result(f"mcp-loadgen itself failed: {error!r}"), "failed"
             self.fleet.finish()
+            self._statistics.flush()
             self.ledger.running = None
             if status == "interrupted" and self.fleet.interruption == STOPPED_BY_HAND:
                 conclusion, status = self._conclude_endless() or (conclusion, status)
@@ -120,9 +122,15 @@ class Run:
         return (conclusion, "complete") if isinstance(conclusion, Conclusion) else None
 
     def _show_progress(self, record: StepRecord) -> None:
+        self._mark_lost_workers()
         self._console.progress(record.result)
         if perf_counter() - self._saved_at > _SAVE_EVERY_S:
             self._save_if_possible()
+
+    def _mark_lost_workers(self) -> None:
+        for member in self.fleet.lost:
+            if member.name in self.ledger.workers:
+                self.ledger.workers[member.name].lost = True
 
     def _show_step(self, record: StepRecord) -> None:
         if record.result.step.scored:
@@ -135,9 +143,7 @@ class Run:
 
     def _save(self) -> Summary:
         assert self._summary
-        for member in self.fleet.lost:
-            if member.name in self.ledger.workers:
-                self.ledger.workers[member.name].lost = True
+        self._mark_lost_workers()
         summary = with_figures(self._summary, self.ledger)
         warnings = [*self._conductor.warnings, *self.fleet.warnings, *summary.warnings]
         summary = replace(summary, seconds=round(perf_counter() - self._started, 2), warnings=warnings)

@@ -4,20 +4,22 @@ import traceback
 from collections.abc import Callable
 from pathlib import Path
 from time import perf_counter
-from typing import Any, Protocol
+from typing import Protocol
 
-import gevent
 from gevent.event import Event
 
 from loadgen.client.session import Outcome
 from loadgen.engine.caller import Caller
 from loadgen.engine.dispatcher import Dispatcher
 from loadgen.engine.lane import Lane
+from loadgen.engine.strands import Strands
 from loadgen.measure.tally import FLOW
 from loadgen.measure.window import Window
 from loadgen.protocol.failure import Failure, Kind
 from loadgen.protocol.request import Request
 from loadgen.workload.data import OutOfData
+
+_CANCELLED = Failure(Kind.CANCELLED)
 
 
 class Script(Protocol):
@@ -37,16 +39,13 @@ class Floor:
         self.unscored = unscored
         self.turns = 0
         """Now in flight."""
-        self.scripts: dict[Any, Window] = {}
-        """By greenlet."""
+        self.strands = Strands()
         self.on_free: Callable[[Seat, Outcome], None] = ignore_free_seat
         self.out_of_data: str | None = None
 
     def cancel(self, window: Window | None = None) -> None:
         """End on purpose the turns of one window, or all of them."""
-        self.dispatcher.cancel(window)
-        gevent.sleep(0)
-        gevent.killall([script for script, its in self.scripts.items() if window is None or its is window])
+        self.strands.kill(window)
         self.dispatcher.cancel(window)
 
 
@@ -85,7 +84,7 @@ class Seat:
         if keeper and type(turn) is Request:
             self._begin_call(keeper, turn, due, window, self._then)
         else:
-            floor.scripts[gevent.spawn(self._play, turn, due, window)] = window
+            floor.strands.run(window, self._play, turn, due, window)
         return True
 
     def drop(self, due: float, window: Window) -> bool:
@@ -94,8 +93,7 @@ class Seat:
         except OutOfData as error:
             self._floor.out_of_data = str(error)
             return False
-        key = (turn.method, turn.name) if isinstance(turn, Request) else (FLOW, turn.name)
-        self._floor.dispatcher.drop(window, key, due)
+        self._floor.dispatcher.drop(window, _key(turn), due)
         return True
 
     def _end(self, window: Window, outcome: Outcome) -> None:
@@ -106,27 +104,31 @@ class Seat:
         floor.on_free(self, outcome)
 
     def _play(self, turn: Request | Script, due: float | None, window: Window) -> None:
-        floor = self._floor
-        outcome: Outcome = Failure(Kind.CANCELLED)
+        dispatcher = self._floor.dispatcher
+        outcome: Outcome = _CANCELLED
         late_s = perf_counter() - due if due else 0.0
+        tenure = self.lane.enter()
+        caller = None
         try:
-            with self.lane.visit() as tenure:
-                # Setting up a session is timed apart, so the turn's clock starts once it has one. The wait for one
-                # that was lost is the server's doing, and counts.
-                refusal = None if tenure.keeper.has_opened else tenure.keeper.wait()
-                sent = perf_counter()
-                caller = Caller(floor.dispatcher, tenure.keeper, window, sent - late_s if due else None)
-                try:
-                    outcome = refusal or self._perform(turn, caller)
-                finally:
-                    tenure.calls += max(0, caller.calls - 1)
-                    if not isinstance(turn, Request):
-                        floor.dispatcher.record(window, (FLOW, turn.name), sent - late_s, sent, perf_counter(), outcome)
-                    elif refusal:
-                        floor.dispatcher.record(window, (turn.method, turn.name), sent - late_s, sent, sent, refusal)
+            # Setting up a session is timed apart, so the turn's clock starts once it has one. The wait for one that
+            # was lost is the server's doing, and counts.
+            refusal = None if tenure.keeper.has_opened else tenure.keeper.wait()
+            sent = perf_counter()
+            if refusal:
+                outcome = refusal
+            else:
+                caller = Caller(dispatcher, tenure.keeper, window, sent - late_s if due else None)
+                outcome = self._perform(turn, caller)
         finally:
-            del floor.scripts[gevent.getcurrent()]
-            self._end(window, outcome)
+            now = perf_counter()
+            if not caller:
+                sent = now
+            if not (caller and isinstance(turn, Request)):
+                dispatcher.record(window, _key(turn), sent - late_s, sent, now, outcome)
+            try:
+                self.lane.leave(tenure, caller.calls if caller else 0)
+            finally:
+                self._end(window, outcome)
 
     def _perform(self, turn: Request | Script, caller: Caller) -> Outcome:
         try:
@@ -137,10 +139,14 @@ class Seat:
             return failure
         except OutOfData as error:
             self._floor.out_of_data = str(error)
-            return Failure(Kind.CANCELLED)
+            return _CANCELLED
         except Exception as error:
             return task_exception(error)
         return {}
+
+
+def _key(turn: Request | Script) -> tuple[str, str]:
+    return turn.method if isinstance(turn, Request) else FLOW, turn.name
 
 
 def task_exception(error: Exception) -> Failure:

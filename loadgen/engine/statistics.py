@@ -1,6 +1,7 @@
 """Feeds Locust's statistics in bulk, for its web UI and `--csv`. Failed calls are counted there, but not timed."""
 
 import time
+from collections import defaultdict
 
 from locust import stats
 from locust.stats import RequestStats, StatsEntry, StatsError
@@ -8,12 +9,27 @@ from locust.stats import RequestStats, StatsEntry, StatsError
 from loadgen.measure.bulletin import Bulletin
 from loadgen.measure.tally import Series, Tally
 
+# A large fleet's bulletins are added up first, which is a tenth of the work of feeding each.
+_FEED_EVERY_S = 0.2
 
-def feed_statistics(statistics: RequestStats, bulletin: Bulletin) -> None:
-    for part in bulletin.parts:
-        for series, tally in part.tallies.items():
-            if series.is_flow or not tally.ok + tally.not_ok:
-                continue
+
+class StatisticsFeed:
+    def __init__(self, statistics: RequestStats) -> None:
+        self._statistics = statistics
+        self._waiting: defaultdict[Series, Tally] = defaultdict(Tally)
+        self._fed_at = 0.0
+
+    def take(self, bulletin: Bulletin) -> None:
+        for part in bulletin.parts:
+            for series, tally in part.tallies.items():
+                if not series.is_flow and tally.ok + tally.not_ok:
+                    self._waiting[series].add_outcomes(tally)
+        if time.perf_counter() - self._fed_at >= _FEED_EVERY_S:
+            self.flush()
+
+    def flush(self) -> None:
+        statistics, self._fed_at = self._statistics, time.perf_counter()
+        for series, tally in self._waiting.items():
             entry = _entry(statistics, series, tally)
             statistics.get(series.label, series.method).extend(entry)
             statistics.total.extend(entry)
@@ -23,6 +39,7 @@ def feed_statistics(statistics: RequestStats, bulletin: Bulletin) -> None:
                     error = statistics.errors.setdefault(key, StatsError(series.method, series.label, kind))
                     error.occurred()
                     error.occurrences += count - 1
+        self._waiting.clear()
 
 
 def _entry(statistics: RequestStats, series: Series, tally: Tally) -> StatsEntry:

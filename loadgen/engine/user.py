@@ -2,7 +2,6 @@
 
 import random
 from collections.abc import Callable, Sequence
-from contextlib import suppress
 from typing import Any
 
 import gevent
@@ -94,8 +93,10 @@ class _Task:
 
     def run(self, caller: Caller) -> None:
         _now_running.mcp = Mcp(caller)
-        with suppress(RescheduleTask, RescheduleTaskImmediately):
+        try:  # noqa: SIM105 - `suppress` would cost each task half a microsecond
             self._function(self._user)
+        except (RescheduleTask, RescheduleTaskImmediately):
+            pass
 
 
 class McpUser(User):
@@ -148,14 +149,16 @@ class McpUser(User):
     def _run_hook(self, name: str) -> Failure | None:
         if getattr(type(self), name) is getattr(User, name):
             return None
-        with self._seat.lane.visit() as tenure:
-            _now_running.mcp = Mcp(Caller(self._floor.dispatcher, tenure.keeper, self._floor.unscored))
-            try:
-                getattr(self, name)()
-            except Failure as failure:
-                return failure
-            except Exception as error:
-                return task_exception(error)
+        tenure = self._seat.lane.enter()
+        _now_running.mcp = Mcp(Caller(self._floor.dispatcher, tenure.keeper, self._floor.unscored))
+        try:
+            getattr(self, name)()
+        except Failure as failure:
+            return failure
+        except Exception as error:
+            return task_exception(error)
+        finally:
+            self._seat.lane.leave(tenure)
         return None
 
 

@@ -20,8 +20,6 @@ def strategy_for(plan: Plan, *, nearby: bool) -> Strategy:
     if load.stages:
         return FixedLoad("stages", list(_stages(load)), plan)
     named = None if load.knee else _named_load(load)
-    if not named and not load.knee and plan.subscribe and not plan.workload:
-        named = "agents", load.sessions
     if named:
         seconds = DURATION_S if load.duration is None else load.duration
         return FixedLoad("steady", [Step(*named, seconds, "steady", _warmup_s(load, seconds))], plan)

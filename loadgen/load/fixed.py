@@ -16,6 +16,7 @@ from loadgen.load.recovery import recoveries
 from loadgen.load.rules import backlog
 from loadgen.load.step import Step, StepResult
 from loadgen.load.strategy import Conclusion, Judgement, Objective, Recovery
+from loadgen.measure.meter import Count, Readings
 from loadgen.measure.tally import Tally, add_counts
 from loadgen.plan.model import Plan, Slo
 
@@ -105,7 +106,7 @@ class FixedLoad:
             errors = f" Commonest error: {error}." if (error := wording.commonest_error(calls)) else ""
             return ExitCode.FELL_SHORT, f"Fell short under {load}: {missed}.{errors}"
         if not objectives and whole.seconds:
-            return ExitCode.OK, f"Listened with {load}. The plan makes no calls, so there is no objective to judge."
+            return _listening_verdict(history)
         if calls.error_share is None:
             return ExitCode.INVALID, f"No data: no call was measured under {load}."
         if unknown := describe_all(objectives, "no_data"):
@@ -200,3 +201,17 @@ def _describe_recovery(recovery: Recovery) -> str:
     if not recovery.seconds:
         return f"It was as before straight after {recovery.stage}."
     return f"It recovered {wording.duration(recovery.seconds)} after {recovery.stage}."
+
+
+def _listening_verdict(history: Sequence[StepResult]) -> tuple[ExitCode, str]:
+    readings, seconds = Readings(), sum(result.seconds for result in history)
+    for result in history:
+        readings.add(result.readings)
+    updates, sessions = readings.count(Count.RESOURCE_UPDATES), history[-1].open_sessions
+    heard = (
+        f"Listened with {wording.counted(sessions, 'session')} for {wording.duration(seconds)}: "
+        f"{wording.counted(updates, 'update')}, {updates / seconds / max(1, sessions):.3g} a second for each."
+    )
+    if troubles := readings.count(Count.SESSIONS_LOST) + readings.count(Count.SESSIONS_REFUSED):
+        return ExitCode.FELL_SHORT, f"Fell short: {wording.counted(troubles, 'session')} lost or refused. {heard}"
+    return ExitCode.OK, heard

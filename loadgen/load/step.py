@@ -9,6 +9,7 @@ from typing import Literal
 from msgspec import Struct
 
 from loadgen.measure.histogram import Histogram
+from loadgen.measure.meter import Readings
 from loadgen.measure.tally import Series, Tally
 
 Mode = Literal["rate", "concurrency", "agents"]
@@ -85,6 +86,10 @@ class StepResult:
     """Scored time in stretches of a second or more in which calls failed and none succeeded."""
     crashes: int = 0
     """stdio children that exited unasked."""
+    readings: Readings = field(default_factory=Readings)
+    """What else was counted during the window."""
+    open_sessions: int = 0
+    """At the window's latest report."""
     workers: dict[str, WorkerHealth] = field(default_factory=dict)
     stopped_early: str | None = None
     """Why the strategy cut the step short."""

@@ -172,6 +172,13 @@ class Plan(Section):
             return written
         if isinstance(written.get("workload"), str | dict):
             written = written | {"workload": [written["workload"]] if written["workload"] else []}
+        if written.get("subscribe") and not written.get("workload") and isinstance(written.get("load", {}), dict):
+            # Sessions that only listen have no knee to search for.
+            load = Load.respelled(written.get("load", {}))
+            if not load.keys() & set(LOAD_KINDS):
+                written = written | {
+                    "load": load | {"agents": load.get("sessions", Load.model_fields["sessions"].default)}
+                }
         return {key: value for key, value in written.items() if key != "$schema"}
 
     @classmethod

@@ -36,9 +36,9 @@ def _merged(case: Case, transport: str, records: list[StepRecord]) -> CaseFigure
     seconds = sum(record.result.seconds for record in rounds)
     scored, whole = Readings(), Readings()
     for record in rounds:
-        scored.add(record.readings)
+        scored.add(record.result.readings)
     for record in records:
-        whole.add(record.readings)
+        whole.add(record.result.readings)
         whole.add(record.lead_in)
     points = [_round(record) for record in rounds]
     goodput, figures = calls.ok / seconds, timings(calls)

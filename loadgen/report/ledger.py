@@ -33,8 +33,6 @@ class StepRecord:
     slices: Timeline = field(default_factory=lambda: Timeline(_STEP_SLOTS))
     whole: Slot = field(default_factory=Slot)
     """The levels over the whole scored window."""
-    readings: Readings = field(default_factory=Readings)
-    """During the scored window."""
     lead_in: Readings = field(default_factory=Readings)
     """Between the last window and this one, which is when its sessions opened."""
     judgement: Judgement | None = None
@@ -144,7 +142,8 @@ class Ledger:
         worker.take(bulletin)
         self.readings.add(bulletin.readings)
         if bulletin.step is not None and bulletin.scoring:
-            self.steps[bulletin.step].readings.add(bulletin.readings)
+            self.steps[bulletin.step].result.readings.add(bulletin.readings)
+            self.steps[bulletin.step].result.open_sessions = self.readings.open_sessions
             self.steps[bulletin.step].lead_in.add(self.between_windows)
             self.between_windows = Readings()
         else:

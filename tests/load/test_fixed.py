@@ -1,9 +1,11 @@
 import math
+from dataclasses import replace
 
 import pytest
 
 from loadgen.errors import ExitCode
 from loadgen.load.choose import strategy_for
+from loadgen.measure.meter import Count, Readings
 from loadgen.measure.tally import Series, Tally
 from loadgen.plan.model import Entry, Load, Plan, Slo, Stage
 from tests.load.results import FLOW, WORK, conclusion, measured, tally, worker
@@ -44,11 +46,13 @@ def test_no_named_load_is_a_search_which_takes_the_plans_warm_up():
 
 
 def test_subscriptions_alone_hold_sessions_and_claim_no_objective():
-    plan = Plan(subscribe=["docs://a"], load=Load(sessions=5))
+    plan = Plan(subscribe=["docs://a"], load={"sessions": 5, "duration": "5s"})
     step = strategy_for(plan, nearby=True).next([])
     assert (step.mode, step.load) == ("agents", 5)
     ended = conclusion(plan, lambda step: measured(step, {}))
     assert (ended.exit_code, ended.objectives) == (ExitCode.OK, ())
+    lossy = conclusion(plan, lambda step: replace(measured(step, {}), readings=Readings({Count.SESSIONS_LOST: 2})))
+    assert lossy.exit_code == ExitCode.FELL_SHORT
 
 
 @pytest.mark.parametrize(("errors", "exit_code"), [(10, ExitCode.OK), (11, ExitCode.FELL_SHORT)])
