@@ -1,6 +1,6 @@
 """One figure on both sides, and the verdict on it.
 
-It is worse only if the change both matters and is beyond chance. It is the same only if twice the least change that
+It is worse only if the change both matters and is beyond chance. It is ok only if twice the least change that
 matters is ruled out. Anything between is unclear.
 """
 
@@ -14,11 +14,12 @@ from loadgen.report import words
 from loadgen.report.compare.noise import Reading, gap, level
 from loadgen.report.compare.readings import angle
 
-Verdict = Literal["worse", "better", "same", "unclear", "not judged"]
+Verdict = Literal["worse", "better", "ok", "unclear", "not judged"]
 
 RISK = 0.05
 """Of any false alarm in a whole comparison, at most. The main figures share half, and the rest the other half."""
-_SHOWN_RISK = 0.025
+_SHOWN_RISK = 0.05
+"""At each end of the interval that is shown, and that rules a change out."""
 
 
 @dataclass(frozen=True)
@@ -83,20 +84,20 @@ class Question:
             matters = abs(new - base) >= least.error_share and (new - base) * worsening > 0
             ruled_out = level(self.base) + ends[1] < angle(base + 2 * least.error_share)
             low, high = (sin(min(max(level(self.base) + end, 0), pi / 2)) ** 2 - base for end in ends)
-            size = f"{(new - base) * 100:+.2f} points"
+            size = f"{(new - base) * 100:+.2f} points" if new != base else "none"
             interval = f"{min(low, new - base) * 100:+.2f} to {max(high, new - base) * 100:+.2f}"
         else:
             share = least.ms / base if floored else share
             matters, ruled_out = abs(worsening) >= log1p(share), worsening + shown_margin < log1p(2 * share)
             size, interval = _ratio(found.size), " to ".join(map(_ratio, ends))
-        verdict: Verdict = "same" if ruled_out and not (matters and worsening > 0) else "unclear"
+        verdict: Verdict = "ok" if ruled_out and not (matters and worsening > 0) else "unclear"
         note = ""
         if matters and abs(worsening) > found.margin(risk):
             verdict = "worse" if worsening > 0 else "better"
             if self._is_one_stall(worsening, least):
-                verdict, note = "unclear" if worsening > 0 else "same", "only in the worst moments of one run"
+                verdict, note = "unclear" if worsening > 0 else "ok", "only in the worst moments of one run"
         shown = metric.show(base), metric.show(new)
-        suspect = verdict == "unclear" and matters and worsening > shown_margin
+        suspect = verdict == "unclear" and matters and worsening > found.margin(RISK / 2)
         return Change(self.subject, metric.name, *shown, verdict, self.main, size, interval, note, suspect, floored)
 
     def _value(self, side: Sequence[Reading]) -> float:

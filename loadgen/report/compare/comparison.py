@@ -55,8 +55,8 @@ class Comparison:
         return (
             f"A figure is worse if it moved by {words.percent(least.share)} or more (p95 and p99: "
             f"{words.percent(least.tail_share)}; latency: also {words.number(least.ms)} ms; errors: "
-            f"{words.number(least.error_share * 100)} points) and by more than noise, with a {words.percent(RISK)} "
-            f"risk shared among all figures. It is the same if twice that change is ruled out. {noise}"
+            f"{least.error_share * 100:g} points) and by more than noise, with a {words.percent(RISK)} "
+            f"risk shared among all figures. It is ok if twice that change is ruled out. {noise}"
         )
 
 

@@ -84,6 +84,6 @@ def _with_bounds(question: Question, least: Least, base_is_bound: bool, new_is_b
     )
     if base_is_bound and new_is_bound:
         return replace(unjudged(change, "no knee up to load.max"), main=False)
-    if change.verdict in (("worse",) if base_is_bound else ("better", "same")):
+    if change.verdict in (("worse",) if base_is_bound else ("better", "ok")):
         return change
     return replace(change, verdict="unclear", note="one side has no knee up to load.max: raise it")

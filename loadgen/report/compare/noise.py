@@ -66,7 +66,9 @@ def wander(levels: Sequence[float], sampling: float) -> Variance:
     means = [
         statistics.fmean(levels[len(levels) * at // count : len(levels) * (at + 1) // count]) for at in range(count)
     ]
-    return Variance(max(0.0, statistics.variance(means) / count - sampling), count - 1)
+    # A few slices often scatter more than they should by luck alone, so half a standard deviation of that is forgiven.
+    expected = sampling * (1 + sqrt(2 / (count - 1)) / 2)
+    return Variance(max(0.0, statistics.variance(means) / count - expected), count - 1)
 
 
 def gap(base: Sequence[Reading], new: Sequence[Reading]) -> Gap:

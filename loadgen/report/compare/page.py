@@ -91,7 +91,7 @@ def _table(changes: Sequence[Change]) -> Table:
         for subject, group in groupby(changes, key=lambda change: change.subject)
         for place, change in enumerate(group)
     ]
-    return Table(["", "figure", "verdict", "base", "new", "change", "95% interval", ""], rows, (0, 1, 2, 7))
+    return Table(["", "figure", "verdict", "base", "new", "change", "90% interval", ""], rows, (0, 1, 2, 7))
 
 
 def _distributions(subject: Subject) -> Chart:

@@ -47,13 +47,13 @@ def probe_changes(base: Sequence[Summary], new: Sequence[Summary]) -> Iterator[C
     before, after = _findings(base), _findings(new)
     for name in before | after:
         (was, _), (now, evidence) = (side.get(name, ("not_tested", "")) for side in (before, after))
-        verdict: Verdict = "same"
+        verdict: Verdict = "ok"
         if was == now == "not_tested":
             continue
         if now == "fail" and was != "fail":
             verdict = "unclear" if was == "not_tested" else "worse"
         elif was != now and now != "pass":
-            verdict = "unclear" if was in ("pass", "fail") else "same"
+            verdict = "unclear" if was in ("pass", "fail") else "ok"
         elif was == "fail" != now:
             verdict = "better"
         shown = [

@@ -23,7 +23,7 @@ class Side:
     def refusals(self) -> list[str]:
         """Why runs of it cannot be judged. One that missed its objectives is still a measurement."""
         return [
-            f"{path} is not a valid measurement (status: {run.status}). {run.verdict}".rstrip()
+            f"{path} is not a valid measurement. {run.verdict or f'Its status is {run.status}.'}"
             for path, run in zip(self.paths, self.runs, strict=True)
             if run.status != "complete" or run.exit_code not in (ExitCode.OK, ExitCode.FELL_SHORT)
         ]
