@@ -62,11 +62,8 @@ class Dialects:
 
     def heed(self, session: Session, request: Request, failure: Failure) -> None:
         """Where the server found a call's headers wrong, that call stays failed, but later ones may do better."""
-        if failure.error.get("code") == HEADER_MISMATCH and request.method == "tools/call":
-            self.doubt(session)
-
-    def doubt(self, session: Session) -> None:
-        if self._over_http and perf_counter() >= self._next_listing:
+        mismatch = failure.error.get("code") == HEADER_MISMATCH and request.method == "tools/call"
+        if mismatch and self._over_http and perf_counter() >= self._next_listing:
             self._next_listing = float("inf")
             gevent.spawn(self._list_again, session)
 
