@@ -73,6 +73,7 @@ _ADVICE = {
     http_kind(421): "The server does not answer to this Host: use its public name, or add this one to those allowed.",
     http_kind(429): "A rate limit was reached before any load: wait, or use credentials with a higher one.",
     Kind.TIMEOUT: "If it is meant to take so long, raise load.deadline for a call, or target.open_timeout.",
+    Kind.SESSION_LOST: "If several replicas serve this URL, the gateway needs session affinity.",
     Kind.INPUT_REQUIRED: "Script the reply in target.answers.",
 }
 # By OpenSSL's names for what went wrong.

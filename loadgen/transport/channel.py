@@ -5,8 +5,12 @@ import ssl
 from collections.abc import Callable
 
 import gevent
+from gevent.monkey import get_original
 
 from loadgen.measure.meter import Meter
+
+close_now: Callable[[int], None] = get_original("os", "close")
+"""For a descriptor that nothing watches. gevent's `os.close` waits for the next event, which may be seconds away."""
 
 _READ, _WRITE = 1, 2
 # One buffer serves every channel: a callback has used or copied its bytes before the next read.
@@ -89,7 +93,7 @@ class Channel:
         if self._write_fd >= 0:
             self._writer.close()
             if self._write_fd != self._read_fd:
-                os.close(self._write_fd)
+                close_now(self._write_fd)
             self._write_fd = -1
             self.unsent.clear()
 
@@ -98,7 +102,7 @@ class Channel:
             self.closed = True
             self.close_output()
             self._reader.close()
-            os.close(self._read_fd)
+            close_now(self._read_fd)
 
     def _end(self, error: OSError | None) -> None:
         if not self.closed:

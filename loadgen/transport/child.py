@@ -20,6 +20,7 @@ from loadgen.measure.family import families
 from loadgen.protocol.failure import Failure, Kind
 from loadgen.transport import watchdog
 from loadgen.transport.base import leave_spare_descriptors, our_limit
+from loadgen.transport.channel import close_now
 
 # What the official SDKs pass on.
 INHERITED_VARIABLES = ("HOME", "LOGNAME", "PATH", "SHELL", "TERM", "USER")
@@ -89,7 +90,7 @@ class Child:
             raise our_limit(error) or Failure(Kind.CONNECT_FAILED, reason) from None
         finally:
             for fd in fds:
-                os.close(fd)
+                close_now(fd)
         self.pid: int = self._process.pid
         self._watchdog.tell(self.pid)
         self._stderr = b""
