@@ -85,11 +85,11 @@ def percentiles_section(summary: Summary) -> Section:
     step = summary.headline_step
     if not step or summary.kind == "matrix":
         return Section("Percentiles", [])
-    charts = [percentile_chart("All calls", _telling_steps(summary))]
+    steps = _telling_steps(summary)
+    charts = [percentile_chart("All calls" if len(steps) > 1 else f"All calls: {steps[0][0]}", steps)]
     if len(step.series) > 1:
         named = [(cells.series_name(series), series) for series in cells.busiest_first(step)]
-        note = f"The {PENS} busiest of {len(named)}." if len(named) > PENS else ""
-        charts.append(percentile_chart(f"Each tool at {cells.load_of(step)}", named, note))
+        charts.append(percentile_chart(f"Each tool at {cells.load_of(step)}", named, _busiest_note(step)))
     else:
         charts.append(distribution_chart(f"Distribution at {cells.load_of(step)}", step))
     clocks = (
@@ -115,6 +115,10 @@ def percentiles_section(summary: Summary) -> Section:
     return Section("Percentiles", [Charts(charts), Table(head, rows)])
 
 
+def _busiest_note(step: StepFigures) -> str:
+    return f"The {PENS} busiest of {len(step.series)}." if len(step.series) > PENS else ""
+
+
 def series_section(summary: Summary) -> Section:
     named = [] if summary.kind == "matrix" else _telling_steps(summary)
     blocks: list[Block] = [
@@ -138,7 +142,7 @@ def _series_over_time(step: StepFigures, rank: str) -> Chart:
         Line(cells.series_name(each), [Dot(point.at_s, getattr(point, f"{rank}_ms")) for point in each.slices])
         for each in cells.busiest_first(step)[:PENS]
     ]
-    return Chart(f"{rank} of each over time", Axis("scored time", "clock"), LATENCY, lines)
+    return Chart(f"{rank} of each over time", Axis("scored time", "clock"), LATENCY, lines, note=_busiest_note(step))
 
 
 def errors_section(summary: Summary) -> Section:

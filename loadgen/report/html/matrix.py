@@ -71,7 +71,8 @@ def matrix_tiles(summary: Summary) -> list[Tile]:
             median = cells.with_unit(case.latency_ms.p50, "ms")
             warm.append(Tile(f"Warm, {setup.name}", median, f"median of {_call(case)}, {case.concurrency} at once"))
         if timing := next((each for each in setup.timings if each.phase == "initialization"), None):
-            cold.append(Tile(f"Cold, {setup.name}", cells.with_unit(timing.ms.p50, "ms"), f"median of {timing.name}"))
+            note = f"median of {timing.name}, " + ("with its start" if setup.transport == "stdio" else "server running")
+            cold.append(Tile(f"Cold, {setup.name}", cells.with_unit(timing.ms.p50, "ms"), note))
     return warm + cold
 
 

@@ -120,5 +120,8 @@ def tiles(summary: Summary) -> list[Tile]:
 def doubts(summary: Summary) -> Iterator[str]:
     yield from summary.warnings
     yield from drift_doubts(summary)
+    for probe in summary.probes:
+        if probe.verdict == "fail" and probe.setup:
+            yield f"The probe {probe.name} failed on {probe.setup}. {probe.evidence}"
     if (step := _standing_step(summary)) and 0 < step.ok < _FEW_CALLS:
         yield f"The percentiles rest on {step.ok} ok calls, so p99 is only the slowest of them."
