@@ -12,7 +12,7 @@ from gevent.event import Event
 from loadgen.client.session import Outcome
 from loadgen.engine.alarm import Alarm
 from loadgen.engine.seat import Floor, Seat, ignore_free_seat
-from loadgen.load.schedule import due_times, load_at, share, think_times
+from loadgen.load.schedule import due_times, load_at, share, think_times, turns_for
 from loadgen.load.step import Step
 from loadgen.measure.window import Window
 from loadgen.plan.model import Load
@@ -40,7 +40,7 @@ class Pacer:
         """Set when the last of those turns ends, where it can tell."""
         self._floor, self._seats, self._step, self._load, self._place = floor, list(seats), step, load, place
         self._seed = seed
-        self._turns_left = math.inf if step.turns is None else share(step.turns, *place)
+        self._turns_left = turns_for(step, *place)
         self._alarm = Alarm(self._wake)
 
     def start(self, now: float, warmup: Window, scored: Window) -> None:

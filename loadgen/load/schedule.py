@@ -20,6 +20,14 @@ def share(total: int, index: int, workers: int) -> int:
     return len(range(index, total, workers))
 
 
+def turns_for(step: Step, index: int, workers: int) -> float:
+    """One worker's part of a step's turns. A closed loop's go by sessions, of which a worker may have none."""
+    if step.turns is None:
+        return math.inf
+    takers = workers if step.mode == "rate" else math.ceil(step.load)
+    return sum(share(step.turns, taker, takers) for taker in range(index, takers, workers))
+
+
 def load_at(step: Step, elapsed_s: float) -> float:
     """The fleet's load this long after the step began. A ramp waits at its start during the warm-up."""
     if step.ramp_from is None or elapsed_s >= step.warmup_s + step.seconds:

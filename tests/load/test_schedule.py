@@ -7,7 +7,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from loadgen.load.schedule import due_times, load_at, mean_think_s, share, think_times
+from loadgen.load.schedule import due_times, load_at, mean_think_s, share, think_times, turns_for
 from loadgen.load.step import Step
 from loadgen.plan.model import Think
 
@@ -90,3 +90,12 @@ def test_think_times_keep_their_bounds_and_their_stated_mean(distribution, bound
     assert statistics.fmean(pauses) == pytest.approx(mean_think_s(think), rel=0.03)
     assert think.min <= min(pauses) <= max(pauses) <= (think.max or math.inf)
     assert bounds or mean_think_s(think) == pytest.approx(2)
+
+
+@pytest.mark.parametrize("workers", [1, 2, 3, 7])
+@pytest.mark.parametrize("sessions", [1, 2, 8, 33])
+def test_a_closed_loops_turns_all_go_to_workers_that_have_a_session(workers, sessions):
+    step = Step("concurrency", sessions, 1, "round", turns=200)
+    turns = [turns_for(step, index, workers) for index in range(workers)]
+    assert sum(turns) == 200
+    assert [each > 0 for each in turns] == [share(sessions, index, workers) > 0 for index in range(workers)]
