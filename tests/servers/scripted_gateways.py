@@ -64,7 +64,7 @@ class Issuer:
 
     def _knows(self, ask, form):
         if self.public_key:
-            claims = jwt.decode(form["client_assertion"], self.public_key, ["ES256"], audience=self.url)
+            claims = jwt.decode(form["client_assertion"], jwt.Key.load(self.public_key, "ES256"), audience=self.url)
             return claims["iss"] == claims["sub"] == "client"
         if self.methods == ["client_secret_basic"]:
             login = base64.b64decode(ask.headers.get("Authorization", "").removeprefix("Basic ")).decode()
