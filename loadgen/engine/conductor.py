@@ -178,11 +178,12 @@ class Conductor:
         for record in self._unsettled.values():
             record.void = True
         names = ", ".join(member.name for member in lost)
+        loss = f"Worker {names} was lost" if len(lost) == 1 else f"Workers {names} were lost"
         if not (may_repeat and self._fleet.members):
-            raise Invalid(f"Worker {names} was lost. A step that loses a worker is not scored.")
+            raise Invalid(f"{loss}. A step that loses a worker is not scored.")
         self.warnings.append(
-            f"Worker {names} was lost. Any step under way was not scored, and the other {len(self._fleet.members)} "
-            "carried on. The totals lack the lost worker's last calls."
+            f"{loss}. Any step under way was not scored, and the other {len(self._fleet.members)} carried on. "
+            "The totals lack a lost worker's last calls."
         )
         return True
 

@@ -69,7 +69,9 @@ class Manifest(Section):
     @classmethod
     def respelled(cls, written: Any) -> dict[str, Any]:
         # `sse:` with nothing after it, or `sse: true`, adds that transport as it comes.
-        named = {key: {} for key, value in written.items() if key.lower() in _TRANSPORTS and value in (None, True)}
+        named: dict[str, Any] = {
+            key: {} for key, value in written.items() if key.lower() in _TRANSPORTS and value in (None, True)
+        }
         return {
             key: value
             for key, value in super().respelled(written | named).items()

@@ -14,6 +14,7 @@ from loadgen.text import printable
 
 _PLAIN_PROGRESS_EVERY_S = 10.0
 _SERIES_SHOWN = 15
+_SAMPLE_SHOWN = 160
 _STEP_COLUMNS = "{} {:>12} {:>6} {:>10} {:>9} {:>9} {:>8}  {}"
 _VERDICTS = {True: "pass", False: "FAIL", None: ""}
 
@@ -126,7 +127,8 @@ def _errors(summary: Summary) -> str:
     errors = summary.totals.errors | ({Kind.TASK_EXCEPTION: raised} if raised else {})
     for kind, count in sorted(errors.items(), key=lambda pair: -pair[1]):
         sample = next((f"{each.name}: {each.detail}" for each in summary.error_samples if each.kind == kind), "")
-        lines.append(f"  {count:>9,}  {kind:<16} {printable(sample, width() - 31)}".rstrip())
+        lead = f"  {count:>9,}  {kind:<16} "
+        lines.append(wrapped(printable(sample, _SAMPLE_SHOWN), lead, " " * len(lead)) or lead.rstrip())
     if summary.totals.dropped:
         lines.append(f"  {summary.totals.dropped:>9,}  {'dropped':<16} due, and never sent")
     return "\n".join(["Errors over the whole run:", *lines]) if lines else ""

@@ -141,13 +141,17 @@ def validator(schema: Json) -> Callable[[Any], str | None]:
     """A function that says how a value breaks the schema, if it does."""
     import jsonschema_rs
 
+    refused: list[str] = []
+
     def refuse(uri: str) -> NoReturn:
-        raise LookupError("remote references are never fetched")
+        refused.append(uri)
+        raise LookupError(uri)
 
     try:
         compiled = jsonschema_rs.validator_for(schema, retriever=refuse)
     except (ValueError, jsonschema_rs.ReferencingError) as error:
-        raise Mistake(printable(str(error).partition("\n")[0], 200)) from None
+        reason = f"a remote reference is never fetched: {refused[0]}" if refused else str(error).partition("\n")[0]
+        raise Mistake(printable(reason, 200)) from None
 
     def complaint(value: Any) -> str | None:
         try:

@@ -101,7 +101,8 @@ def test_stages_are_matched_by_name_and_cases_by_their_place_in_the_grid():
     ("base", "new", "verdict"),
     [
         ((200,), (167,), "worse"),
-        ((200,), (189,), "ok"),
+        ((200,), (189,), "unclear"),
+        ((200,), (197,), "ok"),
         ((200,), (260,), "better"),
         ((400, "above_range"), (200,), "worse"),
         ((200, "above_range"), (195,), "unclear"),

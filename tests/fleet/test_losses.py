@@ -6,9 +6,8 @@ import signal
 import psutil
 import pytest
 
-from tests.fleet.processes import is_alive
 from tests.support.capacity import CAPACITY_STDIO, capacity_server, counted_calls
-from tests.support.process import wait_for
+from tests.support.process import is_alive, wait_for
 
 LONG_RUN = {"rate": 50, "duration": "2m", "warmup": "0s"}
 OTHER_VERSION = "import loadgen; loadgen.__version__ = '0.0.7'"

@@ -8,11 +8,10 @@ from urllib.parse import urlsplit
 import psutil
 import pytest
 
-from tests.fleet.processes import is_alive
 from tests.fleet.relay import relay_to
 from tests.support.capacity import CAPACITY_STDIO, capacity_server, counted_calls
 from tests.support.loading import RAN_TO_ITS_END
-from tests.support.process import wait_for
+from tests.support.process import is_alive, wait_for
 from tests.support.runs import LOADGEN, started, write_plan
 
 A_DAY_BEHIND = """

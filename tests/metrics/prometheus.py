@@ -1,7 +1,6 @@
 """A real Prometheus, and plain scrapes."""
 
 import json
-import socket
 import subprocess
 from contextlib import contextmanager, suppress
 
@@ -13,11 +12,6 @@ from tests.support.process import PATIENCE_S, wait_for
 from tests.support.runs import ROOT
 
 GRAFANA = ROOT / "grafana"
-
-
-def free_port(host="127.0.0.1"):
-    with socket.create_server((host, 0), family=socket.AF_INET6 if ":" in host else socket.AF_INET) as spare:
-        return spare.getsockname()[1]
 
 
 def get(url, **params):

@@ -7,8 +7,9 @@ import pytest
 from loadgen.errors import CannotStart
 from loadgen.report import exporter
 from loadgen.report.exporter import Exporter, host_and_port, last_scrape_patience_s
-from tests.metrics.prometheus import Scrape, free_port, get
+from tests.metrics.prometheus import Scrape, get
 from tests.support.capacity import capacity_server
+from tests.support.loading import free_port
 from tests.support.process import wait_for
 from tests.support.runs import LOADGEN, run_plan, started, write_plan
 

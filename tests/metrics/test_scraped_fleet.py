@@ -9,8 +9,9 @@ from dataclasses import dataclass
 import pytest
 import yaml
 
-from tests.metrics.prometheus import GRAFANA, Prometheus, free_port, get, prometheus, promtool
+from tests.metrics.prometheus import GRAFANA, Prometheus, get, prometheus, promtool
 from tests.support.capacity import capacity_server
+from tests.support.loading import free_port
 from tests.support.process import wait_for
 from tests.support.runs import LOCUST, LOCUSTFILE, started, write_plan
 

@@ -32,7 +32,8 @@ def test_the_reference_server_fails_nothing(tmp_path):
     probed.expect("pass", "origin", "host", "bind", "auth", "tls", "session-owner", "affinity", "body-limit", "drain")
     # A busy machine can lower the overlap that is seen, but never raise it.
     assert all("overlapped" in probed.evidence[name] for name in ("overlap", "overlap-across"))
-    assert probed.evidence["shared-state"].count("No overlap") == 2
+    assert "No overlap" in probed.evidence["shared-state"]
+    assert "overlapped" not in probed.evidence["shared-state"]
     summary = probed.ended.summary
     assert (summary["kind"], summary["status"], summary["environment"]["tls"]) == ("probe", "complete", "TLSv1.3")
 

@@ -5,6 +5,8 @@ import subprocess
 import time
 from contextlib import contextmanager, suppress
 
+import psutil
+
 PATIENCE_S = 60
 
 
@@ -23,6 +25,12 @@ def url_server(command, **popen_options):
             with suppress(subprocess.TimeoutExpired):
                 process.wait(10)
             process.kill()
+
+
+def is_alive(process):
+    with suppress(psutil.NoSuchProcess):
+        return process.is_running() and process.status() != psutil.STATUS_ZOMBIE
+    return False
 
 
 def wait_for(condition, timeout_s=PATIENCE_S):

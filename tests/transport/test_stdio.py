@@ -6,7 +6,7 @@ from contextlib import suppress
 import psutil
 import pytest
 
-from tests.support.process import wait_for
+from tests.support.process import is_alive, wait_for
 from tests.support.runs import LOADGEN, run_plan, started, write_plan
 from tests.transport.plans import journal, outcomes, plan_for, stdio_target, warned
 
@@ -58,12 +58,6 @@ def test_a_folder_that_a_worker_lacks_is_named_with_the_cure(tmp_path):
     assert ended.code == 2
     assert "gone does not exist on this worker" in ended.text
     assert "target.cwd" in ended.text
-
-
-def is_alive(process):
-    with suppress(psutil.NoSuchProcess):
-        return process.is_running() and process.status() != psutil.STATUS_ZOMBIE
-    return False
 
 
 @pytest.mark.parametrize(
