@@ -49,20 +49,13 @@ def _address(server: Sink, *url_option: str) -> list[str]:
     return [*url_option, server.target["url"]] if "url" in server.target else ["--", *server.target["command"]]
 
 
-_MCP_STRESS = str(PEERS / "node_modules/@mcp-stress/linux-x64/bin/mcp-stress")
+_MCP_STRESS = [str(PEERS / "node_modules/@mcp-stress/linux-x64/bin/mcp-stress"), "run", "--json", "--tool", "echo"]
+_MCP_STRESS += ["-c", "32", "-d", "60"]
 _LOCUST = [sys.executable, "-m", "locust", "--headless", "--only-summary", "-u", "32", "-r", "32", "-t", "60s"]
 _K6 = [str(PEERS / "k6/bin/k6"), "run", "--quiet", "--no-usage-report", "--address=", "--vus=32", "--duration=60s"]
 GENERATORS: dict[str, Command] = {
     "mcp-loadgen": ours(),
-    "mcp-stress": lambda server, _: [
-        _MCP_STRESS,
-        "run",
-        "--json",
-        "--tool=echo",
-        "-c=32",
-        "-d=60",
-        *_address(server, "--url"),
-    ],
+    "mcp-stress": lambda server, _: [*_MCP_STRESS, *_address(server, "--url")],
     "k6": lambda server, _: [*_K6, "--env", f"URL={server.target['url']}", str(CLIENTS / "k6.js")],
     "FastHttpUser": lambda server, _: [*_LOCUST, "-f", str(CLIENTS / "fast_http_user.py"), *_address(server, "-H")],
     "official SDK": lambda server, _: [sys.executable, str(HERE / "bare_sdk.py"), "32", "60", *_address(server)],
@@ -142,7 +135,8 @@ def measure(trial: Trial, folder: Path) -> float:
             time.sleep(WINDOW_S)
             speed = (server.calls() - calls) / (cpu_s(generator) - spent_s)
         finally:
-            generator.terminate()
+            if generator.poll() is None:
+                generator.terminate()
             generator.wait(60)
     # A failed call is cheap, and the server would count it all the same.
     if LOADGEN in command and (errors := json.loads((folder / "out/summary.json").read_text())["totals"]["errors"]):

@@ -7,6 +7,7 @@ from contextlib import contextmanager, suppress
 import httpx
 from prometheus_client.parser import text_string_to_metric_families
 
+from tests.support.loading import free_port
 from tests.support.outside import installed
 from tests.support.process import PATIENCE_S, wait_for
 from tests.support.runs import ROOT
