@@ -42,6 +42,7 @@ SERVERS = {
         500, "--slots 12 --tool fast:5 --tool slow:100", workload=[{"tool": "fast", "weight": 4}, {"tool": "slow"}]
     ),
     "Collapses under a queue": Server(400, "--slots 8 --ms 20 --collapse"),
+    "10 slots x 10 ms": Server(1000, "--slots 10 --ms 10"),
     "10 slots x 10 ms, two workers": Server(1000, "--slots 10 --ms 10", options=("--processes", "2")),
     "Concurrency: 12 slots": Server(12, "--slots 12 --ms 30", {"knee": "concurrency"}),
     "Agents: 200/s, think 1 s": Server(208, "--slots 8 --ms 40", {"knee": "agents", "think": "1s"}),
