@@ -134,17 +134,7 @@ class Connector:
 
             return open_session(self, route, number)
         with self._opening(route.transport, number) as session:
-            if route.revision != STATELESS_REVISION:
-                session.initialize(route.revision)
-            elif route.transport == "stdio":
-                # Any answer shows that the child has started, which the first call would otherwise wait for.
-                try:
-                    session.discover(self.target.open_timeout)
-                except Failure as failure:
-                    if failure.kind != Kind.JSONRPC_ERROR:
-                        raise
-            else:
-                session.speak(route.revision)
+            session.begin(route.revision)
         return session
 
     def credential(self, number: int) -> Credential:

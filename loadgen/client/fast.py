@@ -2,25 +2,20 @@
 
 from collections.abc import Callable
 from contextlib import suppress
-from time import perf_counter
 
 from msgspec.structs import replace
 
-from loadgen.client.answers import answer, capabilities
+from loadgen.client.answers import answer
 from loadgen.client.dialects import Dialects
 from loadgen.client.session import Call, Session
-from loadgen.measure.meter import Count, Meter, Phase
+from loadgen.measure.meter import Count, Meter
 from loadgen.plan.model import Target
 from loadgen.protocol.dialect import (
-    CLIENT_INFO,
-    HANDSHAKE_REVISIONS,
-    STATELESS_REVISION,
     notification,
     response,
 )
 from loadgen.protocol.failure import Failure, Kind, excerpt
 from loadgen.protocol.messages import METHOD_NOT_FOUND, UNDECODABLE, Message, decode, error_failure
-from loadgen.protocol.request import Json, Request
 from loadgen.transport.base import Transport
 
 _NEVER_CANCELLED = ("initialize", "server/discover")
@@ -44,7 +39,6 @@ class FastSession(Session):
         self._stand_in_headers = stand_in_headers
         self._pending: dict[int, Call] = {}
         self._last_id = 0
-        self._holds_stream = False
         self._overdue_probe: int | None = None
         self.late_discovery: object = None
         """The result of a discovery that had been given up on."""
@@ -54,29 +48,8 @@ class FastSession(Session):
         self._dialect = self._dialects.of(revision, self)
         self.transport.speak(revision)
 
-    def discover(self, timeout_s: float) -> Json:
-        started = perf_counter()
-        self.speak(STATELESS_REVISION)
-        self.server = self.ask(Request("server/discover"), timeout_s)
-        self.meter.time(Phase.DISCOVER, perf_counter() - started)
-        return self.server
-
-    def initialize(self, revision: str) -> None:
-        started = perf_counter()
-        self.speak("")
-        declared = capabilities(self.target.answers)
-        hello = {"protocolVersion": revision, "capabilities": declared, "clientInfo": CLIENT_INFO}
-        self.server = self.ask(Request("initialize", hello), self.target.open_timeout)
-        agreed = self.server.get("protocolVersion")
-        if agreed not in HANDSHAKE_REVISIONS:
-            raise Failure(Kind.MALFORMED, f"the server answered with the unknown revision {agreed!r}")
-        self.speak(agreed)
+    def say_initialized(self) -> None:
         self.transport.tell(notification("notifications/initialized"))
-        self.meter.time(Phase.INITIALIZE, perf_counter() - started)
-        if declared:
-            # A server may put its questions on the GET stream alone. One that refuses the stream asks in other ways.
-            with suppress(Failure):
-                self.hold_stream()
 
     def start(self, call: Call) -> None:
         call.id = self._last_id = request_id = self._last_id + 1
@@ -187,10 +160,8 @@ class FastSession(Session):
         if not self.lost and len(self.errands) < _MAX_ERRANDS:
             self.errands.spawn(errand, *arguments)
 
-    def hold_stream(self) -> None:
-        if not self._holds_stream:
-            self.transport.listen()
-            self._holds_stream = True
+    def open_stream(self) -> None:
+        self.transport.listen()
 
     def fail(self, request_id: int, failure: Failure) -> None:
         if call := self._pending.pop(request_id, None):
@@ -200,13 +171,7 @@ class FastSession(Session):
         self._dialects.heed(self, call.request, failure)
         call.done(call, failure)
 
-    def lose(self, failure: Failure) -> None:
-        if self.lost:
-            return
-        self.lost = failure
-        # Told first, so that the calls which these failures set off go to the next session.
-        if self.on_lost:
-            self.on_lost(failure)
+    def fail_all(self, failure: Failure) -> None:
         for request_id in list(self._pending):
             self.fail(request_id, failure)
 

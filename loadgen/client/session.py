@@ -1,6 +1,7 @@
 """What every MCP session does, whichever client carries it: it takes a call to its end, and judges it."""
 
 from collections.abc import Callable
+from contextlib import suppress
 from time import perf_counter
 from typing import TYPE_CHECKING, Protocol
 
@@ -9,9 +10,10 @@ from gevent.event import AsyncResult
 from gevent.pool import Group
 
 from loadgen.client import rounds
+from loadgen.client.answers import capabilities
 from loadgen.measure.meter import Count, Meter, Phase
 from loadgen.plan.model import Target
-from loadgen.protocol.dialect import STATELESS_REVISION
+from loadgen.protocol.dialect import CLIENT_INFO, HANDSHAKE_REVISIONS, STATELESS_REVISION
 from loadgen.protocol.failure import Failure, Kind, excerpt
 from loadgen.protocol.messages import METHOD_NOT_FOUND, judge
 from loadgen.protocol.request import Json, Request
@@ -63,7 +65,16 @@ class Session:
         self.subscription: Subscription | None = None
         self.followed: dict[int, Call] = {}
         """By id, the calls that have had a first result and go on. A task reports progress under that id."""
+        self._holds_stream = False
         self._follow_ups: dict[Call, gevent.Greenlet[..., object]] = {}
+
+    def speak(self, revision: str) -> None:
+        """Messages from now on are of this revision; "" before a handshake."""
+        raise NotImplementedError
+
+    def say_initialized(self) -> None:
+        """Blocks until the server has accepted it. Raises Failure."""
+        raise NotImplementedError
 
     def start(self, call: Call) -> None:
         raise NotImplementedError
@@ -72,16 +83,75 @@ class Session:
         """Cancel a request that is on the wire, as its revision requires."""
         raise NotImplementedError
 
-    def hold_stream(self) -> None:
-        """Hold open the handshake era's GET stream, unless it is held already. Blocks. Raises Failure."""
+    def open_stream(self) -> None:
+        """The handshake era's GET stream. Blocks. Raises Failure."""
         raise NotImplementedError
 
-    def lose(self, failure: Failure) -> None:
+    def fail_all(self, failure: Failure) -> None:
+        """End every request that is on the wire."""
         raise NotImplementedError
 
     def close(self, *, politely: bool = True) -> None:
         """Blocks for a bounded time. Without `politely`, the session is abandoned with no word to the server."""
         raise NotImplementedError
+
+    def begin(self, revision: str) -> None:
+        """Make it ready for calls, in a revision that the server is known to speak. Blocks. Raises Failure."""
+        if revision != STATELESS_REVISION:
+            self.initialize(revision)
+        elif self.target.is_stdio:
+            # Any answer shows that the child has started, which the first call would otherwise wait for.
+            try:
+                self.discover(self.target.open_timeout)
+            except Failure as failure:
+                if failure.kind != Kind.JSONRPC_ERROR:
+                    raise
+        else:
+            self.speak(revision)
+
+    def discover(self, timeout_s: float) -> Json:
+        started = perf_counter()
+        self.speak(STATELESS_REVISION)
+        self.server = self.ask(Request("server/discover"), timeout_s)
+        self.meter.time(Phase.DISCOVER, perf_counter() - started)
+        return self.server
+
+    def initialize(self, revision: str) -> None:
+        started = perf_counter()
+        self.speak("")
+        declared = capabilities(self.target.answers)
+        hello = {"protocolVersion": revision, "capabilities": declared, "clientInfo": CLIENT_INFO}
+        self.server = self.ask(Request("initialize", hello), self.target.open_timeout)
+        agreed = self.server.get("protocolVersion")
+        if agreed not in HANDSHAKE_REVISIONS:
+            raise Failure(Kind.MALFORMED, f"the server answered with the unknown revision {agreed!r}")
+        self.speak(agreed)
+        self.say_initialized()
+        self.meter.time(Phase.INITIALIZE, perf_counter() - started)
+        if declared:
+            # A server may put its questions on the GET stream alone. One that refuses the stream asks in other ways.
+            with suppress(Failure):
+                self.hold_stream()
+
+    def hold_stream(self) -> None:
+        if self._holds_stream:
+            return
+        try:
+            self.open_stream()
+        except Failure as failure:
+            if failure.status != 405:
+                raise
+            self.meter.notice("no-get-stream", "The server offers no GET stream, so none is held open.")
+        self._holds_stream = True
+
+    def lose(self, failure: Failure) -> None:
+        if self.lost:
+            return
+        self.lost = failure
+        # Told first, so that the calls which these failures set off go to the next session.
+        if self.on_lost:
+            self.on_lost(failure)
+        self.fail_all(failure)
 
     def listen(self, uris: list[str]) -> None:
         """Hold open the stream of change events, and subscribe to those resources. Blocks. Raises Failure."""

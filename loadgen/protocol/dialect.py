@@ -13,7 +13,7 @@ HANDSHAKE_REVISIONS = ("2024-11-05", "2025-03-26", "2025-06-18", "2025-11-25")
 STATELESS_REVISION = "2026-07-28"
 META = "io.modelcontextprotocol/"
 CLIENT_INFO = {"name": "mcp-loadgen", "version": __version__}
-TASK_TTL_MS = 600_000
+_TASK_TTL_MS = 600_000
 
 Wire = tuple["Dialect", bytes, bytes]
 """Who wrote it; the message from just after its id; and its own HTTP header lines."""
@@ -36,17 +36,22 @@ class Dialect:
             }
 
     def write(self, request: Request, progress_token: int | None = None) -> Wire:
-        params, meta = request.params, self._meta
+        params, meta = params_in(self.revision, request), self._meta
         if progress_token is not None:
             meta = meta | {"progressToken": progress_token}
         if meta:
             params = params | {"_meta": params["_meta"] | meta if "_meta" in params else meta}
-        if request.task and not self.stateless:
-            params = params | {"task": {"ttl": TASK_TTL_MS}}
         headers = header_lines(request.headers) if request.headers else b""
         if self._mirrored is not None:
             headers += header_lines(mirror_headers(request.method, params, self._mirrored))
         return self, encode({"method": request.method, "params": params})[1:], headers
+
+
+def params_in(revision: str, request: Request) -> Json:
+    """Only before the stateless era is a task the client's to ask for."""
+    if request.task and revision != STATELESS_REVISION:
+        return request.params | {"task": {"ttl": _TASK_TTL_MS}}
+    return request.params
 
 
 def notification(method: str, params: Json | None = None) -> bytes:

@@ -12,6 +12,9 @@ from loadgen.measure.meter import Meter
 close_now: Callable[[int], None] = get_original("os", "close")
 """For a descriptor that nothing watches. gevent's `os.close` waits for the next event, which may be seconds away."""
 
+OnData = Callable[[memoryview], None]
+OnEnd = Callable[[OSError | None], None]
+
 _READ, _WRITE = 1, 2
 # One buffer serves every channel: a callback has used or copied its bytes before the next read.
 _INBOX = memoryview(bytearray(1 << 20))
@@ -22,14 +25,7 @@ _PLAINTEXT = memoryview(bytearray(len(_INBOX) + (32 << 10)))
 class Channel:
     """It owns its descriptors. `on_end` is called at most once, when the peer ends it, and never from `write`."""
 
-    def __init__(
-        self,
-        read_fd: int,
-        write_fd: int,
-        meter: Meter,
-        on_data: Callable[[memoryview], None],
-        on_end: Callable[[OSError | None], None],
-    ) -> None:
+    def __init__(self, read_fd: int, write_fd: int, meter: Meter, on_data: OnData, on_end: OnEnd) -> None:
         self.closed = False
         self.unsent = bytearray()
         self._read_fd = read_fd
@@ -120,14 +116,7 @@ class Tls:
 
 
 class TlsChannel(Channel):
-    def __init__(
-        self,
-        fd: int,
-        tls: Tls,
-        meter: Meter,
-        on_data: Callable[[memoryview], None],
-        on_end: Callable[[OSError | None], None],
-    ) -> None:
+    def __init__(self, fd: int, tls: Tls, meter: Meter, on_data: OnData, on_end: OnEnd) -> None:
         super().__init__(fd, fd, meter, self._decrypt, on_end)
         self._incoming, self._outgoing, self._engine = tls.incoming, tls.outgoing, tls.engine
         self._on_plaintext = on_data
@@ -157,3 +146,7 @@ class TlsChannel(Channel):
             self._on_plaintext(_PLAINTEXT[:size])
         if ended:
             self._on_end(error)
+
+
+def socket_channel(fd: int, tls: Tls | None, meter: Meter, on_data: OnData, on_end: OnEnd) -> Channel:
+    return TlsChannel(fd, tls, meter, on_data, on_end) if tls else Channel(fd, fd, meter, on_data, on_end)

@@ -20,6 +20,7 @@ from loadgen.transport.pool import Exchange, Pool
 
 POST_HEADERS = {"Content-Type": "application/json", "Accept": "application/json, text/event-stream"}
 STREAM_HEADERS = {"Accept": "text/event-stream"}
+DELETE_TIMEOUT_S = 5.0
 _MAX_COOKIES = 50
 _EXPIRED = re.compile(rb";\s*(max-age=(0|-\d+)|expires=[^;]*\b1970\b[^;]*)\s*(;|$)", re.IGNORECASE)
 
@@ -85,6 +86,13 @@ class HttpClient:
                 headers["retry-after"] = str(max(0, math.ceil(mktime_tz(date) - time.time())))
         detail = f"{error.get('code')} {error.get('message')}" if error else excerpt(body)
         return Failure(http_kind(status), detail, status=status, error=error, headers=headers)
+
+    def note_failed_delete(self, failure: Failure) -> None:
+        # 405 is how a server says that it ends sessions itself.
+        gone = failure.status == 405 or lost_session(failure)
+        if not gone and failure.kind not in (Kind.CANCELLED, Kind.CONNECT_FAILED):
+            text = f"A session's DELETE failed, so the server may still hold that session: {failure}"
+            self.origin.meter.notice("delete", text)
 
     def keep_cookies(self, set_cookie: bytes) -> None:
         # A session talks to one origin and one endpoint, so Domain, Path and Secure have nothing to decide.

@@ -9,7 +9,7 @@ import gevent
 from loadgen.measure.meter import Count
 from loadgen.protocol.failure import Failure, Kind
 from loadgen.protocol.http import ReplyParser
-from loadgen.transport.channel import Channel, Tls, TlsChannel
+from loadgen.transport.channel import Tls, socket_channel
 from loadgen.transport.origin import Origin
 
 _SURELY_OPEN_S = 0.05
@@ -43,12 +43,7 @@ class Connection:
         self.exchange: Exchange | None = None
         self.idle_since = perf_counter()
         self.reply = ReplyParser()
-        meter = pool.origin.meter
-        self.channel = (
-            TlsChannel(fd, tls, meter, self._on_data, self._on_end)
-            if tls
-            else Channel(fd, fd, meter, self._on_data, self._on_end)
-        )
+        self.channel = socket_channel(fd, tls, pool.origin.meter, self._on_data, self._on_end)
         self._pool = pool
         self._reusable = pool.origin.target.reuse_connections
         self._was_reused = False

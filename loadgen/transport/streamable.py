@@ -8,9 +8,16 @@ from loadgen.protocol.failure import Failure, Kind, excerpt
 from loadgen.protocol.http import ReplyParser
 from loadgen.protocol.sse import MESSAGE
 from loadgen.transport.base import Receiver, backoff_s
-from loadgen.transport.http import POST_HEADERS, STREAM_HEADERS, HttpClient, Reading, Stream, lost_session
+from loadgen.transport.http import (
+    DELETE_TIMEOUT_S,
+    POST_HEADERS,
+    STREAM_HEADERS,
+    HttpClient,
+    Reading,
+    Stream,
+    lost_session,
+)
 
-_DELETE_TIMEOUT_S = 5.0
 _BROKEN_STREAM = (Kind.CONNECTION_LOST, Kind.NO_REPLY)
 
 
@@ -96,12 +103,7 @@ class StreamableHttp:
         self.client.send(reading, self._head("GET", STREAM_HEADERS), self.client.stand_in_headers + headers, b"")
 
     def listen(self) -> None:
-        try:
-            self._open_stream(None)
-        except Failure as failure:
-            if failure.status != 405:
-                raise
-            self.client.origin.meter.notice("no-get-stream", "The server offers no GET stream, so none is held open.")
+        self._open_stream(None)
 
     def _open_stream(self, after_event_id: bytes | None) -> None:
         self._stream = Stream(self.client, self._on_stream_event, self._on_stream_close)
@@ -145,13 +147,9 @@ class StreamableHttp:
 
     def _delete(self) -> None:
         try:
-            self.client.fetch(self._head("DELETE", {}), b"", _DELETE_TIMEOUT_S)
+            self.client.fetch(self._head("DELETE", {}), b"", DELETE_TIMEOUT_S)
         except Failure as failure:
-            # 405 is how a server says that it ends sessions itself.
-            if failure.status != 405 and failure.kind != Kind.CONNECT_FAILED and not lost_session(failure):
-                self.client.origin.meter.notice(
-                    "delete", f"A session's DELETE failed, so the server may still hold that session: {failure}"
-                )
+            self.client.note_failed_delete(failure)
 
 
 class _Answer(Reading):

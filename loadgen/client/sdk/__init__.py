@@ -31,7 +31,8 @@ def open_session(connector: "Connector", route: "Route", number: int) -> Session
         link = StdioLink(Stdio(target, connector.meter, connector.children))
     session = SdkSession(target, connector.meter, link, connector.dialects)
     try:
-        session.open(route.revision)
+        session.connect()
+        session.begin(route.revision)
     except BaseException:
         session.close()
         raise

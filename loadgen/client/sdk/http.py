@@ -25,13 +25,11 @@ from loadgen.measure.meter import Count
 from loadgen.protocol.failure import Failure, Kind, excerpt
 from loadgen.protocol.http import header_lines
 from loadgen.protocol.mirror import Mirrored, mirror_headers
-from loadgen.transport.http import HttpClient, lost_session
+from loadgen.transport.http import DELETE_TIMEOUT_S, HttpClient, lost_session
 
-_DELETE_TIMEOUT_S = 5.0
 # As long as httpx2 does by default.
 _KEEP_IDLE_S = 5.0
 _NOTABLE_WAIT_S = 0.5
-_NO_NEWS = (Kind.CANCELLED, Kind.CONNECT_FAILED)
 _MESSAGE_KIND = "mcp.message_kind"
 
 Headers = dict[bytes, tuple[bytes, bytes]]
@@ -89,12 +87,7 @@ class HttpLink(httpx2.AsyncBaseTransport):
             self._meter.notice("no-get-stream", "The official client holds no GET stream where there is no session.")
             return
         process_loop().soon(self._stream_wanted.set)
-        try:
-            self._stream_open.wait(self._target.open_timeout)
-        except Failure as failure:
-            if failure.status != 405:
-                raise
-            self._meter.notice("no-get-stream", "The server offers no GET stream, so none is held open.")
+        self._stream_open.wait(self._target.open_timeout)
 
     def fall_silent(self) -> None:
         self._silent = True
@@ -116,9 +109,8 @@ class HttpLink(httpx2.AsyncBaseTransport):
             failure = error.failure if isinstance(error, Undelivered) else error
             if lost := self._as_lost_session(failure):
                 self._owner.lose(lost)
-            elif request.method == "DELETE" and failure.status != 405 and failure.kind not in _NO_NEWS:
-                text = f"A session's DELETE failed, so the server may still hold that session: {failure}"
-                self._meter.notice("delete", text)
+            elif request.method == "DELETE":
+                self._client.note_failed_delete(failure)
             if kind == "initialized":
                 self._handshake.settle(lost or failure)
             raise Undelivered(lost or failure) from None
@@ -150,7 +142,7 @@ class HttpLink(httpx2.AsyncBaseTransport):
         self, request: httpx2.Request, flight: Flight | None, scope: anyio.CancelScope
     ) -> httpx2.Response:
         """The SDK sends nothing else in the session until this returns. A call's own deadline cancels `scope`."""
-        limit_s = _DELETE_TIMEOUT_S if request.method == "DELETE" else self._target.open_timeout
+        limit_s = DELETE_TIMEOUT_S if request.method == "DELETE" else self._target.open_timeout
         if not flight:
             scope.deadline = anyio.current_time() + limit_s
         with scope:

@@ -11,7 +11,7 @@ import httpcore2
 from loadgen.client.sdk.loop import process_loop
 from loadgen.measure.meter import Count
 from loadgen.protocol.failure import Failure, Kind
-from loadgen.transport.channel import Channel, TlsChannel
+from loadgen.transport.channel import socket_channel
 from loadgen.transport.origin import Origin
 
 # Shorter than any server's idle timeout.
@@ -52,11 +52,7 @@ class _Connection(httpcore2.AsyncNetworkStream):
         self._was_used = False
         self._error: OSError | None = None
         self._quiet_since = perf_counter()
-        self._channel = (
-            TlsChannel(fd, tls, meter, self._on_data, self._on_end)
-            if tls
-            else Channel(fd, fd, meter, self._on_data, self._on_end)
-        )
+        self._channel = socket_channel(fd, tls, meter, self._on_data, self._on_end)
         network.connections.add(self)
         meter.count(Count.CONNECTIONS_OPENED)
 

@@ -1,9 +1,7 @@
 """A session whose calls are made by the official client. Each call is an asyncio task; one more holds the session."""
 
 import asyncio
-from contextlib import suppress
 from contextvars import Context
-from time import perf_counter
 from typing import Any
 
 import mcp_types as types
@@ -12,7 +10,6 @@ from mcp.shared.dispatcher import coerce_request_id
 from mcp.shared.message import SessionMessage
 from pydantic import ValidationError
 
-from loadgen.client.answers import capabilities
 from loadgen.client.dialects import Dialects
 from loadgen.client.sdk.faults import call_failure, failure_of, rejection, unread_message
 from loadgen.client.sdk.host import STATELESS_SERVER, AnyRequest, new_client, result_type
@@ -20,9 +17,9 @@ from loadgen.client.sdk.link import FLIGHT, Flight, Link
 from loadgen.client.sdk.loop import Milestone, process_loop
 from loadgen.client.sdk.taps import Inbound, Incoming, Outbound
 from loadgen.client.session import Call, Session
-from loadgen.measure.meter import Count, Meter, Phase
+from loadgen.measure.meter import Count, Meter
 from loadgen.plan.model import Target
-from loadgen.protocol.dialect import CLIENT_INFO, HANDSHAKE_REVISIONS, STATELESS_REVISION, TASK_TTL_MS
+from loadgen.protocol.dialect import STATELESS_REVISION, params_in
 from loadgen.protocol.failure import Failure, Kind, excerpt
 from loadgen.protocol.messages import encode
 from loadgen.protocol.request import Json, Request
@@ -47,47 +44,26 @@ class SdkSession(Session):
         self._connected = Milestone("event stream with an endpoint")
         self._ending = False
 
-    def open(self, revision: str) -> None:
+    def connect(self) -> None:
         """Blocks. Raises Failure."""
         self._link.open(self)
         self._holder = self._loop.spawn(self._hold())
         self._connected.wait(self.target.open_timeout)
-        if revision != STATELESS_REVISION:
-            self._initialize(revision)
-            return
-        self.revision = revision
-        self._client.adopt(STATELESS_SERVER)
-        if self.target.command:
-            self._await_child()
 
-    def _initialize(self, revision: str) -> None:
-        """The SDK's own `initialize` can ask only for its latest revision."""
-        started = perf_counter()
-        hello = {"protocolVersion": revision, "capabilities": capabilities(self.target.answers)}
-        self.server = self.ask(Request("initialize", hello | {"clientInfo": CLIENT_INFO}), self.target.open_timeout)
-        self.revision = self.server["protocolVersion"]
-        if self.revision not in HANDSHAKE_REVISIONS:
-            raise Failure(Kind.MALFORMED, f"the server answered with the unknown revision {self.revision!r}")
-        self._client.adopt(types.InitializeResult.model_validate(self.server))
+    def speak(self, revision: str) -> None:
+        """The SDK's own `initialize` can ask only for its latest revision, so it is told how ours ended."""
+        self.revision = revision
+        if revision == STATELESS_REVISION:
+            self._client.adopt(STATELESS_SERVER)
+        elif revision:
+            self._client.adopt(types.InitializeResult.model_validate(self.server))
+
+    def say_initialized(self) -> None:
         self._track(self._loop.spawn(self._say_initialized()))
         self._link.await_handshake()
-        self.meter.time(Phase.INITIALIZE, perf_counter() - started)
-        if hello["capabilities"]:
-            # A server may put its questions on the GET stream alone.
-            with suppress(Failure):
-                self.hold_stream()
 
     async def _say_initialized(self) -> None:
         await self._client.send_notification(types.InitializedNotification())
-
-    def _await_child(self) -> None:
-        started = perf_counter()
-        try:
-            self.server = self.ask(Request("server/discover"), self.target.open_timeout)
-            self.meter.time(Phase.DISCOVER, perf_counter() - started)
-        except Failure as failure:
-            if failure.kind != Kind.JSONRPC_ERROR:
-                raise
 
     async def _hold(self) -> None:
         failure = Failure(Kind.SESSION_LOST, "the server ended its event stream")
@@ -117,12 +93,9 @@ class SdkSession(Session):
     async def _fly(self, call: Call, flight: Flight) -> None:
         FLIGHT.set(flight)
         request, failure = call.request, None
-        params = request.params
-        if request.task and self.revision != STATELESS_REVISION:
-            params = params | {"task": {"ttl": TASK_TTL_MS}}
         try:
             await self._client.send_request(
-                AnyRequest(method=request.method, params=params),
+                AnyRequest(method=request.method, params=params_in(self.revision, request)),
                 result_type(request.method),
                 progress_callback=_ask_for_progress if request.progress else None,
             )
@@ -203,17 +176,11 @@ class SdkSession(Session):
         self.note_noise(message.encode() if isinstance(message, str) else encode(message))
         return error
 
-    def hold_stream(self) -> None:
+    def open_stream(self) -> None:
         self._link.listen()
 
-    def lose(self, failure: Failure) -> None:
-        if self.lost:
-            return
-        self.lost = failure
+    def fail_all(self, failure: Failure) -> None:
         self._connected.settle(failure)
-        # Told first, so that the calls which these failures set off go to the next session.
-        if self.on_lost:
-            self.on_lost(failure)
         for call in list(self._flights):
             if call in self._flights:
                 self.withdraw(call)
