@@ -19,7 +19,6 @@ import gevent
 from msgspec.structs import replace
 
 from loadgen.errors import CannotStart, ExitCode
-from loadgen.measure.machine import describe_machine
 from loadgen.plan.loading import load_plan
 from loadgen.plan.model import Plan
 from loadgen.plan.options import Options, looks_like_url
@@ -30,7 +29,7 @@ from loadgen.probes.subject import Subject
 from loadgen.probes.suite import GROUPS, PROBE_LIMIT_S, chosen, findings
 from loadgen.report.folder import RunFolder
 from loadgen.report.layout import headline, wrapped
-from loadgen.report.setting import introduction, with_setting
+from loadgen.report.setting import command_line, describe_environment, introduction, with_setting
 from loadgen.report.summary import Summary
 from loadgen.report.terminal import Console
 from loadgen.report.views import write_views
@@ -61,6 +60,7 @@ def _parser() -> argparse.ArgumentParser:
     add("--mcp-args", metavar="JSON", help="its arguments (default: generated)")
     add("--mcp-protocol", metavar="REVISION", help="default: each era that the server speaks")
     add("--mcp-pid", metavar="PID", help="the HTTP server's process, where the socket table is closed to you")
+    add("--mcp-label", metavar="NAME=VALUE", action="append", help="record this with the results; may be repeated")
     add("--mcp-out", metavar="DIR", type=Path, help="default: runs/<time>")
     add("--only", metavar="NAMES", action="append", help="probes or groups, between commas")
     add("--start", metavar="COMMAND", help="start the HTTP server with this, so that draining can be tested")
@@ -136,10 +136,9 @@ def _aids(given: argparse.Namespace) -> Aids:
     )
 
 
-def _plan(given: argparse.Namespace) -> Plan:
-    is_url = given.target is not None and looks_like_url(given.target)
-    options = Options(
-        url=given.target if is_url else None,
+def _options(given: argparse.Namespace) -> Options:
+    return Options(
+        url=given.target if looks_like_url(given.target or "") else None,
         stdio=given.mcp_stdio,
         tool=given.mcp_tool,
         args=given.mcp_args,
@@ -147,8 +146,8 @@ def _plan(given: argparse.Namespace) -> Plan:
         protocol=given.mcp_protocol,
         ca_file=given.mcp_ca_file,
         pid=given.mcp_pid,
+        labels=given.mcp_label,
     )
-    return load_plan(None if is_url or given.target is None else Path(given.target), options)
 
 
 @contextmanager
@@ -171,7 +170,8 @@ def _interruptible() -> Iterator[None]:
 def main(argv: list[str]) -> int:
     given = _parser().parse_args(argv)
     only = given.only and [word for words in given.only for word in words.lower().replace(",", " ").split()]
-    probes, aids, plan = chosen(only or None), _aids(given), _plan(given)
+    probes, aids, options = chosen(only or None), _aids(given), _options(given)
+    plan = as_given = load_plan(Path(given.target) if given.target and not options.url else None, options)
     console, folder, began = Console(), RunFolder(given.mcp_out), perf_counter()
     summary = Summary(kind="probe", status="running", method=_METHOD)
     ours = not plan.target.is_named
@@ -184,6 +184,7 @@ def main(argv: list[str]) -> int:
                 plan, aids = stack.enter_context(started.demo(plan, aids))
             subject = stack.enter_context(closing(Subject(plan, os.environ, aids, ours=ours)))
             summary = _with_subject(summary, plan, subject)
+            summary.command = command_line(as_given.target, options, given.start)
             folder.write(summary)
             console.write(wrapped(introduction(summary)) + "\n")
             for finding in findings(subject, probes):
@@ -204,14 +205,9 @@ def main(argv: list[str]) -> int:
 def _with_subject(summary: Summary, plan: Plan, subject: Subject) -> Summary:
     server = subject.catalog.server
     identity = {key: subject.safe(str(server[key]), 200) for key in ("name", "version") if key in server}
-    dialer = subject.connector.origin and subject.connector.origin.dialer
-    network = {
-        "network": "stdio" if not dialer else "loopback" if dialer.reaches_loopback else "remote",
-        "tls": dialer and dialer.tls_version,
-        "proxy": bool(dialer and dialer.proxy),
-    }
     catalog, idle_plan = replace(subject.catalog, server=identity), plan.model_copy(update={"workload": []})
-    summary = with_setting(summary, plan, idle_plan, catalog, subject.route.transport, describe_machine() | network)
+    environment = describe_environment(subject.connector)
+    summary = with_setting(summary, plan, idle_plan, catalog, subject.route.transport, environment)
     return replace(summary, warnings=list(map(subject.safe, subject.warnings)))
 
 

@@ -1,12 +1,8 @@
 """From what the user gave to a job for the conductor."""
 
-import os
-import shlex
-import sys
 from collections.abc import Iterator
 from contextlib import AbstractContextManager, ExitStack, contextmanager
 from dataclasses import replace
-from pathlib import Path
 from typing import Protocol
 
 from loadgen.engine import demo
@@ -14,12 +10,10 @@ from loadgen.engine.job import Job
 from loadgen.engine.options import Given
 from loadgen.load.choose import strategy_for
 from loadgen.plan.loading import load_plan
-from loadgen.plan.model import Plan, Target
-from loadgen.plan.secrets import Redactor, address, refuse_literal_credentials, seal
+from loadgen.plan.model import Plan
+from loadgen.plan.secrets import refuse_literal_credentials, seal
 from loadgen.probes.own_server import reference_server
-
-# Read on import: `loadgen run` rewrites the arguments for Locust afterwards.
-_TYPED = list(sys.argv)
+from loadgen.report.setting import command_line
 
 
 class Commission(Protocol):
@@ -70,23 +64,8 @@ class PlanCommission:
                 {"": plan},
                 strategy_for(plan, nearby=plan.target.is_nearby),
                 self.given.out,
-                command_line(self.plan.target, self.given),
+                command_line(self.plan.target, self.given.options),
                 self.given.check,
                 notes,
                 elaborate=lambda summary, *_: demo.beside_capacity(summary, capacity),
             )
-
-
-def command_line(target: Target, given: Given) -> str:
-    """As it was typed, less every secret."""
-    redact = Redactor()
-    redact.learn(target, os.environ)
-    hidden = {header: f"{header.partition(':')[0]}: ***" for header in given.options.headers or ()}
-    hidden |= dict.fromkeys(filter(None, (given.options.url, given.options.stdio)), address(target))
-    arguments = []
-    for argument in _TYPED[1:]:
-        for secret, shown in hidden.items():
-            argument = argument.replace(secret, shown)
-        arguments.append(redact(argument))
-    program = Path(_TYPED[0]).name
-    return shlex.join(["loadgen" if program == "__main__.py" else program, *arguments])

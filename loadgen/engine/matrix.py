@@ -9,7 +9,7 @@ from dataclasses import fields
 
 from msgspec.structs import replace
 
-from loadgen.engine.commission import command_line, for_workers
+from loadgen.engine.commission import for_workers
 from loadgen.engine.drill import Drill, Stopwatch
 from loadgen.engine.job import Job
 from loadgen.engine.messages import Checked
@@ -27,6 +27,7 @@ from loadgen.reference.results import SERVER_NAME
 from loadgen.report import choice
 from loadgen.report.cases import case_figures, contrasts
 from loadgen.report.ledger import Ledger
+from loadgen.report.setting import command_line
 from loadgen.report.summary import ProbeFinding, SetupFigures, Summary
 
 
@@ -59,7 +60,7 @@ class MatrixCommission:
         with ExitStack() as stack:
             for setup in self._setups:
                 self._plans[setup.name] = self._plan(setup, stack.enter_context(_server(setup)))
-            command = command_line(Target(), self._given)
+            command = command_line(Target(), self._given.options)
             yield Job(
                 self._plans,
                 self._strategy,

@@ -13,13 +13,12 @@ from loadgen.engine.caller import Caller
 from loadgen.engine.messages import Checked
 from loadgen.engine.station import Station
 from loadgen.errors import CannotStart
-from loadgen.measure.machine import describe_machine
 from loadgen.plan.model import Plan
 from loadgen.plan.secrets import address
 from loadgen.protocol.catalog import Catalog
 from loadgen.protocol.failure import Failure, advice_for
 from loadgen.protocol.request import Json
-from loadgen.report.summary import milliseconds
+from loadgen.report.setting import describe_environment
 from loadgen.workload.call import calls_in
 from loadgen.workload.mix import Workload, templated
 from loadgen.workload.preflight import NothingToCall, Vetted, vet
@@ -74,7 +73,7 @@ def preflight(
                 if not lenient:
                     raise
                 vetted = Vetted(left_out=nothing.left_out)
-        environment = describe_machine() | _describe_network(connector)
+        environment = describe_environment(connector)
         on_error.pop_all()
     checked = Checked(
         route,
@@ -113,18 +112,6 @@ def _drop_unusable_tools(catalog: Catalog, unusable: dict[str, str], plan: Plan)
             raise CannotStart(reasons[call.tool])
     catalog.tools = [tool for tool in catalog.tools if tool["name"] not in unusable]
     return list(reasons.values())
-
-
-def _describe_network(connector: Connector) -> dict[str, Any]:
-    if not connector.origin:
-        return {"network": "stdio", "tls": None, "proxy": False, "tcp_connect_ms": None}
-    dialer = connector.origin.dialer
-    return {
-        "network": "loopback" if dialer.reaches_loopback else "remote",
-        "tls": dialer.tls_version,
-        "proxy": dialer.proxy is not None,
-        "tcp_connect_ms": milliseconds(dialer.round_trip_s()),
-    }
 
 
 def _without_secrets(catalog: Catalog, station: Station) -> Catalog:

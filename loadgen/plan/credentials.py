@@ -13,7 +13,10 @@ from loadgen.text import printable
 USERINFO = re.compile(r"(?<=://)(?:[^/?#\s]*|[^/?#:@\s\[]*:(?!(?:\d+|\$\{[^{}]*\})[/?#])\S*)(?=@)")
 QUERY_VALUE = re.compile(r"(?<=[?&])(?:(?P<name>[^=&#?\s]*)=)?(?P<value>(?:\$\{[^{}]*\}|[^&#\s])+)")
 AUTH_SCHEME = re.compile(r"\b(?:bearer|basic|token|api-?key)(?:\s+|$)", re.IGNORECASE)
+# A key need not be named like one: some services put theirs in the URL's path.
+LOOKS_RANDOM = re.compile(r"(?<![\w+=-])(?=[\w+=-]*\d)(?=[\w+=-]*[A-Za-z0-9]{12})[\w+=-]{16,}", re.ASCII)
 
+_PATH_WORD = re.compile(r"\$\{[^{}]*\}|^.*?://[^/]*|(?P<word>[\w+=-]+)", re.ASCII)
 _CREDENTIAL_WORD = re.compile(
     r"\w*(token|secret|password|passwd|passphrase|apikey|accesskey|privatekey)"
     r"|key|pass|pwd|pat|auth|authorization|authentication|bearer|cookie|credentials?|jwt|sig|signature|dsn"
@@ -120,10 +123,14 @@ def _in_url(url: str, place: str, replace: Replace) -> str:
         secret = Secret(f"{place} (query {name})".replace(" )", ")"), name, match["value"], is_credential_name(name))
         return _with_value(match, replace(secret))
 
+    def in_path(match: re.Match[str]) -> str:
+        is_key = match["word"] and LOOKS_RANDOM.match(match[0])
+        return replace(Secret(f"{place} (path)", "url_key", match[0], False)) if is_key else match[0]
+
     url = REFERENCE.sub(in_default, url)
     url = USERINFO.sub(lambda match: replace(Secret(f"{place} (user and password)", "userinfo", match[0], True)), url)
     start, mark, query = url.partition("?")
-    return start + QUERY_VALUE.sub(in_query, mark + query)
+    return _PATH_WORD.sub(in_path, start) + QUERY_VALUE.sub(in_query, mark + query)
 
 
 def _in_argument(word: str, before: str, place: str, replace: Replace) -> str:
@@ -139,6 +146,8 @@ def _in_argument(word: str, before: str, place: str, replace: Replace) -> str:
     ):
         secret = Secret(place, match["name"], match["value"], is_credential_name(match["name"]))
         return _with_value(match, replace(secret))
+    if "=" not in word.rstrip("=") and not word.startswith("-") and LOOKS_RANDOM.fullmatch(word):
+        return replace(Secret(place, "key", word, bool(_KNOWN_TOKEN.match(word))))
     word = _BEARER.sub(lambda match: hidden("token", match[0]), word)
     pieces, position = [], 0
     for match in _NAMED_VALUE.finditer(word):

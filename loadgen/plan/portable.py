@@ -5,14 +5,10 @@ import re
 from pathlib import Path
 from typing import Any
 
-from loadgen.plan.credentials import AUTH_SCHEME, Secret, with_secrets_replaced
+from loadgen.plan.credentials import AUTH_SCHEME, LOOKS_RANDOM, Secret, with_secrets_replaced
 from loadgen.plan.model import Target
 from loadgen.plan.secrets import is_literal_credential
 from loadgen.plan.variables import literal_part
-
-# A key need not be named like one, and some services put theirs in the URL's path.
-_LOOKS_RANDOM = re.compile(r"(?<![\w+=-])(?=[\w+=-]*\d)(?=[\w+=-]*[A-Za-z0-9]{12})[\w+=-]{16,}", re.ASCII)
-_URL_PATH = re.compile(r"(\w+://[^/?#]*)([^?#$]*)(.*)", re.DOTALL)
 
 
 def portable_target(target: Target, plan_folder: Path) -> tuple[dict[str, Any], dict[str, str]]:
@@ -26,7 +22,7 @@ def portable_target(target: Target, plan_folder: Path) -> tuple[dict[str, Any], 
         return f"${{{name}}}"
 
     def as_variable(secret: Secret) -> str:
-        if not (is_literal_credential(secret) or _LOOKS_RANDOM.search(literal_part(secret.value))):
+        if not (is_literal_credential(secret) or LOOKS_RANDOM.search(literal_part(secret.value))):
             return secret.value
         if secret.name == "userinfo" and ":" in secret.value:
             return f"{reference('user', secret.place)}:{reference('password', secret.place)}"
@@ -35,8 +31,6 @@ def portable_target(target: Target, plan_folder: Path) -> tuple[dict[str, Any], 
         return reference(secret.name, secret.place)
 
     written = with_secrets_replaced(target, as_variable).model_dump(mode="json", exclude_defaults=True)
-    if url := _URL_PATH.fullmatch(written.get("url", "")):
-        written["url"] = url[1] + _LOOKS_RANDOM.sub(lambda _: reference("url_key", "url (path)"), url[2]) + url[3]
     for key in written.keys() & {"config", "ca_file"}:
         if Path(written[key]).is_relative_to(plan_folder):
             written[key] = os.path.relpath(written[key], plan_folder)

@@ -42,7 +42,9 @@ class Redactor:
             return expanded(unsealed(text, variables), lambda name, default: variables.get(name) or default or "")
 
         found: list[str] = []
-        secrets = secrets_of(target)
+        # A key that is known only by its looks does not show until it is filled in.
+        command = [escaped(filled(word)) for word in target.command or ()]
+        secrets = secrets_of(target) + secrets_of(Target.model_construct(command=command))
         for text in filter(None, (target.url, target.proxy or None, target.metrics_url, *(target.command or ()))):
             found += [variables.get(name, "") for name in names_in(text) if is_credential_name(name)]
             if names_in(text) and "://" in filled(text):

@@ -1,20 +1,58 @@
 """What a run's figures are about: the target, the plan and the environment."""
 
+import os
+import shlex
+import sys
 from collections.abc import Sequence
+from pathlib import Path
 from typing import Any
 
 from msgspec.structs import replace
 
-from loadgen.plan.model import Plan
-from loadgen.plan.secrets import address, shown
+from loadgen.client.connector import Connector
+from loadgen.measure.machine import describe_machine
+from loadgen.plan.model import Plan, Target
+from loadgen.plan.options import Options
+from loadgen.plan.secrets import Redactor, address, shown
 from loadgen.protocol.catalog import Catalog
 from loadgen.report import words
 from loadgen.report.ledger import Ledger
-from loadgen.report.summary import Summary, rounded
+from loadgen.report.summary import Summary, milliseconds, rounded
 from loadgen.text import printable
 from loadgen.workload.preflight import Sample
 
-TRANSPORTS = {"stdio": "stdio", "http": "Streamable HTTP", "sse": "legacy SSE"}
+# Read on import: `loadgen run` rewrites the arguments for Locust afterwards.
+_TYPED = list(sys.argv)
+
+
+def command_line(target: Target, options: Options, start: str | None = None) -> str:
+    """As it was typed, less every secret. `start` is the command that a probe starts its server with."""
+    redact = Redactor()
+    redact.learn(target, os.environ)
+    hidden = {header: f"{header.partition(':')[0]}: ***" for header in options.headers or ()}
+    hidden |= dict.fromkeys(filter(None, (options.url, options.stdio)), address(target))
+    if start:
+        hidden[start] = address(Target(command=start))
+    arguments = []
+    for argument in _TYPED[1:]:
+        for secret, masked in hidden.items():
+            argument = argument.replace(secret, masked)
+        arguments.append(redact(argument))
+    program = Path(_TYPED[0]).name
+    return shlex.join(["loadgen" if program == "__main__.py" else program, *arguments])
+
+
+def describe_environment(connector: Connector) -> dict[str, Any]:
+    """Blocks, to time the network."""
+    if not connector.origin:
+        return describe_machine() | {"network": "stdio", "tls": None, "proxy": False, "tcp_connect_ms": None}
+    dialer = connector.origin.dialer
+    return describe_machine() | {
+        "network": "loopback" if dialer.reaches_loopback else "remote",
+        "tls": dialer.tls_version,
+        "proxy": dialer.proxy is not None,
+        "tcp_connect_ms": milliseconds(dialer.round_trip_s()),
+    }
 
 
 def with_setting(
@@ -40,7 +78,7 @@ def introduction(summary: Summary) -> str:
     calls = ", ".join(labels[:8]) + (f" and {len(labels) - 8} more" if len(labels) > 8 else "")
     return (
         f"Target: {target['address']} ({server or 'unnamed'}), MCP {target['protocol']} over "
-        f"{TRANSPORTS[target['transport']]}{tls}." + (f" Calling {calls}." if calls else "")
+        f"{words.TRANSPORTS[target['transport']]}{tls}." + (f" Calling {calls}." if calls else "")
     )
 
 

@@ -3,6 +3,7 @@
 import math
 
 UNKNOWN = "-"
+TRANSPORTS = {"stdio": "stdio", "http": "Streamable HTTP", "sse": "legacy SSE"}
 
 
 def number(value: float | None) -> str:

@@ -68,6 +68,31 @@ def test_a_planted_secret_is_sealed_restored_hidden_redacted_and_refused(fields)
     assert SECRET not in str(refusal.value)
 
 
+KEY = "Zm9vYmFy7Qx2LkP09aTz"
+
+
+@pytest.mark.parametrize(
+    "fields",
+    [
+        {"url": f"https://host1234567890abcdef.example/s/{KEY}/mcp?v=${{V:-1}}"},
+        {"command": ["x", KEY]},
+        {"command": ["mcp-remote", f"https://host1234567890abcdef.example/{KEY}"]},
+    ],
+    ids=str,
+)
+def test_a_key_with_no_name_is_known_by_its_looks(fields):
+    target = Target(**fields)
+    sealed, vault = seal(target)
+    assert resolve(sealed, vault) == resolve(target, {})
+    assert seal(sealed) == (sealed, {})
+    for form, variables in ((target, {}), (sealed, vault)):
+        assert KEY not in json.dumps(shown(Plan(target=form))) + address(form) + sealed.model_dump_json()
+        assert ("host1234567890abcdef" in address(form)) == ("host" in str(fields))
+        redactor = Redactor()
+        redactor.learn(form, variables)
+        assert redactor(f"no route /s/{KEY}/mcp") == "no route /s/***/mcp"
+
+
 @pytest.mark.parametrize(
     "fields",
     [

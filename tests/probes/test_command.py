@@ -36,6 +36,8 @@ def test_the_reference_server_fails_nothing(tmp_path):
     assert "overlapped" not in probed.evidence["shared-state"]
     summary = probed.ended.summary
     assert (summary["kind"], summary["status"], summary["environment"]["tls"]) == ("probe", "complete", "TLSv1.3")
+    assert summary["command"].startswith("loadgen probe")
+    assert summary["environment"]["tcp_connect_ms"] > 0
 
 
 def test_a_reference_server_that_is_not_ours_gets_no_write_and_legacy_sse_is_probed_too(tmp_path):

@@ -13,8 +13,8 @@ from loadgen.report.html.axis import clock
 from loadgen.report.html.history import drift_doubts
 from loadgen.report.html.matrix import matrix_tiles
 from loadgen.report.html.page import Badge, Tile
-from loadgen.report.setting import TRANSPORTS
 from loadgen.report.summary import StepFigures, Summary
+from loadgen.report.words import TRANSPORTS
 
 _FEW_CALLS = 100
 _UNFINISHED = {"running": "Unfinished run", "interrupted": "Interrupted run", "failed": "Failed run"}
