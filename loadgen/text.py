@@ -2,7 +2,7 @@
 
 import difflib
 import unicodedata
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 
 # Controls, format characters (bidi overrides among them), lone surrogates, and line and paragraph separators.
 _HIDDEN_CATEGORIES = frozenset({"Cc", "Cf", "Cs", "Zl", "Zp"})
@@ -19,6 +19,12 @@ def printable(text: str, limit: int = 300) -> str:
             for character in line
         )
     return line if len(line) <= limit else (line[: max(limit - 1, 0)] + "…")[:limit]
+
+
+def some(items: Sequence[str], most: int, between: str = ", ") -> str:
+    """The first few, and how many more there are."""
+    more = [f"and {len(items) - most} more"] if len(items) > most else []
+    return between.join([*items[:most], *more])
 
 
 def did_you_mean(word: str, choices: Iterable[str]) -> str:

@@ -145,6 +145,8 @@ class Connector:
     def http_client(self, number: int, stand_ins: dict[str, str]) -> HttpClient:
         """Blocks if a first token must be fetched. Raises Failure."""
         assert self.origin
+        for value in stand_ins.values():
+            self._on_secret(value)
         return HttpClient(self.origin, self.credential(number), self.target.headers, stand_ins, self._on_secret)
 
     @contextmanager

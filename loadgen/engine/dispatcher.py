@@ -13,7 +13,7 @@ from loadgen.measure.bulletin import MAX_SAMPLES_A_CLASS
 from loadgen.measure.meter import Count, Meter
 from loadgen.measure.tally import Series
 from loadgen.measure.window import Window
-from loadgen.protocol.failure import Failure, Kind
+from loadgen.protocol.failure import Failure, Kind, retry_after_s
 from loadgen.protocol.request import Request
 
 _WORTH_RETRYING = frozenset(
@@ -48,12 +48,13 @@ class _Turn(Call):
 
 
 class Dispatcher:
-    def __init__(self, meter: Meter) -> None:
+    def __init__(self, meter: Meter, on_secret: Callable[[str], None]) -> None:
         self.deadline_s = float("inf")
         self.observers: list[Callable[[Observation], None]] = []
         self.failures: dict[str, list[tuple[Series, Failure]]] = {}
         """A few of each class, until they are taken away."""
         self._meter = meter
+        self._on_secret = on_secret
         # In the order sent, and so in the order of their deadlines.
         self._in_flight: dict[_Turn, None] = {}
         self._done: Callable[[Any, Outcome], None] = self._ended
@@ -83,9 +84,19 @@ class Dispatcher:
         elif request.retry and isinstance(outcome, Failure) and self._retries(call, outcome, service_s):
             return
         else:
+            if request.headers and isinstance(outcome, Failure) and self._may_be_quoted(outcome):
+                self.keep_secret(request)
             self.record(call.window, (request.method, request.name), call.due, call.sent, now, outcome)
         del self._in_flight[call]
         call.then(call.window, outcome)
+
+    def _may_be_quoted(self, failure: Failure) -> bool:
+        return failure.kind == Kind.SESSION_LOST or len(self.failures.get(failure.kind, ())) < MAX_SAMPLES_A_CLASS
+
+    def keep_secret(self, request: Request) -> None:
+        """A template may put a token in a header. Noting those of every call would cost more than the call."""
+        for value in (request.headers or {}).values():
+            self._on_secret(value)
 
     def record(
         self, window: Window, key: tuple[str, str], due: float, sent: float, now: float, outcome: Outcome
@@ -118,8 +129,7 @@ class Dispatcher:
     def _retries(self, call: _Turn, failure: Failure, spent_s: float) -> bool:
         policy = call.request.retry
         assert policy
-        asked = failure.headers.get("retry-after", "")
-        pause_s = max(policy.backoff_s * 2 ** (call.attempts - 1), float(asked) if asked.isdecimal() else 0)
+        pause_s = max(policy.backoff_s * 2 ** (call.attempts - 1), retry_after_s(failure.headers, 0.0))
         if (
             call.attempts >= policy.attempts
             or failure.kind not in _WORTH_RETRYING

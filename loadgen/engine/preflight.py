@@ -1,5 +1,6 @@
 """Before any load: connect, list, and try the workload, so that a hopeless run ends at once with the reason."""
 
+from collections.abc import Sequence
 from contextlib import ExitStack
 from typing import Any
 
@@ -17,7 +18,7 @@ from loadgen.plan.model import Plan
 from loadgen.plan.secrets import address
 from loadgen.protocol.catalog import Catalog
 from loadgen.protocol.failure import Failure, advice_for
-from loadgen.protocol.request import Json
+from loadgen.protocol.request import Json, Request
 from loadgen.report.setting import describe_environment
 from loadgen.workload.call import calls_in
 from loadgen.workload.mix import Workload, templated
@@ -33,6 +34,15 @@ class _RedactingCaller(Caller):
     def __init__(self, station: Station, keeper: Keeper) -> None:
         super().__init__(station.dispatcher, keeper, station.floor.unscored)
         self._redact = station.redact
+
+    def call(self, request: Request) -> Json:
+        self._dispatcher.keep_secret(request)
+        return super().call(request)
+
+    def gather(self, requests: Sequence[Request]) -> list[Json]:
+        for request in requests:
+            self._dispatcher.keep_secret(request)
+        return super().gather(requests)
 
     def _result(self, outcome: Outcome) -> Json:
         if isinstance(outcome, Failure):

@@ -22,12 +22,13 @@ _TICK_S = 0.0237
 class Station:
     def __init__(self, vault: Mapping[str, str]) -> None:
         self.meter = Meter()
-        self.dispatcher = Dispatcher(self.meter)
+        self.redact = Redactor()
+        self.safe = self.redact.safe
+        self.dispatcher = Dispatcher(self.meter, self.redact.add)
         self.loop_lags_s: list[float] = []
         self._known: set[Series] = set()
         self.windows = [Window(self._known)]
         self.floor = Floor(self.dispatcher, self.windows[0])
-        self.redact = Redactor()
         self._variables = {**os.environ, **vault}
         self._alarm = Alarm(self._tick)
         self._set_tick(perf_counter())
@@ -43,12 +44,8 @@ class Station:
     def connector(self, resolved: Target, stand_in_headers: Callable[[], dict[str, str]]) -> Connector:
         return Connector(resolved, self.meter, self.redact.add, stand_in_headers)
 
-    def safe(self, text: str, limit: int = 600) -> str:
-        """Fit to leave this process. Secrets go first, since cutting one in two would hide it from the redactor."""
-        return printable(self.redact(text[:65536]), limit)
-
     def safe_lines(self, message: str) -> str:
-        """The same for a message of ours, which keeps its lines and their indents."""
+        """A message of ours, fit to leave this process with its lines and their indents."""
         lines = self.redact(message).split("\n")
         return "\n".join(" " * (len(line) - len(line.lstrip(" "))) + printable(line.strip(), 1000) for line in lines)
 

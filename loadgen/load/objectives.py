@@ -10,6 +10,7 @@ from loadgen.load.strategy import Objective
 from loadgen.measure.histogram import Histogram
 from loadgen.measure.tally import Series, Tally
 from loadgen.plan.model import Entry, Plan, Slo
+from loadgen.text import some
 
 DEFAULT_ERROR_SHARE = 0.01
 WHOLE_RUN = "all"
@@ -124,8 +125,7 @@ def describe(objective: Objective) -> str:
 
 def describe_all(objectives: Iterable[Objective], verdict: str) -> str:
     """The first few with that verdict, or nothing."""
-    found = [describe(objective) for objective in objectives if objective.verdict == verdict]
-    return "; ".join(found[:3]) + (f"; and {len(found) - 3} more" if len(found) > 3 else "")
+    return some([describe(objective) for objective in objectives if objective.verdict == verdict], 3, "; ")
 
 
 def flow_warnings(result: StepResult) -> list[str]:

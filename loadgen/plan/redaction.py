@@ -11,6 +11,7 @@ from urllib.parse import quote, quote_plus, unquote
 from loadgen.plan.credentials import AUTH_SCHEME, is_credential_name, secrets_in, secrets_of
 from loadgen.plan.target import Target
 from loadgen.plan.variables import TEMPLATE, escaped, expanded, names_in, unsealed
+from loadgen.text import printable
 
 MASK = "***"
 MAX_ADDED = 20_000
@@ -94,6 +95,10 @@ class Redactor:
                         pieces += [text[shown_from:start], MASK]
                     shown_from = end
         return "".join(pieces) + text[shown_from:]
+
+    def safe(self, text: str, limit: int = 700) -> str:
+        """One line that is fit to leave this process. Secrets go first, since half of one is not recognised."""
+        return printable(self(text[:65536]), limit)
 
     def _remember(self, secret: str) -> None:
         for form in _forms(secret):

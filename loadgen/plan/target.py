@@ -61,12 +61,15 @@ def checked_url(url: str) -> str:
 def is_loopback(url: str) -> bool:
     try:
         host = (urlsplit(url).hostname or "").removesuffix(".")
-        if host == "localhost" or host.endswith(".localhost"):
-            return True
-        address = ip_address(host)
+        is_local_name = host == "localhost" or host.endswith(".localhost")
+        return is_local_name or is_loopback_address(host) or ip_address(host).is_unspecified
     except ValueError:
         return False
-    return (getattr(address, "ipv4_mapped", None) or address).is_loopback or address.is_unspecified
+
+
+def is_loopback_address(address: str) -> bool:
+    parsed = ip_address(address)
+    return (getattr(parsed, "ipv4_mapped", None) or parsed).is_loopback
 
 
 def words_of(command: str) -> list[str]:

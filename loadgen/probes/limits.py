@@ -8,6 +8,7 @@ import gevent
 from loadgen.probes.subject import Subject
 from loadgen.probes.verdict import NotApplicable, NotTested, Verdict
 from loadgen.probes.wire import Exchange, Wire, opened
+from loadgen.protocol.failure import retry_after_s
 
 BODY_MIB = (1, 8)
 REQUESTS = 100
@@ -102,7 +103,7 @@ def _judge_rate(reply: Exchange, served: int, took_s: float) -> Verdict:
         return Verdict("info", f"{story} {reply}, where a rate limit would say 429.")
     retry_after = reply.headers.get("retry-after", "")
     # The probes that follow would otherwise meet the limit too.
-    gevent.sleep(min(float(retry_after), _LONGEST_WAIT_S) if retry_after.isdecimal() else 1.0)
+    gevent.sleep(min(retry_after_s(reply.headers, 1.0), _LONGEST_WAIT_S))
     return Verdict(
         "pass", f"{story} HTTP 429, with {f'Retry-After: {retry_after}' if retry_after else 'no Retry-After'}."
     )

@@ -7,7 +7,6 @@ import time
 import warnings
 from collections.abc import Sequence
 from contextlib import suppress
-from ipaddress import ip_address
 from typing import Any, NamedTuple
 
 import gevent
@@ -15,6 +14,7 @@ import httpx
 import psutil
 
 from loadgen.measure.family import families
+from loadgen.plan.target import is_loopback_address
 from loadgen.probes.access import need_http
 from loadgen.probes.subject import Flight, Subject, comes_true
 from loadgen.probes.verdict import NotApplicable, NotTested, Verdict
@@ -46,22 +46,17 @@ def listeners(pid: int | None) -> list[Listener]:
     ]
 
 
-def _is_loopback(address: str) -> bool:
-    parsed = ip_address(address)
-    return (getattr(parsed, "ipv4_mapped", None) or parsed).is_loopback
-
-
 def judge_bind(table: Sequence[Listener], host: str, port: int) -> Verdict:
     """Another program may have the same port on another address, so only the owners of the target's sockets count."""
     on_port = [each for each in table if each.port == port]
     named = [each for each in on_port if each.address == host]
     wildcards = ("::",) if ":" in host else ("0.0.0.0", "::")
-    reached = named or [each for each in on_port if _is_loopback(each.address) or each.address in wildcards]
+    reached = named or [each for each in on_port if is_loopback_address(each.address) or each.address in wildcards]
     if not reached:
         raise NotTested(f"No socket here listens on port {port}. It may be forwarded, as to a container.")
     owners = {each.pid for each in reached} - {None}
     own = sorted({each.address for each in on_port if each in reached or each.pid in owners})
-    if exposed := [address for address in own if not _is_loopback(address)]:
+    if exposed := [address for address in own if not is_loopback_address(address)]:
         return Verdict("fail", f"Port {port} is bound to {', '.join(exposed)}, so other machines can reach it.")
     return Verdict("pass", f"Port {port} is bound to {', '.join(own)} only.")
 

@@ -9,12 +9,12 @@ from tempfile import TemporaryDirectory
 
 import gevent
 from gevent.event import AsyncResult
-from gevent.monkey import get_original
 from gevent.os import make_nonblocking, nb_read
 
 from loadgen.errors import CannotStart
 from loadgen.plan.model import Target
 from loadgen.protocol.failure import Failure
+from loadgen.transport.channel import close_now
 from loadgen.transport.child import Child, child_environment
 
 SERVE = [sys.executable, "-m", "loadgen", "serve"]
@@ -43,8 +43,7 @@ def child_server(
     try:
         yield child, first_words
     finally:
-        # gevent's own `close` waits for the event loop to wake, and the child would wait with it.
-        child.end(lambda: get_original("os", "close")(child.input_fd))
+        child.end(lambda: close_now(child.input_fd))
         reader.kill()
         os.close(child.output_fd)
 

@@ -15,7 +15,6 @@ from loadgen.probes.aids import Aids
 from loadgen.probes.listening import listeners
 from loadgen.probes.own_server import START_TIMEOUT_S, child_server, reference_server
 from loadgen.probes.subject import comes_true
-from loadgen.text import printable
 from loadgen.transport.dialer import port_of
 
 
@@ -59,7 +58,7 @@ def commanded(command: str, plan: Plan, aids: Aids) -> Iterator[tuple[Plan, Aids
         if child.wait(0) is not None:
             redact = Redactor()
             redact.learn(plan.target, os.environ)
-            raise CannotStart(f"--start: {printable(redact(child.last_words()), 600)}")
+            raise CannotStart(f"--start: {redact.safe(child.last_words())}")
         if not owners(child.pid):
             raise CannotStart(f"--start: Nothing listens on port {port} after {START_TIMEOUT_S:g} s.")
         yield _aimed(plan, pid=child.pid), replace(aids, server_pid=child.pid)

@@ -10,7 +10,6 @@ from contextlib import closing, contextmanager, suppress
 from pathlib import Path
 from time import perf_counter
 
-import gevent
 import psutil
 
 from loadgen.client.fast import FastSession
@@ -22,6 +21,7 @@ from loadgen.probes.subject import LIST_TOOLS, Flight, Subject, comes_true
 from loadgen.probes.verdict import NotApplicable, NotTested, Verdict
 from loadgen.protocol.failure import Failure, excerpt
 from loadgen.protocol.messages import UNDECODABLE, decode
+from loadgen.text import some
 from loadgen.transport.child import Child, child_environment
 from loadgen.transport.stdio import Stdio
 from loadgen.transport.watchdog import MARK_VARIABLE, signal_all
@@ -46,8 +46,6 @@ def child_of(session: Session) -> Child:
 class _Pipes(Stdio):
     def end_input(self) -> None:
         self._channel.close_output()
-        # gevent may put off closing a descriptor until the event loop next wakes.
-        gevent.sleep(0.001)
 
     def unfinished_line(self) -> bytes:
         return self._lines.feed(b"\n")[0]
@@ -151,9 +149,7 @@ def _living(processes: set[psutil.Process]) -> list[str]:
 
 
 def _some(names: list[str]) -> str:
-    names = sorted(set(names))
-    more = f" and {len(names) - _NAMES_SHOWN} more" if len(names) > _NAMES_SHOWN else ""
-    return ", ".join(names[:_NAMES_SHOWN]) + more or "none"
+    return some(sorted(set(names)), _NAMES_SHOWN) or "none"
 
 
 def executable(subject: Subject) -> Verdict:

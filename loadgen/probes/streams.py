@@ -10,6 +10,7 @@ from loadgen.probes.verdict import NotApplicable, NotTested, Verdict, worst
 from loadgen.probes.wire import Exchange, Heard, Wire, need_streamable, opened
 from loadgen.protocol.dialect import STATELESS_REVISION
 from loadgen.protocol.failure import excerpt
+from loadgen.text import some
 
 STREAMS = 4
 IDLE_S = 2.0
@@ -66,7 +67,7 @@ def _amounts(heard: list[Heard]) -> list[str]:
 
 
 def _listed(amounts: list[str]) -> str:
-    return ", ".join(amounts[:12]) + (f" and {len(amounts) - 12} more" if len(amounts) > 12 else "") or "none"
+    return some(amounts, 12) or "none"
 
 
 def resume(subject: Subject) -> Verdict:

@@ -25,7 +25,6 @@ from loadgen.protocol.catalog import Catalog, hinted
 from loadgen.protocol.dialect import HANDSHAKE_REVISIONS, STATELESS_REVISION
 from loadgen.protocol.failure import Failure, Kind, advice_for
 from loadgen.protocol.request import Json, Request
-from loadgen.text import printable
 from loadgen.transport.dialer import tls_context
 from loadgen.workload import call as workload
 from loadgen.workload.checks import catalog_mistakes, check_templates, refuse
@@ -86,6 +85,7 @@ class Subject:
         self.deadline_s = plan.load.deadline
         self.warnings: list[str] = []
         self.redact = Redactor()
+        self.safe = self.redact.safe
         self.redact.learn(plan.target, variables)
         for token in filter(None, (aids.other_user_token, aids.other_audience_token)):
             self.redact.add(token)
@@ -125,10 +125,6 @@ class Subject:
 
     def close(self) -> None:
         self.connector.close()
-
-    def safe(self, text: str, limit: int = 700) -> str:
-        """Secrets go first, since cutting one in two would hide it from the redactor."""
-        return printable(self.redact(text[:65536]), limit)
 
     @contextmanager
     def session(self, revision: str | None = None) -> Iterator[Session]:

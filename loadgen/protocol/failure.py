@@ -1,5 +1,6 @@
 """Why a call was not ok. Classes come from a closed set, so they are safe as labels; details are free text."""
 
+from collections.abc import Mapping
 from enum import StrEnum
 
 
@@ -51,6 +52,11 @@ class Failure(Exception):
 
 def http_kind(status: int) -> str:
     return f"http_{status}"
+
+
+def retry_after_s(headers: Mapping[str, str], otherwise: float) -> float:
+    asked = headers.get("retry-after", "")
+    return float(asked) if asked.isdecimal() else otherwise
 
 
 def too_large(limit: int) -> Failure:

@@ -6,6 +6,7 @@ from collections.abc import Callable, Sequence
 from loadgen.report import words
 from loadgen.report.cases import NO_DIFFERENCE, side
 from loadgen.report.summary import Consideration, Contrast, Summary
+from loadgen.text import some
 
 _MOST_SENTENCES = 4
 
@@ -44,7 +45,7 @@ PROBES = frozenset(name for _, _, names in _QUESTIONS for name in names)
 def conclusion(summary: Summary) -> str:
     environment = summary.environment
     tools = list(dict.fromkeys(case.tool for case in summary.cases))
-    scope = f"On {environment.get('cores')} cores of {environment.get('cpu')}, for {_some(tools)}"
+    scope = f"On {environment.get('cores')} cores of {environment.get('cpu')}, for {some(tools, 4)}"
     if sizes := [case.payload_bytes for case in summary.cases if case.payload_bytes is not None]:
         scope += f" with replies of {_span(sizes, words.size)}"
     scope += f", {_span([case.concurrency for case in summary.cases], words.number)} at once"
@@ -72,10 +73,6 @@ def _sentence(setup: str, against: str, contrasts: Sequence[Contrast]) -> str:
 
 def _span(values: Sequence[float], shown: Callable[[float], str]) -> str:
     return " to ".join(dict.fromkeys((shown(min(values)), shown(max(values)))))
-
-
-def _some(names: Sequence[str]) -> str:
-    return ", ".join(names[:4]) + (f" and {len(names) - 4} more" if len(names) > 4 else "")
 
 
 def checklist(summary: Summary) -> list[Consideration]:

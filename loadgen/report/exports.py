@@ -41,10 +41,8 @@ class _Check(NamedTuple):
 
 def _objectives(summary: Summary) -> Iterator[_Check]:
     for each in summary.objectives:
-        observed = "no data" if each.observed is None else f"{words.number(each.observed)} {each.unit}".rstrip()
-        name = each.metric + ("" if each.scope == "all" else f" of {each.scope}")
-        detail = f"{observed}, limit {words.number(each.limit)} {each.unit}".rstrip()
-        yield _Check("objectives", name, each.verdict, detail)
+        name, observed, limit = words.objective(each)
+        yield _Check("objectives", name, each.verdict, f"{observed}, {limit}")
 
 
 def _probes(summary: Summary) -> Iterator[_Check]:

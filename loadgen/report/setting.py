@@ -18,7 +18,7 @@ from loadgen.protocol.catalog import Catalog
 from loadgen.report import words
 from loadgen.report.ledger import Ledger
 from loadgen.report.summary import Summary, milliseconds, rounded
-from loadgen.text import printable
+from loadgen.text import printable, some
 from loadgen.workload.preflight import Sample
 
 # Read on import: `loadgen run` rewrites the arguments for Locust afterwards.
@@ -74,8 +74,7 @@ def introduction(summary: Summary) -> str:
     target = summary.target
     server = " ".join(filter(None, (target["server"].get("name"), target["server"].get("version"))))
     tls = f" with {summary.environment['tls']}" if summary.environment.get("tls") else ""
-    labels = target["workload"]
-    calls = ", ".join(labels[:8]) + (f" and {len(labels) - 8} more" if len(labels) > 8 else "")
+    calls = some(target["workload"], 8)
     return (
         f"Target: {target['address']} ({server or 'unnamed'}), MCP {target['protocol']} over "
         f"{words.TRANSPORTS[target['transport']]}{tls}." + (f" Calling {calls}." if calls else "")

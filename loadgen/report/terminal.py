@@ -110,12 +110,7 @@ def _series(summary: Summary) -> str:
 
 def _objectives(summary: Summary) -> str:
     rows = [
-        [
-            each.verdict.replace("_", " ").upper() if each.verdict != "pass" else "pass",
-            each.metric + ("" if each.scope == "all" else f" of {each.scope}"),
-            words.UNKNOWN if each.observed is None else f"{words.number(each.observed)} {each.unit}",
-            f"limit {words.number(each.limit)} {each.unit}",
-        ]
+        [each.verdict.replace("_", " ").upper() if each.verdict != "pass" else "pass", *words.objective(each)]
         for each in summary.objectives
     ]
     return f"Objectives:\n{table(rows, 2)}" if rows else ""

@@ -2,6 +2,9 @@
 
 import math
 
+from loadgen.load.objectives import WHOLE_RUN
+from loadgen.load.strategy import Objective
+
 UNKNOWN = "-"
 TRANSPORTS = {"stdio": "stdio", "http": "Streamable HTTP", "sse": "legacy SSE"}
 
@@ -30,3 +33,12 @@ def size(count: float | None) -> str:
         return UNKNOWN
     power = min(3, int(math.log(max(abs(count), 1), 1024)))
     return f"{number(count / 1024**power)} {('B', 'KiB', 'MiB', 'GiB')[power]}"
+
+
+def objective(each: Objective) -> tuple[str, str, str]:
+    """What it is about, what was observed, and what was allowed."""
+    return (
+        each.metric + ("" if each.scope == WHOLE_RUN else f" of {each.scope}"),
+        "no data" if each.observed is None else f"{number(each.observed)} {each.unit}".rstrip(),
+        f"{'at least' if each.metric == 'goodput' else 'limit'} {number(each.limit)} {each.unit}".rstrip(),
+    )

@@ -17,6 +17,7 @@ from gevent.lock import Semaphore
 from loadgen.errors import CannotStart
 from loadgen.measure.meter import Meter, Phase
 from loadgen.plan.model import Target
+from loadgen.plan.target import is_loopback_address
 from loadgen.protocol.failure import Failure, Kind, advice_for, http_kind
 from loadgen.protocol.http import ReplyParser, header_lines
 from loadgen.transport.base import leave_spare_descriptors, our_limit
@@ -135,7 +136,7 @@ class Dialer:
 
     @property
     def reaches_loopback(self) -> bool:
-        return any(ipaddress.ip_address(address[4][0]).is_loopback for address in self._addresses) and not self.proxy
+        return any(is_loopback_address(address[4][0]) for address in self._addresses) and not self.proxy
 
     def round_trip_s(self) -> float | None:
         """The network's own share of a call: the quickest of a few bare TCP connects, to the proxy if there is one."""

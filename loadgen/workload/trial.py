@@ -10,7 +10,7 @@ from msgspec import Struct
 from loadgen.plan.credentials import is_credential_name
 from loadgen.plan.model import Entry
 from loadgen.protocol.catalog import Catalog
-from loadgen.protocol.failure import Failure, Kind
+from loadgen.protocol.failure import Failure, Kind, retry_after_s
 from loadgen.protocol.request import Json, Request
 from loadgen.workload.call import POOL, Call, calls_in, pool_of, templates_in
 from loadgen.workload.checks import is_read_only, is_repeatable
@@ -166,7 +166,8 @@ class Trials:
         if len(trial.failures) >= PREFLIGHT_TRIES:
             return False
         if failure.kind in _NEVER_ARRIVED or (failure.status == 429 and repeatable):
-            self._caller.think(_pause_s(failure))
+            pause_s = retry_after_s(failure.headers, 1.0 if failure.status else 0.2)
+            self._caller.think(min(pause_s, _MAX_RETRY_AFTER_S))
             return True
         if failure.kind == Kind.TIMEOUT:
             return repeatable and self._timeouts == 1
@@ -221,11 +222,6 @@ class _Witness:
             self._caller.think(seconds)
         else:
             self.skipped_a_pause = True
-
-
-def _pause_s(failure: Failure) -> float:
-    asked = next((value for name, value in failure.headers.items() if name.lower() == "retry-after"), "")
-    return min(float(asked), _MAX_RETRY_AFTER_S) if asked.isdecimal() else 1.0 if failure.status else 0.2
 
 
 def _sample(request: Request, result: Json, catalog: Catalog) -> Sample:

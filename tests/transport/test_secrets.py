@@ -102,3 +102,12 @@ def test_no_secret_of_a_stdio_target_is_emitted(tmp_path):
     plan = plan_for(target, [{"tool": "tattle", "weight": 3}, "crash"], rate=8, duration="2s")
     summary = run_and_search(tmp_path, plan, "processes", {"KEY": secret("env")}).summary
     assert {sample["kind"] for sample in summary["error_samples"]} == {"tool_error", "child_exit"}
+
+
+@pytest.mark.parametrize("way", ["one process", "check"])
+def test_a_header_filled_from_a_data_file_is_a_secret_too(tmp_path, way):
+    (tmp_path / "users.csv").write_text("\n".join(["token", *(secret(f"row{row}") for row in range(500))]))
+    with scripted(ECHOES) as server:
+        target = {"url": server.url, "headers": {"Authorization": "Bearer {{ users.token }}"}}
+        plan = plan_for(target, ["in_result"] * 2 if way == "check" else [*ECHOES]) | {"data": {"users": "users.csv"}}
+        run_and_search(tmp_path, plan, way, {})

@@ -11,6 +11,7 @@ from loadgen.report.compare.change import RISK, Change, Least, Question, answer_
 from loadgen.report.compare.knees import knee_changes
 from loadgen.report.compare.presence import probe_changes, tool_changes
 from loadgen.report.compare.sides import Side, common_kind
+from loadgen.text import some
 
 Outcome = Literal["Regression", "No regression", "Inconclusive", "Cannot compare"]
 
@@ -111,6 +112,6 @@ def _listed(changes: Sequence[Change]) -> str:
             if (detail := change.note or (change.interval if change.verdict == "unclear" else change.size))
             else ""
         )
-        for change in sorted(changes, key=lambda change: not change.main)[:_NAMED]
+        for change in sorted(changes, key=lambda change: not change.main)
     ]
-    return "; ".join(named) + (f"; and {len(changes) - _NAMED} more." if changes[_NAMED:] else ".")
+    return some(named, _NAMED, "; ") + "."

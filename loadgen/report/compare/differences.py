@@ -8,7 +8,7 @@ from typing import Any
 from loadgen.errors import ExitCode
 from loadgen.report.compare.sides import Side
 from loadgen.report.summary import Summary
-from loadgen.text import printable
+from loadgen.text import printable, some
 
 _MOST_SHOWN = 6
 _GENERATOR_FULL = 0.9
@@ -70,4 +70,4 @@ def _differences(before: dict[str, str], after: dict[str, str]) -> str:
         for key in before | after
         if before.get(key) != after.get(key)
     ]
-    return "; ".join(found[:_MOST_SHOWN]) + (f"; and {len(found) - _MOST_SHOWN} more" if found[_MOST_SHOWN:] else "")
+    return some(found, _MOST_SHOWN, "; ")
