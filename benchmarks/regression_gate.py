@@ -25,7 +25,8 @@ MOST_FALSE_ALARMS, LEAST_CATCHES = 1 / 20, 18 / 20
 def measure(folder: Path, name: str, service_ms: float, seed: int, seconds: float) -> Path:
     with capacity_server("--slots", SLOTS, "--ms", service_ms, "--random", "--seed", seed) as server:
         load = {"rate": RATE, "arrivals": "poisson", "seed": seed, "warmup": "300ms", "duration": f"{seconds}s"}
-        return run_plan(folder, {"target": {"url": server.url}, "load": load}, name=name).folder
+        run_plan(folder, {"target": {"url": server.url}, "load": load}, name=name)
+    return folder / name
 
 
 def judge(base: Path, new: Path) -> tuple[int, str]:

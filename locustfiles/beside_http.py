@@ -15,7 +15,7 @@ class Agent(McpUser):
     weight = 2
 
     @task
-    def wait_for_a_result(self):
+    def wait_for_a_result(self) -> None:
         self.mcp.call_tool("delayed_result", {"ms": 20})
 
 
@@ -23,5 +23,5 @@ class Monitor(HttpUser):
     wait_time = constant(0.2)
 
     @task
-    def scrape(self):
-        self.client.get(urljoin(self.host, "/metrics"))
+    def scrape(self) -> None:
+        self.client.get(urljoin(self.host or "", "/metrics"))

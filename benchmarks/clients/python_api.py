@@ -5,5 +5,5 @@ from loadgen import McpUser
 
 class Echo(McpUser):
     @task
-    def call(self):
+    def call(self) -> None:
         self.mcp.call_tool("echo", {"size": 16})

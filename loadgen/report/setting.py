@@ -14,6 +14,7 @@ from loadgen.measure.machine import describe_machine
 from loadgen.plan.model import Plan, Target
 from loadgen.plan.options import Options
 from loadgen.plan.secrets import Redactor, address, shown
+from loadgen.plan.target import words_of
 from loadgen.protocol.catalog import Catalog
 from loadgen.report import words
 from loadgen.report.ledger import Ledger
@@ -32,7 +33,7 @@ def command_line(target: Target, options: Options, start: str | None = None) -> 
     hidden = {header: f"{header.partition(':')[0]}: ***" for header in options.headers or ()}
     hidden |= dict.fromkeys(filter(None, (options.url, options.stdio)), address(target))
     if start:
-        hidden[start] = address(Target(command=start))
+        hidden[start] = address(Target(command=words_of(start)))
     arguments = []
     for argument in _TYPED[1:]:
         for secret, masked in hidden.items():

@@ -79,7 +79,8 @@ def size_of(result: Json) -> int:
 def excerpt(text: str, limit: int) -> str:
     """One short line. It ends between words, since half of a secret would get past redaction."""
     if len(text) > limit:
-        text = re.sub(r"[^\s\"]{1,512}\Z", "", text[:limit]) + "…"
+        text = re.sub(r"[^\s\"]{1,512}\Z", "", text[:limit])
+        text = f"{text}…" if text else f"(one word of over {limit} characters)"
     return printable(text, 6 * limit)
 
 

@@ -107,7 +107,8 @@ def test_no_secret_of_a_stdio_target_is_emitted(tmp_path):
 @pytest.mark.parametrize("way", ["one process", "check"])
 def test_a_header_filled_from_a_data_file_is_a_secret_too(tmp_path, way):
     (tmp_path / "users.csv").write_text("\n".join(["token", *(secret(f"row{row}") for row in range(500))]))
-    with scripted(ECHOES) as server:
+    with scripted(ECHOES | {"plain": lambda ask: ask.reply(ask.result(all_that_was_sent(ask)))}) as server:
         target = {"url": server.url, "headers": {"Authorization": "Bearer {{ users.token }}"}}
-        plan = plan_for(target, ["in_result"] * 2 if way == "check" else [*ECHOES]) | {"data": {"users": "users.csv"}}
+        # The server answers a tool's first call properly.
+        plan = plan_for(target, ["plain"] * 2 if way == "check" else [*ECHOES]) | {"data": {"users": "users.csv"}}
         run_and_search(tmp_path, plan, way, {})
