@@ -56,10 +56,7 @@ class PlanCommission:
                 if planned and not plan.workload and not plan.subscribe:
                     plan = plan.model_copy(update={"workload": demo.WORKLOAD})
                 capacity = demo.known_capacity(plan)
-                notes.append(
-                    f"No target was named, so this is a demo: the reference server, with {demo.SLOTS} slots. "
-                    "For your own, add -H URL, --mcp-stdio COMMAND or --mcp-plan FILE."
-                )
+                notes.append(demo.notice(self.given.plan_file))
             yield Job(
                 {"": plan},
                 strategy_for(plan, nearby=plan.target.is_nearby),

@@ -1,5 +1,7 @@
 """The demo: a run with no target loads the reference server, whose capacity is known."""
 
+from pathlib import Path
+
 from msgspec.structs import replace
 
 from loadgen.plan.model import Entry, Plan, Target
@@ -8,6 +10,14 @@ from loadgen.report.summary import Summary
 
 SLOTS = 8
 WORKLOAD = [Entry(tool="delayed_result", args={"ms": 40})]
+
+
+def notice(plan_file: Path | None) -> str:
+    text = f"No target was named, so this is a demo: the reference server, with {SLOTS} slots."
+    if not plan_file and Path("plan.yaml").is_file():
+        # To read it unasked could put load on somebody's server.
+        return f"{text} To run the plan in this folder, name it: loadgen run plan.yaml"
+    return f"{text} For your own, add -H URL, --mcp-stdio COMMAND or --mcp-plan FILE."
 
 
 def aimed_at(plan: Plan, server: Target) -> Plan:

@@ -1,5 +1,6 @@
 """What a run shows in a terminal."""
 
+import io
 import os
 import sys
 from pathlib import Path
@@ -23,6 +24,9 @@ class Console:
     """The lines of a run under way."""
 
     def __init__(self) -> None:
+        if isinstance(sys.stdout, io.TextIOWrapper):
+            # A character that the terminal lacks is no reason to lose the run.
+            sys.stdout.reconfigure(errors="backslashreplace")
         self._live = sys.stdout.isatty()
         self._headed = False
         self._progress_at_s = 0.0
