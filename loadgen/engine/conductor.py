@@ -9,6 +9,7 @@ from loadgen.engine.fleet import Fleet
 from loadgen.engine.job import Job
 from loadgen.engine.messages import Begin, Checked, Halt, Preflight, Prepare, Resize
 from loadgen.errors import CannotStart
+from loadgen.load.choose import refuse_beyond_reach
 from loadgen.load.schedule import share
 from loadgen.load.step import Step, StepResult
 from loadgen.load.strategy import Conclusion
@@ -52,6 +53,7 @@ class Conductor:
 
     def preflight(self) -> None:
         for case, plan in self._job.plans.items():
+            refuse_beyond_reach(plan.load, len(self._fleet.members))
             tables = read_tables(plan)
             check_templates(plan, tables)
             reserved, self._tables[case] = reserve_for_preflight(plan, tables)

@@ -2,6 +2,8 @@
 
 from collections.abc import Iterator
 
+from loadgen.errors import CannotStart
+from loadgen.load import wording
 from loadgen.load.fixed import FixedLoad
 from loadgen.load.knee import KneeSearch
 from loadgen.load.step import Mode, Step
@@ -12,6 +14,8 @@ DURATION_S = 30.0
 LONGEST_WARMUP_S = 3.0
 REMOTE_MAX = 1000.0
 """Somebody else may be using a server on another machine, so a search of it has a ceiling unless told otherwise."""
+MOST_RATE_A_WORKER = 500_000
+MOST_SESSIONS_A_WORKER = 100_000
 
 
 def strategy_for(plan: Plan, *, nearby: bool) -> Strategy:
@@ -24,6 +28,18 @@ def strategy_for(plan: Plan, *, nearby: bool) -> Strategy:
         seconds = DURATION_S if load.duration is None else load.duration
         return FixedLoad("steady", [Step(*named, seconds, "steady", _warmup_s(load, seconds))], plan)
     return KneeSearch(plan, load.knee or "rate", REMOTE_MAX if load.max is None and not nearby else load.max)
+
+
+def refuse_beyond_reach(load: Load, workers: int) -> None:
+    """Far past what a worker can send, it could not even count the calls that it drops, or hold the sessions."""
+    named = [each for section in (load, *load.stages) if (each := _named_load(section))]
+    for mode, amount in [*named, ("concurrency", load.sessions)]:
+        most = MOST_RATE_A_WORKER if mode == "rate" else MOST_SESSIONS_A_WORKER
+        if amount > most * workers:
+            raise CannotStart(
+                f"{wording.amount(mode, amount)} is past the limit of {wording.amount(mode, most)} for each worker, "
+                f"and this run has {workers}. Lower the load, or add workers (--processes)."
+            )
 
 
 def _named_load(section: Load | Stage) -> tuple[Mode, float] | None:

@@ -147,9 +147,10 @@ class FixedLoad:
             elif shortfall := _fell_behind(result):
                 yield f"{where}{shortfall}. The backlog grew, so latency depends on how long the load lasts."
             if dropped := result.calls.dropped:
+                or_late = ", or with the generator far behind" if generator.dropped_after_freeze(result) else ""
                 yield (
                     f"{where}{wording.counted(dropped, 'call')} fell due with {result.in_flight_cap:,} already in "
-                    "flight (load.max_in_flight). They were dropped, and count as errors."
+                    f"flight (load.max_in_flight){or_late}. They were dropped, and count as errors."
                 )
         if (crashes := sum(result.crashes for result in history)) and self._objectives.forgives_crashes:
             yield f"{wording.crash(crashes)}. Its lost calls count towards slo.errors."

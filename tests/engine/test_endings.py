@@ -78,6 +78,8 @@ def test_a_child_that_crashes_fails_the_run_although_it_is_replaced(tmp_path):
         (["{url}", "--mcp-tool", "wrok"], 'Did you mean "work"?'),
         (["{url}", "--mcp-header", "X-Key: ${{NOT_SET}}"], "NOT_SET"),
         (["{url}", "--mcp-rate", "fast"], "--mcp-rate"),
+        (["{url}", "--mcp-rate", "50000000"], "limit of 500,000/s for each worker"),
+        (["{url}", "-u", "900000"], "limit of 100,000 sessions for each worker"),
         (["{url}", "--mcp-out", "/dev/null/results"], "Cannot write results"),
     ],
 )
