@@ -2,14 +2,12 @@
 
 import atexit
 import sys
-import time
 from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
 from typing import Any
 
 import gevent
 import psutil
-from locust import stats
 from locust.env import Environment
 from locust.rpc import Message
 from locust.runners import MasterRunner
@@ -25,6 +23,7 @@ from loadgen.engine.web import guard_start_form
 from loadgen.errors import CannotStart, ExitCode
 from loadgen.plan.secrets import address
 from loadgen.report.exporter import Exporter
+from loadgen.transport.child import await_exits
 
 _BYSTANDERS_A_SECOND = 100
 _FORKED_EXIT_S = 5.0
@@ -54,7 +53,8 @@ class Master:
             # Locust would give up with exit code 1, which says that the server fell short.
             self._options.expect_workers_max_wait = 0
         if self._options.processes:
-            atexit.register(_await_exits, psutil.Process().children())
+            # Locust would exit while the workers that it forked are still leaving.
+            atexit.register(await_exits, psutil.Process().children(), _FORKED_EXIT_S)
         if environment.web_ui:
             guard_start_form(environment, self._on_start_form)
 
@@ -137,9 +137,6 @@ class Master:
 
     def _end_test(self) -> None:
         options = self._options
-        if options.csv_prefix:
-            # Locust writes these files on a timer, and not once more as it quits.
-            gevent.sleep(stats.CSV_STATS_INTERVAL_SEC + 0.1)
         if not options.headless:
             self._runner.stop()
             if not options.autostart or options.autoquit == -1:
@@ -167,12 +164,3 @@ class Master:
         if self._run and self._playing is not None and not self._playing.dead:
             self._run.fleet.interrupt(how)
             self._playing.join()
-
-
-def _await_exits(forked: list[psutil.Process]) -> None:
-    """Locust would exit while the workers that it forked are still leaving."""
-    give_up = time.monotonic() + _FORKED_EXIT_S
-    for worker in forked:
-        with suppress(psutil.Error):
-            while worker.status() != psutil.STATUS_ZOMBIE and time.monotonic() < give_up:
-                time.sleep(0.01)

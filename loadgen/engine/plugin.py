@@ -18,6 +18,7 @@ from loadgen.engine.master import Master
 from loadgen.engine.options import Given, add_options, keep_forked_workers_private, take_ours_out
 from loadgen.engine.process_tuning import tune_process
 from loadgen.engine.shadow import uncover_sdk
+from loadgen.engine.statistics import end_csv_writer_on
 from loadgen.errors import CannotStart, ExitCode
 
 # We watch the generator's CPU ourselves and say what it means for the figures, and a plan's user needs no tasks.
@@ -36,6 +37,7 @@ class Plugin:
             logging.getLogger(name).addFilter(_is_worth_logging)
         events.init_command_line_parser.add_listener(self._on_parser)
         events.init.add_listener(self._on_init)
+        end_csv_writer_on(events.quit)
 
     def _on_parser(self, parser: LocustArgumentParser, **_: Any) -> None:
         uncover_sdk()

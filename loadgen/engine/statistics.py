@@ -3,8 +3,10 @@
 import time
 from collections import defaultdict
 
+import gevent
 from locust import stats
-from locust.stats import RequestStats, StatsEntry, StatsError
+from locust.event import EventHook
+from locust.stats import RequestStats, StatsCSVFileWriter, StatsEntry, StatsError
 
 from loadgen.measure.bulletin import Bulletin
 from loadgen.measure.tally import Series, Tally
@@ -40,6 +42,17 @@ class StatisticsFeed:
                     error.occurred()
                     error.occurrences += count - 1
         self._waiting.clear()
+
+
+def end_csv_writer_on(quit_event: EventHook) -> None:
+    """Locust closes the files and leaves their writer running, which raises if it wakes while the process exits."""
+    write = StatsCSVFileWriter.stats_writer
+
+    def write_until_quit(self: StatsCSVFileWriter) -> None:
+        writer = gevent.spawn(write, self)
+        quit_event.add_listener(lambda **_: writer.kill())
+
+    StatsCSVFileWriter.stats_writer = write_until_quit  # type: ignore[method-assign]
 
 
 def _entry(statistics: RequestStats, series: Series, tally: Tally) -> StatsEntry:

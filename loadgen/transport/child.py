@@ -4,8 +4,9 @@ import atexit
 import os
 import signal
 import sys
+import time
 import uuid
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from contextlib import suppress
 from functools import cache
 from pathlib import Path
@@ -33,28 +34,38 @@ def child_environment(extra: dict[str, str]) -> dict[str, str]:
     return {name: os.environ[name] for name in INHERITED_VARIABLES if name in os.environ} | extra
 
 
+def await_exits(processes: Iterable[psutil.Process], timeout_s: float) -> None:
+    """It reaps none of them, which is left to whoever started them."""
+    give_up = time.monotonic() + timeout_s
+    for process in processes:
+        with suppress(psutil.Error):
+            while process.status() != psutil.STATUS_ZOMBIE and time.monotonic() < give_up:
+                time.sleep(0.01)
+
+
 class _Watchdog:
     def __init__(self) -> None:
         self.mark = uuid.uuid4().hex
-        self._process = subprocess.Popen(
+        its_input, self._fd = os.pipe()
+        started = subprocess.Popen(
             [sys.executable, "-m", watchdog.__name__, self.mark, str(psutil.Process().create_time())],
             cwd=Path(watchdog.__file__).parents[2],
-            stdin=subprocess.PIPE,
+            stdin=its_input,
             stdout=subprocess.DEVNULL,
             stderr=subprocess.DEVNULL,
-            bufsize=0,
             start_new_session=True,
         )
-        atexit.register(self._dismiss)
+        close_now(its_input)
+        atexit.register(self._dismiss, psutil.Process(started.pid))
 
     def tell(self, signed_pid: int) -> None:
-        assert self._process.stdin
-        with suppress(BrokenPipeError):
-            os.write(self._process.stdin.fileno(), b"%+d\n" % signed_pid)
+        with suppress(OSError):
+            os.write(self._fd, b"%+d\n" % signed_pid)
 
-    def _dismiss(self) -> None:
-        with suppress(subprocess.TimeoutExpired):
-            self._process.communicate(timeout=_GRACE_S * 5)
+    def _dismiss(self, process: psutil.Process) -> None:
+        fd, self._fd = self._fd, -1
+        close_now(fd)
+        await_exits([process], _GRACE_S * 5)
 
 
 _the_watchdog = cache(_Watchdog)
