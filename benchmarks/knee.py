@@ -4,9 +4,11 @@ import argparse
 import statistics
 import sys
 import tempfile
+from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack
 from dataclasses import dataclass, field
+from itertools import pairwise
 from pathlib import Path
 from typing import Any
 
@@ -70,19 +72,21 @@ def search(server: Server, seed: int) -> dict[str, Any]:
         return summary_of({"target": target, "workload": server.workload, "load": server.load}, *server.options)
 
 
-def report(name: str, truth: float | None, outcome: str, summaries: list[dict[str, Any]]) -> None:
+def report(name: str, truths: Sequence[float | None], outcome: str, summaries: list[dict[str, Any]]) -> None:
     knees = [summary["knee"] or {"outcome": None, "value": None} for summary in summaries]
     right = [
         knee["outcome"] == outcome
         and (truth is None or abs(knee["value"] / truth - 1) <= 0.1)
         and summary["seconds"] < 120
-        for knee, summary in zip(knees, summaries, strict=True)
+        for knee, truth, summary in zip(knees, truths, summaries, strict=True)
     ]
     values = [knee["value"] for knee in knees if knee["value"]]
     spread = ", ".join(f"{pick(values):,.0f}" for pick in (min, statistics.median, max)) if values else "none"
     seconds = [summary["seconds"] for summary in summaries]
+    known = sorted(filter(None, truths))
+    span = " to ".join(dict.fromkeys(f"{truth:,.0f}" for truth in known[:1] + known[-1:])) or "none"
     print(
-        f"| {name} | {f'{truth:,.0f}' if truth else 'none'} | {sum(right)}/{len(right)} | {spread} "
+        f"| {name} | {span} | {sum(right)}/{len(right)} | {spread} "
         f"| {statistics.median(seconds):.0f}, {max(seconds):.0f} |",
         flush=True,
     )
@@ -92,16 +96,25 @@ def report(name: str, truth: float | None, outcome: str, summaries: list[dict[st
 
 
 def cpu_bound(runs: int) -> None:
-    """Its truth is not known beforehand, so it is the goodput of a closed loop that keeps the server busy."""
+    """Its truth, the goodput of a closed loop that keeps it busy, moves with the machine and so is taken anew."""
     with reference_server() as server:
         plan = {"target": {"url": server.url}, "workload": CPU_WORK}
-        truth = summary_of(plan | {"load": {"concurrency": 8, "duration": "10s"}})["steps"][0]["goodput"]
-        report(CPU_BOUND, truth, "found", [summary_of(plan) for _ in range(runs)])
+
+        def saturated() -> float:
+            return float(summary_of(plan | {"load": {"concurrency": 8, "duration": "5s"}})["steps"][0]["goodput"])
+
+        goodputs, summaries = [saturated()], []
+        for _ in range(runs):
+            summaries.append(summary_of(plan))
+            goodputs.append(saturated())
+    report(CPU_BOUND, [statistics.fmean(pair) for pair in pairwise(goodputs)], "found", summaries)
 
 
 def too_fast(runs: int) -> None:
     with tempfile.TemporaryDirectory() as folder, sink(Path(folder), "json") as server:
-        report(TOO_FAST, None, "generator_limited", [summary_of({"target": server.target}) for _ in range(runs)])
+        report(
+            TOO_FAST, [None] * runs, "generator_limited", [summary_of({"target": server.target}) for _ in range(runs)]
+        )
 
 
 def main() -> None:
@@ -128,7 +141,7 @@ def main() -> None:
         }
     for name in filter(wanted, SERVERS):
         summaries = [searches[name, seed].result() for seed in range(given.runs)]
-        report(name, SERVERS[name].truth, SERVERS[name].outcome, summaries)
+        report(name, [SERVERS[name].truth] * given.runs, SERVERS[name].outcome, summaries)
     for name, benchmark in ((CPU_BOUND, cpu_bound), (TOO_FAST, too_fast)):
         if wanted(name):
             benchmark(given.runs)

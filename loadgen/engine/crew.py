@@ -95,6 +95,8 @@ class Crew:
                 gevent.sleep(_RAMP_TICK_S)
             elif len(self.seats) < users:
                 gevent.wait([seat.ready for seat in batch], timeout=1)
+                if not first:
+                    self._refuse_if_out_of_resources(batch, users)
         for seat in self.seats[first:]:
             seat.ready.wait()
             if seat.trouble and seat.trouble.kind == Kind.TASK_EXCEPTION:
@@ -104,6 +106,13 @@ class Crew:
             text = f"Some users did not get going at first, and calls fail while one has no session: {troubles[0]}"
             self.connector.meter.notice("session-refused", text)
         return troubles[0] if troubles and len(troubles) == len(self.seats) else None
+
+    def _refuse_if_out_of_resources(self, batch: list[Seat], users: int) -> None:
+        """The rest could only keep trying. A search that gets here by growing is told by its calls instead."""
+        for trouble in (seat.trouble for seat in batch if seat.trouble):
+            if trouble.kind == Kind.GENERATOR_LIMIT:
+                opened = sum(seat.ready.is_set() and not seat.trouble for seat in self.seats)
+                raise CannotStart(f"Only {opened:,} of {users:,} sessions could be opened: {trouble.detail}.")
 
     def _enlist(self, users: int) -> list[Seat]:
         first = len(self.seats)

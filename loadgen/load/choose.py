@@ -32,8 +32,8 @@ def strategy_for(plan: Plan, *, nearby: bool) -> Strategy:
 
 def refuse_beyond_reach(load: Load, workers: int) -> None:
     """Far past what a worker can send, it could not even count the calls that it drops, or hold the sessions."""
-    named = [each for section in (load, *load.stages) if (each := _named_load(section))]
-    for mode, amount in [*named, ("concurrency", load.sessions)]:
+    sessions: tuple[Mode, float] = ("concurrency", load.sessions)
+    for mode, amount in filter(None, [sessions, _named_load(load), *map(_named_load, load.stages)]):
         most = MOST_RATE_A_WORKER if mode == "rate" else MOST_SESSIONS_A_WORKER
         if amount > most * workers:
             raise CannotStart(

@@ -88,9 +88,9 @@ def test_locusts_users_and_time_make_a_closed_loop_over_a_stdio_pool(tmp_path):
 
 def test_a_generator_that_cannot_keep_its_schedule_gives_no_valid_result(tmp_path):
     with capacity_server("--slots", 5000, "--ms", 0.01) as server:
-        ended = run_plan(tmp_path, steady(server.url, rate=1_000_000, duration="1s", max_in_flight=200))
+        ended = run_plan(tmp_path, steady(server.url, rate=500_000, duration="1s", max_in_flight=200))
     assert ended.code == 3
-    assert ended.summary["steps"][0]["offered"] == 1_000_000
+    assert ended.summary["steps"][0]["offered"] == 500_000
     assert ended.summary["totals"]["sent"] == server.calls()
 
 

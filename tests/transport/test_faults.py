@@ -151,6 +151,14 @@ def test_running_out_of_descriptors_is_our_limit_and_not_the_servers(tmp_path):
     assert ended.code == 3, ended.text
 
 
+def test_more_sessions_than_descriptors_end_the_run_before_any_load(tmp_path):
+    with scripted() as server:
+        plan = write_plan(tmp_path, plan_for({"url": server.url}, concurrency=20_000))
+        ended = run(["sh", "-c", 'ulimit -n 96; exec "$@"', "sh", *LOADGEN, "run", plan], tmp_path)
+    assert ended.code == 2
+    assert "of 20,000 sessions could be opened: the load generator ran out of file descriptors" in ended.text
+
+
 def test_a_redirect_within_the_origin_is_resolved_once(tmp_path):
     def gate(ask):
         return ask.path == "/mcp?key=k" and ask.reply(status=307, headers={"Location": f"{ask.server.url}/"})
