@@ -3,11 +3,12 @@
 from collections.abc import Callable
 from contextlib import suppress
 from time import perf_counter
-from typing import TYPE_CHECKING, Protocol
+from typing import TYPE_CHECKING, Any, Protocol
 
 import gevent
 from gevent.event import AsyncResult
 from gevent.pool import Group
+from msgspec import Struct, field
 
 from loadgen.client import rounds
 from loadgen.client.answers import capabilities
@@ -29,26 +30,18 @@ class Holder(Protocol):
         """Stop work on the call. Its `done` is then never called."""
 
 
-class Call:
+class Call(Struct, eq=False):
     """A request on its way. `done` is called once, from the event loop, and must not block."""
 
-    __slots__ = ("done", "holder", "id", "one_round", "progressed", "request", "sent")
-
-    def __init__(self, request: Request, done: Callable[["Call", Outcome], None], *, one_round: bool = False) -> None:
-        """With `one_round`, the first result is handed over as it is, neither followed up nor judged."""
-        self.request = request
-        self.done = done
-        self.one_round = one_round
-        self.sent = perf_counter()
-        self.holder: Holder | None = None
-        self.id = 0
-        self.progressed = False
-
-
-class _Round(Call):
-    __slots__ = ("part_of",)
-
-    part_of: Call | None
+    request: Request
+    done: Callable[[Any, Outcome], None]
+    sent: float = field(default_factory=perf_counter)
+    one_round: bool = False
+    """The first result is handed over as it is, neither followed up nor judged."""
+    part_of: "Call | None" = None
+    holder: Holder | None = None
+    id: int = 0
+    progressed: bool = False
 
 
 class Session:
@@ -185,8 +178,7 @@ class Session:
         if self.lost:
             raise self.lost.with_traceback(None)
         arrival: AsyncResult[Outcome] = AsyncResult()
-        call = _Round(request, lambda _, outcome: arrival.set(outcome), one_round=True)
-        call.part_of = part_of
+        call = Call(request, lambda _, outcome: arrival.set(outcome), one_round=True, part_of=part_of)
         self.start(call)
         try:
             outcome = arrival.wait(timeout_s)
@@ -223,8 +215,7 @@ class Session:
 
     def note_progress(self, call: Call) -> None:
         self.meter.count(Count.PROGRESS_NOTIFICATIONS)
-        if isinstance(call, _Round) and call.part_of:
-            call = call.part_of
+        call = call.part_of or call
         if not call.progressed:
             call.progressed = True
             self.meter.time(Phase.FIRST_PROGRESS, perf_counter() - call.sent)

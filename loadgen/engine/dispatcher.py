@@ -37,14 +37,12 @@ class Observation(NamedTuple):
     outcome: Outcome | None
 
 
-class _Turn(Call):
-    __slots__ = ("attempts", "due", "keeper", "then", "window")
-
-    attempts: int
+class _Turn(Call, kw_only=True):
     due: float
-    keeper: Keeper
-    then: Then
     window: Window
+    then: Then
+    keeper: Keeper
+    attempts: int = 1
 
 
 class Dispatcher:
@@ -61,12 +59,8 @@ class Dispatcher:
 
     def begin(self, keeper: Keeper, request: Request, due: float | None, window: Window, then: Then) -> None:
         """With no `due`, the call is due now."""
-        call = _Turn(request, self._done)
-        call.due = due or call.sent
-        call.window = window
-        call.then = then
-        call.keeper = keeper
-        call.attempts = 1
+        now = perf_counter()
+        call = _Turn(request, self._done, now, due=due or now, window=window, then=then, keeper=keeper)
         self._in_flight[call] = None
         keeper.start(call)
 

@@ -39,6 +39,8 @@ class Cell:
 class Window(dict[tuple[str, str], Cell]):
     """The calls that were due in one part of one step, by method and name."""
 
+    __slots__ = ("_known", "scored", "step", "turns")
+
     def __init__(self, known: set[Series], step: int | None = None, *, scored: bool = False) -> None:
         """`known` is shared by a worker's windows, and bounds the names that a Python task can make up."""
         self.step = step

@@ -8,6 +8,7 @@ from contextlib import suppress
 from email.utils import mktime_tz, parsedate_tz
 
 from gevent.event import AsyncResult
+from msgspec import field
 
 from loadgen.measure.meter import Count
 from loadgen.protocol.failure import Failure, Kind, excerpt, http_kind, too_large
@@ -71,7 +72,7 @@ class HttpClient:
 
     def fetch(self, head: bytes, body: bytes, timeout_s: float) -> None:
         """Send a request whose reply matters only for its status. Blocks. Raises Failure."""
-        exchange = _Acknowledged(self)
+        exchange = _Acknowledged(client=self)
         self.send(exchange, head, self.stand_in_headers, body)
         exchange.wait(timeout_s)
 
@@ -114,18 +115,13 @@ class HttpClient:
         self.cookie_line = b"Cookie: %b\r\n" % b"; ".join(cookies) if cookies else b""
 
 
-class Reading(Exchange):
+class Reading(Exchange, kw_only=True):
     """Reads a reply as an event stream or as one document, whichever it is. A status over 299 is a failure."""
 
-    __slots__ = ("_document", "_headed", "client", "events")
-
-    def __init__(self, client: HttpClient) -> None:
-        self.connection = None
-        self.abandoned = False
-        self.client = client
-        self.events: SseParser | None = None
-        self._headed = False
-        self._document: bytearray | None = None
+    client: HttpClient
+    events: SseParser | None = None
+    _headed: bool = False
+    _document: bytearray | None = None
 
     def on_head(self, reply: ReplyParser) -> None:
         """Of a successful reply."""
@@ -168,12 +164,10 @@ class Reading(Exchange):
             self.on_end(piece)
 
 
-class Awaited(Reading):
+class Awaited(Reading, kw_only=True):
     """A reading that a greenlet waits on, until it is `settled`."""
 
-    def __init__(self, client: HttpClient) -> None:
-        super().__init__(client)
-        self._outcome: AsyncResult[Failure | None] = AsyncResult()
+    _outcome: "AsyncResult[Failure | None]" = field(default_factory=AsyncResult)
 
     def settle(self, failure: Failure | None = None) -> None:
         if not self._outcome.ready():
@@ -207,16 +201,9 @@ class _Acknowledged(Awaited):
 class Stream(Awaited):
     """A GET that is held open for events. `wait` returns once it is open; `on_close` hears of its end after that."""
 
-    def __init__(
-        self,
-        client: HttpClient,
-        on_event: Callable[[bytes, bytes], None],
-        on_close: Callable[[Failure], None],
-    ) -> None:
-        super().__init__(client)
-        self._on_event = on_event
-        self._on_close = on_close
-        self._open = False
+    hear: Callable[[bytes, bytes], None]
+    on_close: Callable[[Failure], None]
+    _open: bool = False
 
     def on_head(self, reply: ReplyParser) -> None:
         if self.events is None:
@@ -226,7 +213,7 @@ class Stream(Awaited):
         self.settle()
 
     def on_event(self, name: bytes, data: bytes) -> None:
-        self._on_event(name, data)
+        self.hear(name, data)
 
     def on_end(self, document: bytes) -> None:
         self.on_failure(Failure(Kind.CONNECTION_LOST, "the server ended its event stream"))
@@ -235,7 +222,7 @@ class Stream(Awaited):
         self.settle(failure)
         if self._open:
             self.abandon()
-            self._on_close(failure)
+            self.on_close(failure)
 
     def abandon(self) -> None:
         super().abandon()

@@ -14,7 +14,7 @@ class LegacySse:
     def __init__(self, client: HttpClient) -> None:
         self.client = client
         self.posts: dict[int, _Post] = {}
-        self._stream = Stream(client, self._on_event, self._on_close)
+        self._stream = Stream(self._on_event, self._on_close, client=client)
         self._endpoint: AsyncResult[str | Failure] = AsyncResult()
 
     def open(self, receiver: Receiver) -> None:
@@ -49,7 +49,7 @@ class LegacySse:
         self._post = self.client.head("POST", self._location, POST_HEADERS | version)
 
     def send(self, request_id: int, body: bytes, headers: bytes) -> None:
-        post = self.posts[request_id] = _Post(self, request_id)
+        post = self.posts[request_id] = _Post(self, request_id, client=self.client)
         self.client.send(post, self._post, headers, body)
 
     def tell(self, body: bytes) -> None:
@@ -72,19 +72,15 @@ class LegacySse:
 class _Post(Reading):
     """Its reply is only an acknowledgement."""
 
-    __slots__ = ("_request_id", "_transport")
-
-    def __init__(self, transport: LegacySse, request_id: int) -> None:
-        Reading.__init__(self, transport.client)
-        self._transport = transport
-        self._request_id = request_id
+    transport: LegacySse
+    request_id: int
 
     def on_end(self, document: bytes) -> None:
-        self._transport.posts.pop(self._request_id, None)
+        self.transport.posts.pop(self.request_id, None)
 
     def on_failure(self, failure: Failure) -> None:
-        self._transport.posts.pop(self._request_id, None)
+        self.transport.posts.pop(self.request_id, None)
         if lost := lost_session(failure):
-            self._transport.receiver.lose(lost)
+            self.transport.receiver.lose(lost)
         else:
-            self._transport.receiver.fail(self._request_id, failure)
+            self.transport.receiver.fail(self.request_id, failure)

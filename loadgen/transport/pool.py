@@ -5,6 +5,7 @@ from time import perf_counter
 from typing import Any
 
 import gevent
+from msgspec import Struct
 
 from loadgen.measure.meter import Count
 from loadgen.protocol.failure import Failure, Kind
@@ -16,14 +17,11 @@ _SURELY_OPEN_S = 0.05
 _LINGER_S = 0.5
 
 
-class Exchange:
+class Exchange(Struct, eq=False, kw_only=True):
     """One request and its reply. It ends with a call of `on_body` whose reply is complete, or of `on_failure`."""
 
-    __slots__ = ("abandoned", "connection")
-
-    def __init__(self) -> None:
-        self.connection: Connection | _Dialing | None = None
-        self.abandoned = False
+    connection: "Connection | _Dialing | None" = None
+    abandoned: bool = False
 
     def on_body(self, reply: ReplyParser, piece: bytes) -> None:
         """Called once the head is whole, and then after each read. It may raise Failure."""

@@ -57,7 +57,7 @@ class StreamableHttp:
         return self.client.head(method, self.client.origin.location, headers)
 
     def send(self, request_id: int, body: bytes, headers: bytes) -> None:
-        answer = self.answers[request_id] = _Answer(self, request_id)
+        answer = self.answers[request_id] = _Answer(self, request_id, client=self.client)
         self.client.send(answer, self._post, headers, body)
 
     def tell(self, body: bytes) -> None:
@@ -93,8 +93,8 @@ class StreamableHttp:
 
     def _resume(self, broken: "_Answer") -> None:
         if self.answers.get(broken.request_id) is broken:
-            answer = self.answers[broken.request_id] = _Answer(self, broken.request_id)
-            answer.last_event_id, answer.resumes = broken.last_event_id, broken.resumes + 1
+            answer = _Answer(self, broken.request_id, broken.last_event_id, broken.resumes + 1, client=self.client)
+            self.answers[broken.request_id] = answer
             self.client.origin.meter.count(Count.RESUMES)
             self._get(answer, answer.last_event_id)
 
@@ -106,7 +106,7 @@ class StreamableHttp:
         self._open_stream(None)
 
     def _open_stream(self, after_event_id: bytes | None) -> None:
-        self._stream = Stream(self.client, self._on_stream_event, self._on_stream_close)
+        self._stream = Stream(self._on_stream_event, self._on_stream_close, client=self.client)
         self._get(self._stream, after_event_id)
         self._stream.wait(self.client.origin.target.open_timeout)
 
@@ -153,31 +153,27 @@ class StreamableHttp:
 
 
 class _Answer(Reading):
-    __slots__ = ("_answered", "_transport", "last_event_id", "request_id", "resumes")
-
-    def __init__(self, transport: StreamableHttp, request_id: int) -> None:
-        Reading.__init__(self, transport.client)
-        self.request_id = request_id
-        self.last_event_id: bytes | None = None
-        self.resumes = 0
-        self._transport = transport
-        self._answered = False
+    transport: StreamableHttp
+    request_id: int
+    last_event_id: bytes | None = None
+    resumes: int = 0
+    _answered: bool = False
 
     def on_head(self, reply: ReplyParser) -> None:
-        if self._transport.session_id is None and b"mcp-session-id" in reply.headers:
-            self._transport.join(reply.headers[b"mcp-session-id"])
+        if self.transport.session_id is None and b"mcp-session-id" in reply.headers:
+            self.transport.join(reply.headers[b"mcp-session-id"])
 
     def on_event(self, name: bytes, data: bytes) -> None:
-        if name == MESSAGE and not self._answered and self._transport.receiver.receive(data, self.request_id):
+        if name == MESSAGE and not self._answered and self.transport.receiver.receive(data, self.request_id):
             self._answered = True
-            self._transport.answers.pop(self.request_id, None)
+            self.transport.answers.pop(self.request_id, None)
             if self.connection:
                 self.connection.linger()
 
     def on_end(self, document: bytes) -> None:
         if self._answered:
             return
-        transport = self._transport
+        transport = self.transport
         if not document:
             transport.give_up(self, Failure(Kind.NO_REPLY, "the HTTP reply ended with no answer in it"))
         elif transport.receiver.receive(document, self.request_id):
@@ -186,4 +182,4 @@ class _Answer(Reading):
             transport.give_up(self, Failure(Kind.MALFORMED, f"not an answer to this request: {excerpt(document)}"))
 
     def on_failure(self, failure: Failure) -> None:
-        self._transport.give_up(self, failure)
+        self.transport.give_up(self, failure)
