@@ -33,6 +33,26 @@ def test_an_interrupted_run_keeps_what_it_measured(tmp_path, how, processes):
     assert summary["counters"]["sessions_opened"] == summary["counters"]["sessions_closed"]
 
 
+def test_ctrl_c_in_the_middle_of_a_call_is_held_until_that_is_counted(tmp_path):
+    source = """if True:
+        import signal
+        from locust import events
+        from loadgen import PlanUser
+        heard = []
+
+        @events.request.add_listener
+        def interrupt(**_):
+            heard.append(1)
+            if len(heard) == 20:
+                signal.raise_signal(signal.SIGINT)
+    """
+    (tmp_path / "halfway.py").write_text(source)
+    with capacity_server("--ms", 1) as server:
+        ended = loadgen(tmp_path, "run", "-f", "halfway.py", server.url, "-u", 1)
+    assert (ended.code, ended.summary["status"]) == (3, "interrupted")
+    assert ended.summary["totals"]["sent"] == server.calls()
+
+
 def test_a_killed_search_keeps_the_steps_that_it_finished(tmp_path):
     def saved():
         return json.loads(file.read_text()) if (file := running.folder / "summary.json").exists() else {}

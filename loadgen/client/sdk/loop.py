@@ -4,12 +4,10 @@ import asyncio
 import atexit
 import os
 import selectors
-import signal
 from collections.abc import Callable, Coroutine
 from contextvars import Context
 from functools import cache
 from time import perf_counter
-from types import FrameType
 from typing import Any, TypeVar
 
 import gevent
@@ -43,20 +41,11 @@ class Loop:
     def __init__(self) -> None:
         self._waiter = _Waiter()
         self._loop = asyncio.SelectorEventLoop(self._waiter)
-        self._greenlet = gevent.spawn(self._loop.run_forever)
+        gevent.spawn(self._loop.run_forever)
         self.nudge = self._waiter.nudged.set
         """To be called after touching an asyncio object from another greenlet."""
-        if signal.getsignal(signal.SIGINT) is signal.default_int_handler:
-            signal.signal(signal.SIGINT, self._interrupt)
         # After a second Ctrl-C there are unfinished tasks, and each would be reported as it is collected.
         atexit.register(self._loop.set_exception_handler, lambda *_: None)
-
-    def _interrupt(self, number: int, frame: FrameType | None) -> None:
-        """Raised inside the loop, Ctrl-C would end it, and no session could be closed."""
-        if gevent.getcurrent() is self._greenlet:
-            gevent.get_hub().loop.run_callback(signal.default_int_handler, number, None)
-        else:
-            signal.default_int_handler(number, frame)
 
     def spawn(self, work: Coroutine[Any, Any, T]) -> asyncio.Task[T]:
         self.nudge()
