@@ -50,6 +50,7 @@ def step_figures(record: StepRecord) -> StepFigures:
         return record.figures
     result, step = record.result, record.result.step
     calls = result.calls
+    slices = record.slices.points_of(result.series) if record.settled else {}
     figures = StepFigures.of(
         calls,
         load=step.load,
@@ -66,7 +67,7 @@ def step_figures(record: StepRecord) -> StepFigures:
                 method=series.method,
                 name=series.name,
                 goodput=rounded(result.goodput(series)),
-                slices=record.slices.points_of(series) if record.settled else [],
+                slices=slices.get(series, []),
                 **timings(tally),
             )
             for series, tally in sorted(result.series.items())

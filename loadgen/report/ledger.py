@@ -19,6 +19,7 @@ _STEP_SLOTS = 240
 _LEAST_OUTAGE_S = 1.0
 _MAX_SAMPLES = 100
 _POST_EVERY_S = 0.25
+_ALL_CALLS = Series("", "")
 
 _Places = tuple[tuple[Timeline, int], ...]
 """The second that a bulletin falls in, on each timeline that it belongs to."""
@@ -115,8 +116,10 @@ class Ledger:
         for places, batch in self._unposted.items():
             for series, tally in batch.series.items():
                 _tally_in(self._totals, series).add_outcomes(tally)
+            # Only a step's slices are shown tool by tool, and a thousand slots for each tool would be dear.
+            together = {_ALL_CALLS: Tally.of_calls(batch.series)}
             for timeline, second in places:
-                timeline.slot(second).add_calls(batch.series)
+                timeline.slot(second).add_calls(batch.series if timeline is not self._timeline else together)
         self._unposted, self._posted_at = {}, perf_counter()
 
     def begin(self, step: Step, at_s: float, workers: int, in_flight_cap: int) -> int:

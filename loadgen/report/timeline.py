@@ -1,11 +1,15 @@
 """Figures over time, in a bounded number of slots: when they run out, neighbours merge and slots double in width."""
 
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from dataclasses import dataclass, field
+
+from msgspec import msgpack
 
 from loadgen.measure.resources import Usage
 from loadgen.measure.tally import Series, Tally
 from loadgen.report.summary import Point, milliseconds, rounded
+
+_unpack = msgpack.Decoder(dict[Series, Tally]).decode
 
 
 @dataclass
@@ -30,18 +34,28 @@ class Level:
 class Slot:
     seconds: float = 0.0
     """How much time was reported into it. Bulletins do not align with slots, so rates divide by this."""
-    series: dict[Series, Tally] = field(default_factory=dict)
-    """The calls that ended in it."""
     levels: dict[str, Level] = field(default_factory=dict)
     """By the name of a field of Point."""
     point: Point | None = None
+    _series: dict[Series, Tally] | bytes = field(default_factory=dict)
+
+    @property
+    def series(self) -> dict[Series, Tally]:
+        """The calls that ended in it."""
+        return _unpack(self._series) if isinstance(self._series, bytes) else self._series
+
+    def pack(self) -> None:
+        """Its histograms take a twentieth of the memory this way, until more calls are added."""
+        if not isinstance(self._series, bytes):
+            self._series = msgpack.encode(self._series)
 
     def add_calls(self, tallies: dict[Series, Tally]) -> None:
         self.point = None
+        kept = self._series = self.series
         for series, tally in tallies.items():
-            if series not in self.series:
-                self.series[series] = Tally()
-            self.series[series].add_outcomes(tally)
+            if series not in kept:
+                kept[series] = Tally()
+            kept[series].add_outcomes(tally)
 
     def add_level(self, name: str, total: float, seconds: float) -> None:
         self.point = None
@@ -78,9 +92,14 @@ class Timeline:
             narrow, self._slots = self._slots, {}
             self.width_s *= 2
             for index, slot in narrow.items():
-                self._slots.setdefault(index // 2, Slot()).absorb(slot)
+                wide = self._slots.setdefault(index // 2, Slot())
+                wide.absorb(slot)
+                wide.pack()
         index = max(0, int(at_s / self.width_s))
         if index not in self._slots:
+            for earlier, slot in self._slots.items():
+                if earlier < index - 1:
+                    slot.pack()
             self._slots[index] = Slot()
         return self._slots[index]
 
@@ -98,8 +117,13 @@ class Timeline:
             points.append(slot.point)
         return points
 
-    def points_of(self, series: Series) -> list[Point]:
-        return [_point(end_s, slot, slot.series.get(series, Tally()), {}) for end_s, slot in self.slots()]
+    def points_of(self, wanted: Collection[Series]) -> dict[Series, list[Point]]:
+        points: dict[Series, list[Point]] = {series: [] for series in wanted}
+        for end_s, slot in self.slots():
+            tallies = slot.series
+            for series in wanted:
+                points[series].append(_point(end_s, slot, tallies.get(series, Tally()), {}))
+        return points
 
 
 def _point(end_s: float, slot: Slot, tally: Tally, levels: dict[str, Level]) -> Point:
