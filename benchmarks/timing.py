@@ -1,10 +1,11 @@
-"""The timing floor, percentiles against known truth, start-up time, and the memory of many agents."""
+"""The timing floor, percentiles against known truth, start-up time, a large data file, and many agents."""
 
 import math
 import statistics
 import subprocess
 import tempfile
 import time
+import uuid
 from pathlib import Path
 
 from benchmarks.knee import summary_of
@@ -64,6 +65,23 @@ def start_up(folder: Path) -> None:
         print(f"{name}: {statistics.median(timed() for _ in range(5)):.2f} s")
 
 
+def large_data(folder: Path) -> None:
+    with (folder / "rows.csv").open("w") as file:
+        file.write("id,count,text\n")
+        while file.tell() < 100e6:
+            file.writelines(f"{uuid.uuid4()},{row},some words to search for {row}\n" for row in range(10_000))
+    arguments = {column: f"{{{{ rows.{column} }}}}" for column in ("id", "count", "text")}
+    with sink(folder, "json") as server:
+        plan = {
+            "target": server.target,
+            "workload": [{"tool": "echo", "args": arguments}],
+            "data": {"rows": "rows.csv"},
+        }
+        started = time.perf_counter()
+        subprocess.run([LOADGEN, "run", write_plan(folder, plan), "--mcp-check"], check=True, capture_output=True)
+    print(f"Preflight with a CSV file of 100 MB, from the command: {time.perf_counter() - started:.1f} s")
+
+
 def agents(folder: Path) -> None:
     with sink(folder, "json") as server:
         summary = summary_of(
@@ -81,4 +99,5 @@ if __name__ == "__main__":
         floor(Path(scratch))
         percentiles()
         start_up(Path(scratch))
+        large_data(Path(scratch))
         agents(Path(scratch))
