@@ -45,7 +45,7 @@ class Slot:
         return _unpack(self._series) if isinstance(self._series, bytes) else self._series
 
     def pack(self) -> None:
-        """Its histograms take a twentieth of the memory this way, until more calls are added."""
+        """Its histograms take less memory this way, until more calls are added."""
         if not isinstance(self._series, bytes):
             self._series = msgpack.encode(self._series)
 
