@@ -4,9 +4,10 @@ from collections import deque
 from itertools import count
 from typing import NamedTuple
 
-from mcp.server.streamable_http import EventCallback, EventMessage, EventStore
+import anyio
+from mcp.server.streamable_http import GET_STREAM_KEY, EventCallback, EventMessage, EventStore
 from mcp.server.streamable_http_manager import StreamableHTTPSessionManager
-from mcp_types import JSONRPCMessage
+from mcp_types import JSONRPCError, JSONRPCMessage, JSONRPCResponse
 
 MAX_EVENTS = 10_000
 MAX_EVENT_BYTES = 64 * 1024 * 1024
@@ -41,22 +42,32 @@ class EventLog:
 class SessionEvents(EventStore):
     def __init__(self, log: EventLog) -> None:
         self._log = log
+        self._stored = anyio.Event()
 
     async def store_event(self, stream_id: str, message: JSONRPCMessage | None) -> str:
+        self._stored.set()
+        self._stored = anyio.Event()
         return self._log.add(self, stream_id, message)
 
     async def replay_events_after(self, last_event_id: str, send_callback: EventCallback) -> str | None:
+        """Follows a call's stream to its answer, and leaves only the GET stream for the SDK to carry on.
+
+        The SDK would end a resumed stream while it thinks the old one open, and lose what comes as it takes over.
+        """
         last = next(
             (each for each in self._log.events if each.session is self and each.event_id == last_event_id), None
         )
         if last is None:
             return None
-        # More can be stored while these are sent, so look again until nothing is left.
-        while missed := self._after(last):
+        while not isinstance(last.message, JSONRPCResponse | JSONRPCError):
+            if not (missed := self._after(last)):
+                if last.stream_id == GET_STREAM_KEY:
+                    return GET_STREAM_KEY
+                await self._stored.wait()
             for last in missed:
                 if last.message is not None:
                     await send_callback(EventMessage(last.message, last.event_id))
-        return last.stream_id
+        return None
 
     def _after(self, last: Event) -> list[Event]:
         return [

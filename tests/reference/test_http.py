@@ -56,20 +56,25 @@ def test_a_session_is_refused_to_another_token(guarded_server):
         assert client.post(url, headers=session, json=call("stats")).status_code == 200
 
 
-def test_resuming_replays_the_missed_events_of_that_session_alone(guarded_server):
+@pytest.mark.parametrize("server_sees_the_drop", [True, False])
+@pytest.mark.parametrize("interval_ms", [0, 300])
+def test_resuming_replays_the_missed_events_of_that_session_alone(guarded_server, server_sees_the_drop, interval_ms):
     url = guarded_server.url
     with guarded_server.http() as client:
         ours, theirs = open_session(client, url), open_session(client, url)
-        with client.stream("POST", url, headers=ours, json=call("stream_progress", count=3)) as stream:
-            ids = (line[4:] for line in stream.iter_lines() if line.startswith("id: "))
+        our_call = call("stream_progress", count=3, interval_ms=interval_ms)
+        with client.stream("POST", url, headers=ours, json=our_call) as dropped:
+            ids = (line[4:] for line in dropped.iter_lines() if line.startswith("id: "))
             _priming, first_event = next(ids), next(ids)
             client.post(url, headers=theirs, json=call("stream_progress", count=7, interval_ms=0))
-        replayed = []
-        with client.stream("GET", url, headers={**ours, "Last-Event-ID": first_event}) as stream:
-            for message in (json.loads(line[6:]) for line in stream.iter_lines() if line.startswith("data: {")):
-                replayed.append(message.get("params", {}).get("message") or message["result"]["content"][0]["text"])
-                if "result" in message:
-                    break
+            if server_sees_the_drop:
+                dropped.close()
+            replayed = []
+            with client.stream("GET", url, headers={**ours, "Last-Event-ID": first_event}) as stream:
+                for each in (json.loads(line[6:]) for line in stream.iter_lines() if line.startswith("data: {")):
+                    replayed.append(each.get("params", {}).get("message") or each["result"]["content"][0]["text"])
+                    if "result" in each:
+                        break
     assert replayed == ["event 2", "event 3", "sent 3 events"]
 
 

@@ -120,6 +120,6 @@ def test_an_earlier_throwaway_ca_is_replaced_and_holds_no_key(tmp_path):
 def test_the_event_log_forgets_its_oldest_events():
     log = events.EventLog()
     session = events.SessionEvents(log)
-    ids = [log.add(session, "stream", None) for _ in range(events.MAX_EVENTS + 1)]
+    ids = [log.add(session, events.GET_STREAM_KEY, None) for _ in range(events.MAX_EVENTS + 1)]
     assert asyncio.run(session.replay_events_after(ids[0], None)) is None
-    assert asyncio.run(session.replay_events_after(ids[1], None)) == "stream"
+    assert asyncio.run(session.replay_events_after(ids[1], None)) == events.GET_STREAM_KEY
