@@ -11,6 +11,7 @@ from loadgen.probes.wire import Exchange, Heard, Wire, need_streamable, opened
 from loadgen.protocol.dialect import STATELESS_REVISION
 from loadgen.protocol.failure import excerpt
 from loadgen.text import some
+from loadgen.transport.base import backoff_s
 
 STREAMS = 4
 IDLE_S = 2.0
@@ -70,6 +71,18 @@ def _listed(amounts: list[str]) -> str:
     return some(amounts, 12) or "none"
 
 
+def _resumed(wire: Wire, dropped: Exchange, last_id: bytes, deadline_s: float) -> list[Exchange]:
+    """A server may end any stream before the answer, a resumed one too. The client then comes back for more."""
+    retry_s = dropped.events.retry_s
+    parts: list[Exchange] = []
+    while True:
+        gevent.sleep(min(retry_s or backoff_s(len(parts)), _LONGEST_RETRY_S))
+        parts.append(part := wire.resume(dropped, last_id).answered(deadline_s))
+        if part.answers or not part.is_stream or parts[0].age_s >= deadline_s:
+            return parts
+        last_id, retry_s = part.events.last_id or last_id, part.events.retry_s or retry_s
+
+
 def resume(subject: Subject) -> Verdict:
     need_streamable(subject)
     with opened(subject, subject.handshake_revision) as wire:
@@ -85,16 +98,16 @@ def resume(subject: Subject) -> Verdict:
         seen = [each for each in dropped.progress if each.event_id == last_id]
         # The next call fills the server's store with another stream's events, and outlasts the dropped one.
         other = wire.ask(use.request(progress=True))
-        gevent.sleep(min(dropped.events.retry_s or 0, _LONGEST_RETRY_S))
-        resumed = wire.resume(dropped, last_id).answered(subject.deadline_s)
-    if not resumed.is_stream:
-        return Verdict("info", f"Events have ids, but resuming got {resumed}, so the call was lost.")
-    before, after, expected = _amounts(seen), _amounts(resumed.progress), _amounts(whole.progress)
+        resumed = _resumed(wire, dropped, last_id, subject.deadline_s)
+    if not resumed[-1].is_stream:
+        return Verdict("info", f"Events have ids, but resuming got {resumed[-1]}, so the call was lost.")
+    before, expected = _amounts(seen), _amounts(whole.progress)
+    after = [amount for part in resumed for amount in _amounts(part.progress)]
     story = f"Dropped after progress {_listed(before)}; replayed {_listed(after)}"
-    if foreign := [each for each in resumed.heard if each.call not in (None, str(dropped.id))]:
+    if foreign := [each for part in resumed for each in part.heard if each.call not in (None, str(dropped.id))]:
         return Verdict("fail", f"{story}, with {len(foreign)} messages of another stream.")
-    if len(resumed.answers) != 1:
-        return Verdict("fail", f"{story}, with {len(resumed.answers)} answers to the call.")
+    if len(answers := resumed[-1].answers) != 1:
+        return Verdict("fail", f"{story}, with {len(answers)} answers to the call.")
     if len(set(before + after)) < len(before + after) and len(set(expected)) == len(expected):
         return Verdict("fail", f"{story}: some came twice.")
     if expected != _amounts(other.progress):

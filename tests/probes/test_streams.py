@@ -13,7 +13,12 @@ def test_each_fault_of_a_stream_is_found(tmp_path):
 
 @pytest.mark.parametrize(
     ("switch", "verdict", "words"),
-    [("replay-again", "fail", "came twice"), ("replay-others", "fail", "another stream"), ("no-ids", "info", "no ids")],
+    [
+        ("replay-again", "fail", "came twice"),
+        ("replay-others", "fail", "another stream"),
+        ("no-ids", "info", "no ids"),
+        ("replay-singly", "pass", "replayed 2, 3, 4 and the answer"),
+    ],
 )
 def test_resuming_must_replay_exactly_what_was_missed(tmp_path, switch, verdict, words):
     probed = over_http(tmp_path, switch, "resume,idle", "--stream-tool", 'work {"ms": 40}', "--idle", "200ms")

@@ -205,7 +205,7 @@ class Handler(BaseHTTPRequestHandler):
             for event_id, request, message in session.events
             if event_id > last_id - self.on("replay-again") and (request == stream or self.on("replay-others"))
         ]
-        for event_id, message in missed[self.on("replay-gap") :]:
+        for event_id, message in missed[self.on("replay-gap") : 1 if self.on("replay-singly") else None]:
             self.event(event_id, message)
         self.chunk(b"")
 
