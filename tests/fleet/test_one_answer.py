@@ -11,7 +11,7 @@ import pytest
 from tests.fleet.relay import relay_to
 from tests.support.capacity import CAPACITY_STDIO, capacity_server, counted_calls
 from tests.support.loading import RAN_TO_ITS_END
-from tests.support.process import is_alive, wait_for
+from tests.support.process import children_with, is_alive, wait_for
 from tests.support.runs import LOADGEN, started, write_plan
 
 A_DAY_BEHIND = """
@@ -136,12 +136,8 @@ def test_each_worker_runs_its_own_stdio_pool_and_the_knee_is_given_for_each_chil
     counts = tmp_path / "calls"
     command = [*CAPACITY_STDIO, "--slots", "4", "--ms", "50", "--count-file", str(counts)]
     master, workers = fleet.start({"target": {"command": command, "pool": 2}, "load": {"warmup": "0s"}}, 2)
-
-    def servers_of(running):
-        return [each for each in psutil.Process(running.process.pid).children() if "--stdio" in each.cmdline()]
-
-    wait_for(lambda: [len(servers_of(worker)) for worker in workers] == [2, 2])
-    assert not servers_of(master)
+    wait_for(lambda: [len(children_with("--stdio", worker.process)) for worker in workers] == [2, 2])
+    assert not children_with("--stdio", master.process)
     ended = master.wait()
     summary = ended.summary
     assert ended.code == 0, ended.text

@@ -33,6 +33,16 @@ def is_alive(process):
     return False
 
 
+def children_with(word, parent):
+    """The living children of a process that have `word` in their command line. Any may end while we look."""
+    found = []
+    for child in psutil.Process(parent.pid).children():
+        with suppress(psutil.NoSuchProcess):
+            if word in child.cmdline():
+                found.append(child)
+    return found
+
+
 def wait_for(condition, timeout_s=PATIENCE_S):
     """The first true value that `condition()` returns."""
     deadline_s = time.monotonic() + timeout_s
