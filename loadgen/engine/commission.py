@@ -14,6 +14,7 @@ from loadgen.plan.model import Plan
 from loadgen.plan.secrets import refuse_literal_credentials, seal
 from loadgen.probes.own_server import reference_server
 from loadgen.report.setting import command_line
+from loadgen.workload.data import refuse_credentials_in_data
 
 
 class Commission(Protocol):
@@ -28,6 +29,7 @@ class Commission(Protocol):
 def for_workers(plan: Plan, *, remote: bool) -> Plan:
     if remote:
         refuse_literal_credentials(plan.target)
+        refuse_credentials_in_data(plan)
         return plan
     return plan.model_copy(update={"target": seal(plan.target)[0]})
 

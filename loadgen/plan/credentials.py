@@ -125,7 +125,7 @@ def _in_url(url: str, place: str, replace: Replace) -> str:
 
     def in_path(match: re.Match[str]) -> str:
         is_key = match["word"] and LOOKS_RANDOM.match(match[0])
-        return replace(Secret(f"{place} (path)", "url_key", match[0], False)) if is_key else match[0]
+        return replace(Secret(f"{place} (path)", "url_key", match[0], True)) if is_key else match[0]
 
     url = REFERENCE.sub(in_default, url)
     url = USERINFO.sub(lambda match: replace(Secret(f"{place} (user and password)", "userinfo", match[0], True)), url)
@@ -147,7 +147,7 @@ def _in_argument(word: str, before: str, place: str, replace: Replace) -> str:
         secret = Secret(place, match["name"], match["value"], is_credential_name(match["name"]))
         return _with_value(match, replace(secret))
     if "=" not in word.rstrip("=") and not word.startswith("-") and LOOKS_RANDOM.fullmatch(word):
-        return replace(Secret(place, "key", word, bool(_KNOWN_TOKEN.match(word))))
+        return hidden("key", word)
     word = _BEARER.sub(lambda match: hidden("token", match[0]), word)
     pieces, position = [], 0
     for match in _NAMED_VALUE.finditer(word):

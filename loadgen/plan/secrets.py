@@ -65,7 +65,8 @@ def refuse_literal_credentials(target: Target) -> None:
             lines.append(printable(f'target.{secret.place}: write "{scheme[0] if scheme else ""}{form}"'))
     if lines:
         heading = (
-            "A credential in the plan would reach remote workers unencrypted. Set a variable on each worker, and at"
+            "A credential in the plan, or what looks like one, would reach remote workers unencrypted. "
+            "Set a variable on each worker, and at"
         )
         raise CannotStart("\n  ".join([heading, *dict.fromkeys(lines)]))
 

@@ -81,15 +81,20 @@ def test_workers_bring_their_own_secrets_and_get_their_rows_from_the_master(flee
     assert len(set(used)) == len(used) == ended.summary["totals"]["sent"] == 41
 
 
-def test_a_literal_credential_is_refused_before_it_reaches_a_remote_worker(fleet):
+@pytest.mark.parametrize(
+    ("token", "advice"), [("hush-literal", 'write "Bearer ${TOKEN}"'), ("{{ users.token }}", 'tokens: ["${TOKENS}"]')]
+)
+def test_a_credential_is_refused_before_it_reaches_a_remote_worker(fleet, token, advice):
+    (fleet.master_folder / "users.csv").write_text("token\nhush-row\n")
     with capacity_server() as server, relay_to(fleet.port) as wire:
-        master = fleet.master({"target": server.url}, 1, "--mcp-header", "Authorization: Bearer hush-literal")
+        plan = {"target": server.url, "data": {"users": "users.csv"}}
+        master = fleet.master(plan, 1, "--mcp-header", f"Authorization: Bearer {token}")
         worker = fleet.worker(port=wire.port)
         ended = master.wait()
         worker.wait()
         assert server.calls() == 0
     assert ended.code == 2
-    assert 'write "Bearer ${TOKEN}"' in ended.text
+    assert advice in ended.text
     assert b"mcp_hello" in wire.everything
     assert b"hush-" not in wire.everything + ended.text.encode()
 

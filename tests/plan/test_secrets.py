@@ -91,13 +91,16 @@ def test_a_key_with_no_name_is_known_by_its_looks(fields):
         redactor = Redactor()
         redactor.learn(form, variables)
         assert redactor(f"no route /s/{KEY}/mcp") == "no route /s/***/mcp"
+    with pytest.raises(CannotStart, match="looks like one") as refusal:
+        refuse_literal_credentials(target)
+    assert KEY not in str(refusal.value)
 
 
 @pytest.mark.parametrize(
     "fields",
     [
         {"url": "https://me:${PASS}@h/mcp?v=1&key=${KEY}", "headers": {"X-Team": "a", "Cookie": "sid=${SID}"}},
-        {"url": "https://h:8/@scope/x", "headers": {"Authorization": "Bearer {{ users.token }}"}},
+        {"url": "https://h:8/@scope/x", "headers": {"Authorization": "Bearer {{ uuid }}"}},
         {"url": "https://h", "headers": {"Authorization": "Bearer ${T}", "Idempotency-Key": "a-{{ uuid }}"}},
         {
             "command": "x --max-tokens 9 --token ${T} --key-file k --no-auth dir",
