@@ -95,12 +95,14 @@ class Crew:
                 gevent.sleep(_RAMP_TICK_S)
             elif len(self.seats) < users:
                 gevent.wait([seat.ready for seat in batch], timeout=1)
-                if not first:
-                    self._refuse_if_out_of_resources(batch, users)
+            if not first:
+                self._refuse_if_out_of_resources(batch, users)
         for seat in self.seats[first:]:
             seat.ready.wait()
             if seat.trouble and seat.trouble.kind == Kind.TASK_EXCEPTION:
                 raise CannotStart(f"on_start raised {seat.trouble.detail}")
+        if not first:
+            self._refuse_if_out_of_resources(self.seats, users)
         troubles = [seat.trouble for seat in self.seats if seat.trouble]
         if troubles:
             text = f"Some users did not get going at first, and calls fail while one has no session: {troubles[0]}"

@@ -151,12 +151,13 @@ def test_running_out_of_descriptors_is_our_limit_and_not_the_servers(tmp_path):
     assert ended.code == 3, ended.text
 
 
-def test_more_sessions_than_descriptors_end_the_run_before_any_load(tmp_path):
+@pytest.mark.parametrize("load", [{"concurrency": 20_000}, {"concurrency": 200, "open_rate": 1000}])
+def test_more_sessions_than_descriptors_end_the_run_before_any_load(tmp_path, load):
     with scripted() as server:
-        plan = write_plan(tmp_path, plan_for({"url": server.url}, concurrency=20_000))
+        plan = write_plan(tmp_path, plan_for({"url": server.url}, **load))
         ended = run(["sh", "-c", 'ulimit -n 96; exec "$@"', "sh", *LOADGEN, "run", plan], tmp_path)
     assert ended.code == 2
-    assert "of 20,000 sessions could be opened: the load generator ran out of file descriptors" in ended.text
+    assert f"of {load['concurrency']:,} sessions could be opened: the load generator ran out of file desc" in ended.text
 
 
 def test_a_redirect_within_the_origin_is_resolved_once(tmp_path):
