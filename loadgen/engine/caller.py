@@ -13,7 +13,7 @@ from loadgen.protocol.failure import Failure
 from loadgen.protocol.request import Json, Request
 
 
-class _Arrival(Waiter):  # type: ignore[type-arg]
+class Arrival(Waiter):  # type: ignore[type-arg]
     __slots__ = ()
 
     def announce(self, _: Window, outcome: Outcome) -> None:
@@ -36,12 +36,12 @@ class Caller:
         outcomes = [arrival.get() for arrival in self._begin(requests)]
         return [self._result(outcome) for outcome in outcomes]
 
-    def _begin(self, requests: Sequence[Request]) -> list["_Arrival"]:
+    def _begin(self, requests: Sequence[Request]) -> list[Arrival]:
         due, self._due = self._due, None
         self.calls += len(requests)
         arrivals = []
         for request in requests:
-            arrivals.append(arrival := _Arrival())
+            arrivals.append(arrival := Arrival())
             self._dispatcher.begin(self._keeper, request, due, self._window, arrival.announce)
         return arrivals
 

@@ -10,7 +10,7 @@ from loadgen.client.connector import Connector, Route
 from loadgen.client.keeper import Keeper
 from loadgen.client.listing import read_catalog
 from loadgen.client.session import Outcome, Session
-from loadgen.engine.caller import Caller
+from loadgen.engine.caller import Arrival, Caller
 from loadgen.engine.messages import Checked
 from loadgen.engine.station import Station
 from loadgen.errors import CannotStart
@@ -35,14 +35,10 @@ class _RedactingCaller(Caller):
         super().__init__(station.dispatcher, keeper, station.floor.unscored)
         self._redact = station.redact
 
-    def call(self, request: Request) -> Json:
-        self._dispatcher.keep_secret(request)
-        return super().call(request)
-
-    def gather(self, requests: Sequence[Request]) -> list[Json]:
+    def _begin(self, requests: Sequence[Request]) -> list[Arrival]:
         for request in requests:
             self._dispatcher.keep_secret(request)
-        return super().gather(requests)
+        return super()._begin(requests)
 
     def _result(self, outcome: Outcome) -> Json:
         if isinstance(outcome, Failure):
@@ -73,7 +69,8 @@ def preflight(
             on_error.callback(keeper.close)
             if refusal := keeper.wait():
                 raise CannotStart(f"The official client cannot use {address(plan.target)}: {refusal}")
-        vetted.warnings += _drop_unusable_tools(catalog, unusable, plan)
+        vetted.warnings += _unusable_tools(unusable, plan)
+        catalog = replace(catalog, tools=[tool for tool in catalog.tools if tool["name"] not in unusable])
         warnings = vetted.warnings
         if try_workload:
             caller = _RedactingCaller(station, keeper)
@@ -115,12 +112,12 @@ def _meet(connector: Connector, plan: Plan, warnings: list[str]) -> tuple[Route,
     return route, catalog, session
 
 
-def _drop_unusable_tools(catalog: Catalog, unusable: dict[str, str], plan: Plan) -> list[str]:
+def _unusable_tools(unusable: dict[str, str], plan: Plan) -> list[str]:
+    """A warning for each. Raises CannotStart if the plan names one."""
     reasons = {name: f"The tool {name} must not be called over HTTP: {why}." for name, why in unusable.items()}
     for call in (call for entry in plan.workload for call in calls_in(entry)):
         if call.tool in reasons:
             raise CannotStart(reasons[call.tool])
-    catalog.tools = [tool for tool in catalog.tools if tool["name"] not in unusable]
     return list(reasons.values())
 
 

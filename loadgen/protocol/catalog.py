@@ -1,11 +1,13 @@
 """What a server says that it is and offers."""
 
+from functools import cached_property
+
 from msgspec import Struct
 
 from loadgen.protocol.request import Json
 
 
-class Catalog(Struct):
+class Catalog(Struct, frozen=True, dict=True):
     """Entries are as the server sent them, and as untrusted. Each has a string `name`."""
 
     revision: str = ""
@@ -17,7 +19,23 @@ class Catalog(Struct):
     prompts: list[Json] = []
 
     def tool(self, name: str) -> Json | None:
-        return next((tool for tool in self.tools if tool["name"] == name), None)
+        return self.tools_by_name.get(name)
+
+    @cached_property
+    def tools_by_name(self) -> dict[str, Json]:
+        return _by_name(self.tools)
+
+    @cached_property
+    def prompts_by_name(self) -> dict[str, Json]:
+        return _by_name(self.prompts)
+
+
+def _by_name(entries: list[Json]) -> dict[str, Json]:
+    """In the server's order. The first of a name counts."""
+    found: dict[str, Json] = {}
+    for entry in entries:
+        found.setdefault(entry["name"], entry)
+    return found
 
 
 def hinted(tool: Json, hint: str) -> bool:

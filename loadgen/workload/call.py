@@ -132,7 +132,7 @@ class Call:
         return _applied(lambda given: {"uri": template.expand(_uri_values(given))}, arguments)
 
     def _completion(self, subject: str, arguments: Compiled, catalog: Catalog) -> Compiled:
-        is_prompt = named(catalog.prompts, subject) is not None or not re.search(r"://|\{", subject)
+        is_prompt = subject in catalog.prompts_by_name or not re.search(r"://|\{", subject)
         reference = {"type": "ref/prompt", "name": subject} if is_prompt else {"type": "ref/resource", "uri": subject}
         if not self.entry.args:
             self.templates.mistakes.append("args: name the argument to complete and what is typed so far")
@@ -169,10 +169,6 @@ def templates_in(entry: Entry) -> list[Any]:
     ]
 
 
-def named(listed: list[Json], name: str) -> Json | None:
-    return next((item for item in listed if item["name"] == name), None)
-
-
 def uri_variables(uri: str) -> list[str]:
     groups = _URI_VARIABLES.findall(re.sub(r"\{\{(?!\{).*?\}\}", "", uri))
     return [name for group in groups for name in re.findall(r"(?<![:\w])\w[\w.%]*", group)]
@@ -185,7 +181,7 @@ def input_schema(entry: Entry, catalog: Catalog) -> Json:
     if entry.resource:
         wanted = [{"name": name, "required": True} for name in uri_variables(entry.resource)]
         return _of_strings(wanted) if entry.args is None else {}
-    return _of_strings(listing(mapping(named(catalog.prompts, entry.prompt or "")).get("arguments")))
+    return _of_strings(listing(mapping(catalog.prompts_by_name.get(entry.prompt or "")).get("arguments")))
 
 
 def pool_of(entry: Entry, catalog: Catalog, seed: int) -> list[Json] | None:

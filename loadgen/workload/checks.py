@@ -6,7 +6,7 @@ from loadgen.protocol.catalog import Catalog, hinted
 from loadgen.protocol.dialect import HANDSHAKE_REVISIONS, STATELESS_REVISION
 from loadgen.protocol.request import Json
 from loadgen.text import did_you_mean, printable
-from loadgen.workload.call import Call, calls_in, compiled_headers, named
+from loadgen.workload.call import Call, calls_in, compiled_headers
 from loadgen.workload.flow import Script
 from loadgen.workload.render import Templates
 from loadgen.workload.schema import mapping
@@ -54,10 +54,10 @@ def template_mistakes(
 def catalog_mistakes(entry: Entry, catalog: Catalog) -> list[str]:
     mistakes = []
     for call in calls_in(entry):
-        for kind, name, offered in (("tool", call.tool, catalog.tools), ("prompt", call.prompt, catalog.prompts)):
-            if name and offered and not named(offered, name):
-                names = [item["name"] for item in offered]
-                hint = did_you_mean(name, names) or f" It lists: {printable(', '.join(names))}."
+        named = ("tool", call.tool, catalog.tools_by_name), ("prompt", call.prompt, catalog.prompts_by_name)
+        for kind, name, offered in named:
+            if name and offered and name not in offered:
+                hint = did_you_mean(name, list(offered)) or f" It lists: {printable(', '.join(offered))}."
                 mistakes.append(f'the server has no {kind} "{printable(name)}".{hint}')
                 break
         else:

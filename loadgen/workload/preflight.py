@@ -79,8 +79,7 @@ def _vet_named(
 
 def _choose_tools(catalog: Catalog, trials: Trials) -> Vetted:
     vetted, done, put_off = Vetted(), [], []
-    for name in dict.fromkeys(tool["name"] for tool in catalog.tools):
-        tool = catalog.tool(name) or {}
+    for name, tool in catalog.tools_by_name.items():
         if not name or not hinted(tool, "readOnlyHint"):
             continue
         entry = Entry(tool=name, task=needs_task(tool))
