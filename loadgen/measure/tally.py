@@ -88,6 +88,12 @@ class Tally(Struct, array_like=True, gc=False):
         self.latency.add(other.latency)
 
 
+def tally_in(tallies: dict[Series, Tally], series: Series) -> Tally:
+    if series not in tallies:
+        tallies[series] = Tally()
+    return tallies[series]
+
+
 def add_counts(counts: dict[Key, int], more: Mapping[Key, int]) -> None:
     for key, count in more.items():
         counts[key] = counts.get(key, 0) + count

@@ -10,7 +10,7 @@ from loadgen.measure.bulletin import MAX_SAMPLES_A_CLASS, Bulletin, ErrorSample
 from loadgen.measure.histogram import Histogram
 from loadgen.measure.meter import Count, Readings
 from loadgen.measure.resources import Usage
-from loadgen.measure.tally import Series, Tally
+from loadgen.measure.tally import Series, Tally, tally_in
 from loadgen.report.summary import ServerFigures, StepFigures
 from loadgen.report.timeline import Level, Slot, Timeline
 
@@ -115,11 +115,11 @@ class Ledger:
         """Calls that belong in the same places are added up first, since a large fleet reports many such."""
         for places, batch in self._unposted.items():
             for series, tally in batch.series.items():
-                _tally_in(self._totals, series).add_outcomes(tally)
-            # Only a step's slices are shown tool by tool, and a thousand slots for each tool would be dear.
-            together = {_ALL_CALLS: Tally.of_calls(batch.series)}
+                tally_in(self._totals, series).add_outcomes(tally)
             for timeline, second in places:
-                timeline.slot(second).add_calls(batch.series if timeline is not self._timeline else together)
+                # Only a step's slices are shown tool by tool, and a thousand slots for each tool would be dear.
+                by_tool = timeline is not self._timeline
+                timeline.slot(second).add_calls(batch.series if by_tool else {_ALL_CALLS: Tally.of_calls(batch.series)})
         self._unposted, self._posted_at = {}, perf_counter()
 
     def begin(self, step: Step, at_s: float, workers: int, in_flight_cap: int) -> int:
@@ -158,7 +158,7 @@ class Ledger:
             result = None if part.step is None else self.steps[part.step].result
             for series, tally in part.tallies.items():
                 if result and part.scored:
-                    _tally_in(result.series, series).add(tally)
+                    tally_in(result.series, series).add(tally)
                 elif result and not series.is_flow:
                     result.warmup.add(tally)
             calls = [tally for series, tally in part.tallies.items() if not series.is_flow]
@@ -233,9 +233,3 @@ class Ledger:
         self._post()
         record.result.timeline = [(end_s, Tally.of_calls(slot.series)) for end_s, slot in record.slices.slots()]
         return record.result
-
-
-def _tally_in(tallies: dict[Series, Tally], series: Series) -> Tally:
-    if series not in tallies:
-        tallies[series] = Tally()
-    return tallies[series]

@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 from msgspec import msgpack
 
 from loadgen.measure.resources import Usage
-from loadgen.measure.tally import Series, Tally
+from loadgen.measure.tally import Series, Tally, tally_in
 from loadgen.report.summary import Point, milliseconds, rounded
 
 _unpack = msgpack.Decoder(dict[Series, Tally]).decode
@@ -53,9 +53,7 @@ class Slot:
         self.point = None
         kept = self._series = self.series
         for series, tally in tallies.items():
-            if series not in kept:
-                kept[series] = Tally()
-            kept[series].add_outcomes(tally)
+            tally_in(kept, series).add_outcomes(tally)
 
     def add_level(self, name: str, total: float, seconds: float) -> None:
         self.point = None
