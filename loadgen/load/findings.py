@@ -104,8 +104,12 @@ def _words(finding: Finding, history: Sequence[StepResult], objectives: Objectiv
 
     reason = failure.judgement.reason
     if outcome == "generator_limited":
-        sustained = f"The server sustained at least {load(best)}; the" if best else "The"
-        return f"No knee. {sustained} generator was the limit at {load(failure)}: {reason}.", reason
+        limit = f"generator was the limit at {load(failure)}: {reason}."
+        if not best:
+            return f"No knee. The {limit}", reason
+        # A short step can pass a little above the server's capacity, so its load is not what was sustained.
+        sustained = f"{wording.figure(best.goodput)} ok calls/s, at {load(best)}"
+        return f"No knee. The server sustained at least {sustained}; the {limit}", reason
     if not best:
         return f"Fails even at {load(failure)}: {reason}.", reason
     there = f"At the knee: {wording.performance(best.result)}."

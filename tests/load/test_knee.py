@@ -1,4 +1,5 @@
 import math
+import re
 
 import pytest
 
@@ -156,7 +157,8 @@ def test_a_goodput_objective_is_judged_at_the_knee():
 def test_an_overloaded_generator_never_yields_a_knee(over, slo):
     run = search(Server(slots=1000), Generator(cost_s=1 / 300), slo, knee=over)
     assert (run.knee.outcome, run.knee.value, run.conclusion.exit_code) == ("generator_limited", None, ExitCode.INVALID)
-    assert "sustained at least" in run.conclusion.verdict
+    sustained = re.search(r"sustained at least (\d+) ok calls/s", run.conclusion.verdict)
+    assert 150 <= int(sustained[1]) <= 300
 
 
 @pytest.mark.parametrize(

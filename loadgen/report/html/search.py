@@ -30,7 +30,7 @@ class Curves:
             name = "rate limit" if knee.outcome == "rate_limited" else "knee"
             self.marks.append(Mark(knee.value, f"{name} {words.load(knee.value, knee.over)}"))
         elif knee and knee.sustained is not None and knee.outcome in ("above_range", "generator_limited"):
-            self.marks.append(Mark(knee.sustained, f"sustained {words.load(knee.sustained, knee.over)}"))
+            self.marks.append(Mark(knee.sustained, f"passed {words.load(knee.sustained, knee.over)}"))
 
     def line(self, name: str, value: Callable[[StepFigures], float | None], *, guide: bool = False) -> Line:
         dots = [Dot(step.load, value(step), failed=step.passed is False and not guide) for step in self.steps]
