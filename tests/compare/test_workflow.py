@@ -8,6 +8,7 @@ from pathlib import Path
 
 import yaml
 
+from tests.support.loading import free_port
 from tests.support.outside import program
 from tests.support.runs import ROOT, run
 
@@ -18,9 +19,7 @@ def test_the_workflow_fails_a_pull_request_that_slows_the_server(tmp_path):
     program("curl")
     workflow = yaml.safe_load((EXAMPLE / "load-test.yaml").read_text())
     scripts = {step["name"]: step["run"] for step in workflow["jobs"]["compare"]["steps"] if "run" in step}
-    with socket.socket() as probe:
-        probe.bind(("127.0.0.1", 0))
-        port = probe.getsockname()[1]
+    port = free_port()
     for side, slots in (("base", 8), ("new", 2)):
         shutil.copytree(EXAMPLE, tmp_path / side / "examples" / "ci")
         (tmp_path / side / "server.sh").write_text(f"exec loadgen serve --port {port} --slots {slots}")

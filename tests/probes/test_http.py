@@ -5,6 +5,7 @@ import pytest
 from loadgen.probes.listening import Listener, judge_bind
 from loadgen.probes.verdict import NotTested
 from tests.probes.probing import BRIEF, OTHER_TOKENS, SIGNED_IN, faulty_command, over_http, probe
+from tests.support.loading import free_port
 
 ACCESS = ("origin", "host", "auth", "audience", "session-owner")
 
@@ -57,8 +58,7 @@ def test_obsolete_tls_fails_and_a_server_without_tokens_does_not(tmp_path):
 
 @pytest.mark.parametrize(("switches", "verdict"), [("", "pass"), ("abrupt", "fail")])
 def test_a_server_that_we_start_must_answer_the_call_in_flight_at_sigterm(tmp_path, switches, verdict):
-    with socket.create_server(("127.0.0.1", 0)) as free:
-        port = free.getsockname()[1]
+    port = free_port()
     start = ("--start", faulty_command(port, tmp_path, switches))
     probe(tmp_path, f"http://127.0.0.1:{port}/mcp", *start, *SIGNED_IN, *BRIEF, "--only", "drain").expect(
         verdict, "drain"

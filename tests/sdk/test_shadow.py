@@ -1,9 +1,8 @@
 """A locustfile called mcp.py hides the SDK, and the official client must work all the same."""
 
-import socket
-
 from tests.sdk.plans import by_sdk, sdk_plan
 from tests.servers.scripted import scripted
+from tests.support.loading import free_port
 from tests.support.runs import LOCUST, LOCUSTFILE, ROOT, run, started, write_plan
 from tests.transport.plans import assert_all_ok
 
@@ -34,8 +33,7 @@ def test_with_the_sdk_imported_before_the_locustfile(tmp_path):
 
 
 def test_on_a_worker_that_is_sent_the_locustfile(tmp_path):
-    with socket.create_server(("127.0.0.1", 0)) as probe:
-        port = probe.getsockname()[1]
+    port = free_port()
     master = [*LOCUST, "-f", LOCUSTFILE, "--master", "--master-bind-host", "127.0.0.1", "--master-bind-port", port]
     worker = [*LOCUST, "-f", "-", "--worker", "--master-port", port]
     with (

@@ -20,7 +20,9 @@ def rows(ended):
 
 
 def free_port():
-    with socket.create_server(("127.0.0.1", 0)) as spare:
+    """It is left in TIME_WAIT, so for a minute the kernel gives it only to a server that asks for it by number."""
+    with socket.create_server(("127.0.0.1", 0)) as spare, socket.create_connection(spare.getsockname()):
+        spare.accept()[0].close()
         return spare.getsockname()[1]
 
 
