@@ -7,7 +7,7 @@ import pytest
 
 from loadgen.probes.suite import chosen
 from tests.probes.probing import FAULTY, OTHER_TOKENS, TOKENS, over_http, over_stdio, probe
-from tests.support.process import wait_for
+from tests.support.process import is_alive, wait_for
 from tests.support.reference import STDIO_COMMAND, reference_server
 from tests.support.runs import LOADGEN, ROOT, loadgen, run, started
 
@@ -91,7 +91,7 @@ def test_an_interrupted_run_keeps_its_findings_and_leaves_no_server(tmp_path):
     assert (ended.code, ended.summary["status"]) == (3, "interrupted")
     assert [each["name"] for each in ended.summary["probes"]] == ["replies"]
     assert children
-    assert not any(child.is_running() for child in children)
+    assert not any(map(is_alive, children))
 
 
 def test_the_manual_describes_every_probe():

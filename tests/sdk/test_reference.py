@@ -9,7 +9,7 @@ import pytest
 
 from tests.sdk.plans import sdk_plan
 from tests.servers.scripted import scripted
-from tests.support.process import wait_for
+from tests.support.process import is_alive, wait_for
 from tests.support.reference import STDIO_COMMAND, reference_server
 from tests.support.runs import LOADGEN, ROOT, run_plan, started, write_plan
 from tests.support.steady import all_ok, in_turn, steady
@@ -98,4 +98,4 @@ def test_ctrl_c_under_full_load_is_quiet_and_leaves_nothing_behind(tmp_path, tra
     assert (ended.code, ended.summary["status"], ended.summary["totals"]["errors"]) == (3, "interrupted", {})
     assert ended.err.split() in ([], ["KeyboardInterrupt"])
     assert not server.sessions
-    assert not any(child.is_running() for child in children)
+    assert not any(map(is_alive, children))
