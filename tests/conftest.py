@@ -1,4 +1,6 @@
+import os
 import signal
+from contextlib import suppress
 
 import pytest
 
@@ -10,6 +12,19 @@ def pytest_configure():
 
 def pytest_addoption(parser):
     parser.addoption("--no-skips", action="store_true", help="fail a test that would be skipped")
+
+
+@pytest.fixture
+def priority():
+    """For a test whose outcome needs a generator that is on time: a starved one rightly gives no result.
+
+    What the test starts goes before the other tests' processes, where we may ask for that, as root may.
+    """
+    before = os.getpriority(os.PRIO_PROCESS, 0)
+    with suppress(PermissionError):
+        os.setpriority(os.PRIO_PROCESS, 0, before - 10)
+    yield
+    os.setpriority(os.PRIO_PROCESS, 0, before)
 
 
 @pytest.hookimpl(wrapper=True)

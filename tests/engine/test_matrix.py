@@ -52,6 +52,7 @@ def test_the_published_manifest_runs_as_written(tmp_path):
     }
 
 
+@pytest.mark.usefixtures("priority")
 def test_own_targets_show_what_a_gateway_adds(tmp_path):
     with capacity_server("--ms", 5) as direct, capacity_server("--ms", 45) as gateway:
         manifest = {

@@ -5,6 +5,8 @@ import pytest
 from tests.support.capacity import capacity_server
 from tests.support.runs import LOCUST, LOCUSTFILE, loadgen, run, run_plan
 
+pytestmark = pytest.mark.usefixtures("priority")
+
 
 def test_with_no_target_the_demo_finds_the_reference_servers_knee_over_tls(tmp_path):
     ended = run([*LOCUST, "-f", LOCUSTFILE, "--headless"], tmp_path)

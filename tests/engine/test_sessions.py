@@ -12,6 +12,7 @@ def by_label(step):
     return {series["name"]: series for series in step["series"]}
 
 
+@pytest.mark.usefixtures("priority")
 def test_agents_offer_what_their_think_time_allows(tmp_path):
     with capacity_server("--slots", 100, "--ms", 100) as server:
         ended = run_plan(tmp_path, steady(server.url, agents=100, think="900ms", duration="2s", warmup="0.5s"))
@@ -48,6 +49,7 @@ def test_a_session_for_each_flow_is_set_up_outside_the_calls_time(tmp_path):
     assert summary["phases_ms"]["session_open"]["p50"] > 1000 > series["twice"]["latency_ms"]["max"]
 
 
+@pytest.mark.usefixtures("priority")
 def test_stages_ramp_a_closed_loop_up_and_down_with_no_call_lost(tmp_path):
     stages = [
         {"concurrency": 8, "duration": "2s", "ramp": True},
@@ -90,6 +92,7 @@ def test_the_mix_example_keeps_its_weights(tmp_path):
     }
 
 
+@pytest.mark.usefixtures("priority")
 def test_the_agents_example_times_flows_call_by_call_and_as_a_whole(tmp_path):
     ended = loadgen(tmp_path, "run", ROOT / "examples/agents.yaml", "-t", "2s", "--mcp-raw")
     (step,) = ended.summary["steps"]

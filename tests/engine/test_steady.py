@@ -36,6 +36,7 @@ def test_an_open_loop_offers_exactly_its_rate_and_counts_what_the_server_counts(
     assert int(line["Failure Count"]) == summary["totals"]["offered"] - summary["totals"]["ok"]
 
 
+@pytest.mark.usefixtures("priority")
 def test_a_server_that_stalls_for_two_seconds_shows_a_p99_near_two_seconds(tmp_path):
     with capacity_server("--slots", 500, "--ms", 1, "--stall-at", 1.5, "--stall-for", 2) as server:
         ended = run_plan(tmp_path, steady(server.url, rate=100, duration="6s") | {"slo": {"p99": "500ms"}})
@@ -66,6 +67,7 @@ def test_poisson_arrivals_are_irregular_and_repeat_with_their_seed(tmp_path):
     assert statistics.stdev(first) / statistics.fmean(first) == pytest.approx(1, abs=0.25)
 
 
+@pytest.mark.usefixtures("priority")
 def test_locusts_users_and_time_make_a_closed_loop_over_a_stdio_pool(tmp_path):
     counts = tmp_path / "counts"
     command = [*CAPACITY_STDIO, "--slots", "100", "--ms", "50", "--count-file", str(counts)]

@@ -137,6 +137,7 @@ def test_the_master_of_forked_workers_listens_on_loopback_alone_and_they_do_not_
             wait_for(lambda: not any(map(is_alive, forks)))
 
 
+@pytest.mark.usefixtures("priority")
 def test_each_worker_runs_its_own_stdio_pool_and_the_knee_is_given_for_each_child(fleet, tmp_path):
     counts = tmp_path / "calls"
     command = [*CAPACITY_STDIO, "--slots", "4", "--ms", "50", "--count-file", str(counts)]

@@ -45,6 +45,7 @@ def plan_named(name):
     return {"name": name, "behavior": "replace", "files": ["plan.yaml"]}
 
 
+@pytest.mark.usefixtures("priority")
 def test_the_demo_finds_its_servers_knee_and_its_prometheus_sees_it(cluster, tmp_path, stack):
     objects = cluster.deploy(cluster.overlay("run-demo", ["overlays/demo"]), "run-demo", 6)
     node = Node(objects, tmp_path, stack)

@@ -38,6 +38,7 @@ class Watched:
         return [row for row in rows if any(math.isfinite(float(value)) for _, value in row["values"])]
 
 
+@pytest.mark.usefixtures("priority")
 def test_prometheus_and_the_dashboards_tell_the_same_story_as_the_summary(tmp_path):
     """The claims are functions of one test, so that the search runs once however the suite is split."""
     port, rpc_port = free_port(), free_port()
