@@ -94,4 +94,5 @@ def _smooth_order(weights: list[float]) -> Iterator[int]:
 def _period(weights: list[float]) -> int:
     """After how many turns the order repeats."""
     exact = [Fraction(str(weight)) for weight in weights]
-    return lcm(*((weight / sum(exact)).denominator for weight in exact))
+    total = sum(exact)
+    return lcm(*((weight / total).denominator for weight in exact))
