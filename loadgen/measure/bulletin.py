@@ -17,6 +17,10 @@ class Part(Struct, array_like=True):
     scored: bool
     tallies: dict[Series, Tally]
 
+    @property
+    def calls(self) -> list[Tally]:
+        return [tally for series, tally in self.tallies.items() if not series.is_flow]
+
 
 class ErrorSample(Struct, frozen=True):
     kind: str

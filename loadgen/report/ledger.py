@@ -3,6 +3,8 @@
 from dataclasses import dataclass, field
 from time import perf_counter
 
+from msgspec.structs import replace
+
 from loadgen.load.schedule import load_at
 from loadgen.load.step import Step, StepResult, WorkerHealth
 from loadgen.load.strategy import Judgement, Knee
@@ -59,6 +61,9 @@ class StepRecord:
 @dataclass
 class WorkerRecord:
     latest: Bulletin | None = None
+    """Without its tallies, which in a large fleet would push the sums out of the CPU's cache."""
+    offered_per_s: float = 0.0
+    """In the latest bulletin."""
     lost: bool = False
     sent: int = 0
     peak_rss_bytes: int = 0
@@ -72,7 +77,9 @@ class WorkerRecord:
     """Its latest sample of the server, which not every bulletin has."""
 
     def take(self, bulletin: Bulletin) -> None:
-        self.latest, self.heard_at, own = bulletin, perf_counter(), bulletin.own
+        self.latest, self.heard_at, own = replace(bulletin, parts=[]), perf_counter(), bulletin.own
+        offered = sum(tally.offered for part in bulletin.parts for tally in part.calls)
+        self.offered_per_s = offered / bulletin.seconds if bulletin.seconds else 0.0
         self.peak_rss_bytes = max(self.peak_rss_bytes, own.rss_bytes)
         self.cpu_s += own.cpu_s
         self.throttled_s += own.throttled_s
@@ -133,6 +140,12 @@ class Ledger:
         return [worker.latest for worker in self.workers.values() if worker.latest and not worker.lost]
 
     @property
+    def offered_per_s(self) -> float:
+        """By the latest bulletins of the workers that are in a step."""
+        present = (worker for worker in self.workers.values() if not worker.lost)
+        return sum(worker.offered_per_s for worker in present if worker.latest and worker.latest.step is not None)
+
+    @property
     def in_flight(self) -> int:
         return sum(bulletin.in_flight for bulletin in self.latest_bulletins)
 
@@ -161,7 +174,7 @@ class Ledger:
                     tally_in(result.series, series).add(tally)
                 elif result and not series.is_flow:
                     result.warmup.add(tally)
-            calls = [tally for series, tally in part.tallies.items() if not series.is_flow]
+            calls = part.calls
             send_lag = Histogram.merged(tally.send_lag for tally in calls)
             worker.sent += sum(tally.sent for tally in calls)
             worker.send_lag.add(send_lag)

@@ -78,19 +78,13 @@ def _run(ledger: Ledger) -> Iterator[Metric]:
 
 
 def _offered_rate(ledger: Ledger) -> float | None:
-    sending = [each for each in ledger.latest_bulletins if each.step is not None]
+    sending = any(each.step is not None for each in ledger.latest_bulletins)
     if not ledger.running or (ledger.running.result.elapsed_s and not sending):
         return 0.0
     if ledger.running.result.step.mode == "rate":
         return ledger.load_now
     # A closed loop has no schedule: it offers a call for each that ends.
-    return sum(
-        tally.offered / each.seconds
-        for each in sending
-        for part in each.parts
-        for series, tally in part.tallies.items()
-        if each.seconds and not series.is_flow
-    )
+    return ledger.offered_per_s
 
 
 def _calls(ledger: Ledger) -> Iterator[Metric]:
