@@ -4,6 +4,7 @@ import logging
 import sys
 from collections.abc import Callable
 from contextlib import AbstractContextManager, ExitStack, suppress
+from functools import partial
 from time import perf_counter
 
 from locust.runners import Runner
@@ -12,7 +13,7 @@ from msgspec.structs import replace
 from loadgen.engine.conductor import Conductor, Invalid
 from loadgen.engine.fleet import Fleet, Interrupted
 from loadgen.engine.job import Job
-from loadgen.engine.statistics import StatisticsFeed
+from loadgen.engine.statistics import feed_statistics
 from loadgen.errors import CannotStart, ExitCode
 from loadgen.load.strategy import Conclusion
 from loadgen.measure.bulletin import Bulletin
@@ -32,11 +33,10 @@ STOPPED_BY_HAND = "Stopped from the web UI"
 
 class Run:
     def __init__(self, runner: Runner, new_job: Callable[[], AbstractContextManager[Job]]) -> None:
-        self.ledger = Ledger()
+        self.ledger = Ledger(partial(feed_statistics, runner.stats))
         self.fleet = Fleet(runner, self._take_bulletin)
         self.exit_code = ExitCode.INVALID
         self._runner, self._new_job = runner, new_job
-        self._statistics = StatisticsFeed(runner.stats)
         self._console = terminal.Console()
         self._folder = RunFolder(None)
         self._early_rows: list[bytes] = []
@@ -45,8 +45,6 @@ class Run:
 
     def _take_bulletin(self, worker: str, bulletin: Bulletin) -> None:
         self.ledger.take(worker, bulletin)
-        if not bulletin.fired_events:
-            self._statistics.take(bulletin)
         if bulletin.rows:
             self._early_rows.append(bulletin.rows)
         while self._early_rows and self._folder.path:
@@ -76,7 +74,7 @@ class Run:
                 logging.getLogger(__name__).exception("The conductor failed")
                 conclusion, status = _no_result(f"mcp-loadgen itself failed: {error!r}"), "failed"
             self.fleet.finish()
-            self._statistics.flush()
+            self.ledger.post()
             self.ledger.running = None
             if status == "interrupted" and self.fleet.interruption == STOPPED_BY_HAND:
                 conclusion, status = self._conclude_endless() or (conclusion, status)

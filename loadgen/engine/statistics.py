@@ -1,47 +1,28 @@
 """Feeds Locust's statistics in bulk, for its web UI and `--csv`. Failed calls are counted there, but not timed."""
 
 import time
-from collections import defaultdict
 
 import gevent
 from locust import stats
 from locust.event import EventHook
 from locust.stats import RequestStats, StatsCSVFileWriter, StatsEntry, StatsError
 
-from loadgen.measure.bulletin import Bulletin
 from loadgen.measure.tally import Series, Tally
 
-# A large fleet's bulletins are added up first, which is a tenth of the work of feeding each.
-_FEED_EVERY_S = 0.2
 
-
-class StatisticsFeed:
-    def __init__(self, statistics: RequestStats) -> None:
-        self._statistics = statistics
-        self._waiting: defaultdict[Series, Tally] = defaultdict(Tally)
-        self._fed_at = 0.0
-
-    def take(self, bulletin: Bulletin) -> None:
-        for part in bulletin.parts:
-            for series, tally in part.tallies.items():
-                if not series.is_flow and tally.ok + tally.not_ok:
-                    self._waiting[series].add_outcomes(tally)
-        if time.perf_counter() - self._fed_at >= _FEED_EVERY_S:
-            self.flush()
-
-    def flush(self) -> None:
-        statistics, self._fed_at = self._statistics, time.perf_counter()
-        for series, tally in self._waiting.items():
-            entry = _entry(statistics, series, tally)
-            statistics.get(series.label, series.method).extend(entry)
-            statistics.total.extend(entry)
-            for kind, count in (tally.errors | {"dropped": tally.dropped}).items():
-                if count:
-                    key = StatsError.create_key(series.method, series.label, kind)
-                    error = statistics.errors.setdefault(key, StatsError(series.method, series.label, kind))
-                    error.occurred()
-                    error.occurrences += count - 1
-        self._waiting.clear()
+def feed_statistics(statistics: RequestStats, tallies: dict[Series, Tally]) -> None:
+    for series, tally in tallies.items():
+        if series.is_flow or not tally.ok + tally.not_ok:
+            continue
+        entry = _entry(statistics, series, tally)
+        statistics.get(series.label, series.method).extend(entry)
+        statistics.total.extend(entry)
+        for kind, count in (tally.errors | {"dropped": tally.dropped}).items():
+            if count:
+                key = StatsError.create_key(series.method, series.label, kind)
+                error = statistics.errors.setdefault(key, StatsError(series.method, series.label, kind))
+                error.occurred()
+                error.occurrences += count - 1
 
 
 def end_csv_writer_on(quit_event: EventHook) -> None:

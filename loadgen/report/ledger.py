@@ -1,5 +1,6 @@
 """Adds up the workers' bulletins. The summary and the live metrics are both read from here."""
 
+from collections.abc import Callable
 from dataclasses import dataclass, field
 from time import perf_counter
 
@@ -89,7 +90,8 @@ class WorkerRecord:
 
 
 class Ledger:
-    def __init__(self) -> None:
+    def __init__(self, on_unheard: Callable[[dict[Series, Tally]], None] = lambda _: None) -> None:
+        """`on_unheard` is given, in batches, the calls that workers have not told Locust of themselves."""
         self.readings = Readings()
         self.samples: list[ErrorSample] = []
         self.steps: list[StepRecord] = []
@@ -104,23 +106,26 @@ class Ledger:
         self.knee: Knee | None = None
         self._totals: dict[Series, Tally] = {}
         self._timeline = Timeline(_RUN_SLOTS)
-        self._unposted: dict[_Places, Slot] = {}
+        self._on_unheard = on_unheard
+        self._unposted: dict[tuple[_Places, bool], Slot] = {}
         self._posted_at = 0.0
 
     @property
     def totals(self) -> dict[Series, Tally]:
         """Every call and flow of the run: counts and latency only."""
-        self._post()
+        self.post()
         return self._totals
 
     @property
     def timeline(self) -> Timeline:
-        self._post()
+        self.post()
         return self._timeline
 
-    def _post(self) -> None:
+    def post(self) -> None:
         """Calls that belong in the same places are added up first, since a large fleet reports many such."""
-        for places, batch in self._unposted.items():
+        for (places, heard), batch in self._unposted.items():
+            if not heard:
+                self._on_unheard(batch.series)
             for series, tally in batch.series.items():
                 tally_in(self._totals, series).add_outcomes(tally)
             for timeline, second in places:
@@ -184,9 +189,9 @@ class Ledger:
             self.steps[-1].result.crashes += bulletin.readings.count(Count.CHILD_CRASHES)
         places = () if bulletin.step is None else self._take_interval(name, bulletin, self.steps[bulletin.step])
         for part in bulletin.parts:
-            self._unposted.setdefault(places, Slot()).add_calls(part.tallies)
+            self._unposted.setdefault((places, bulletin.fired_events), Slot()).add_calls(part.tallies)
         if perf_counter() - self._posted_at >= _POST_EVERY_S:
-            self._post()
+            self.post()
 
     def _take_interval(self, name: str, bulletin: Bulletin, record: StepRecord) -> _Places:
         result = record.result
@@ -243,6 +248,6 @@ class Ledger:
 
     def refresh(self, record: StepRecord) -> StepResult:
         """Bring up to date the parts of a result that are too dear to keep so with every bulletin."""
-        self._post()
+        self.post()
         record.result.timeline = [(end_s, Tally.of_calls(slot.series)) for end_s, slot in record.slices.slots()]
         return record.result
