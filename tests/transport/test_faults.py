@@ -157,7 +157,8 @@ def test_more_sessions_than_descriptors_end_the_run_before_any_load(tmp_path, lo
         plan = write_plan(tmp_path, plan_for({"url": server.url}, **load))
         ended = run(["sh", "-c", 'ulimit -n 96; exec "$@"', "sh", *LOADGEN, "run", plan], tmp_path)
     assert ended.code == 2
-    assert f"of {load['concurrency']:,} sessions could be opened: the load generator ran out of file desc" in ended.text
+    wanted = load["concurrency"]
+    assert f"of {wanted:,} sessions could be opened: the load generator ran out of file descriptors" in ended.text
 
 
 def test_a_redirect_within_the_origin_is_resolved_once(tmp_path):
