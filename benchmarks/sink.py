@@ -19,7 +19,7 @@ class Sink:
     target: dict[str, Any]
     """As a plan writes it."""
     count_file: Path
-    process: "subprocess.Popen[str] | None"
+    process: subprocess.Popen[str] | None
 
     def calls(self) -> int:
         return int.from_bytes(self.count_file.read_bytes(), sys.byteorder)

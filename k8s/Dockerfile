@@ -1,7 +1,9 @@
 # From the repository's root: docker build -f k8s/Dockerfile -t mcp-loadgen:0.1.0 .
-ARG BASE=python:3.11-slim-bookworm
+ARG BASE=python:3.15-slim-trixie
 
 FROM ${BASE} AS build
+# pyjson5 has no wheel for Python 3.15, so it is compiled here.
+RUN apt-get update && apt-get install --yes --no-install-recommends g++
 COPY . /src
 RUN python3 -m venv /opt/venv \
     && /opt/venv/bin/pip install --quiet --no-cache-dir -c /src/constraints.txt /src

@@ -26,7 +26,7 @@ jobs:
       - uses: actions/checkout@v4
         with: {path: base, persist-credentials: false, ref: "${{ github.event.pull_request.base.sha }}"}
       - uses: actions/setup-python@v5
-        with: {python-version: "3.12"}
+        with: {python-version: "3.15"}
       - name: Install
         run: pip install "$LOADGEN"
       - name: Measure

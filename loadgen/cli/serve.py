@@ -118,7 +118,7 @@ def _tls(options: argparse.Namespace, hosts: list[str], cleanup: AsyncExitStack)
     return context
 
 
-async def _serve_http(server: "ReferenceServer", options: argparse.Namespace, tokens: list[str]) -> None:
+async def _serve_http(server: ReferenceServer, options: argparse.Namespace, tokens: list[str]) -> None:
     from mcp.server.streamable_http_manager import StreamableHTTPSessionManager
 
     from loadgen.reference.app import LOOPBACK_HOSTS, guarded, legacy_sse_routes, url_host

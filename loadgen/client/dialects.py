@@ -34,7 +34,7 @@ class Dialects:
         self._speakers: WeakSet[FastSession] = WeakSet()
         self._next_listing = 0.0
 
-    def of(self, revision: str, speaker: "FastSession | None" = None) -> Dialect:
+    def of(self, revision: str, speaker: FastSession | None = None) -> Dialect:
         if speaker and revision == STATELESS_REVISION:
             self._speakers.add(speaker)
         if revision not in self._by_revision:

@@ -17,7 +17,7 @@ MAX_PAGES = 1000
 MAX_ENTRIES = 100_000
 
 
-def read_catalog(session: "Session", warnings: list[str]) -> Catalog:
+def read_catalog(session: Session, warnings: list[str]) -> Catalog:
     """Raises Failure if the tools cannot be listed. Trouble with another list is only a warning."""
     described = session.server
     capabilities = _object(described.get("capabilities"))
@@ -48,13 +48,13 @@ def read_catalog(session: "Session", warnings: list[str]) -> Catalog:
     )
 
 
-def read_list(session: "Session", method: str) -> list[Json]:
+def read_list(session: Session, method: str) -> list[Json]:
     request, timeout_s = Request(method), session.target.open_timeout
     entries = whole_list(session, request, session.ask(request, timeout_s), timeout_s)[LISTS[method]]
     return [entry for entry in entries if isinstance(_object(entry).get("name"), str)]
 
 
-def whole_list(session: "Session", request: Request, page: Json, timeout_s: float | None = None) -> Json:
+def whole_list(session: Session, request: Request, page: Json, timeout_s: float | None = None) -> Json:
     """From the first page on, as one result. Blocks. Raises Failure."""
     method, member = request.method, LISTS[request.method]
     entries: list[object] = []

@@ -25,7 +25,7 @@ _CANCEL_TIMEOUT_S = 2.0
 _UNFINISHED = ("working", "input_required")
 
 
-def final_result(session: "Session", call: "Call", result: Json) -> Json:
+def final_result(session: Session, call: Call, result: Json) -> Json:
     """Blocks, until the call's deadline ends its greenlet. Raises Failure."""
     request = call.request
     for _ in range(MAX_INPUT_ROUNDS):
@@ -47,7 +47,7 @@ def final_result(session: "Session", call: "Call", result: Json) -> Json:
             raise Failure(Kind.MALFORMED, f"unknown resultType {other!r}")
 
 
-def _all_pages(session: "Session", request: Request, first: Json) -> Json:
+def _all_pages(session: Session, request: Request, first: Json) -> Json:
     whole = whole_list(session, request, first)
     if whole != first:
         text = f"{request.method} comes in pages. Each call reads them all, and is counted and timed as one."
@@ -55,7 +55,7 @@ def _all_pages(session: "Session", request: Request, first: Json) -> Json:
     return whole
 
 
-def _next_round(session: "Session", call: "Call", result: Json) -> Json:
+def _next_round(session: Session, call: Call, result: Json) -> Json:
     params = dict(call.request.params)
     if result.get("inputRequests"):
         params["inputResponses"] = _responses(session, result["inputRequests"])
@@ -70,7 +70,7 @@ def _next_round(session: "Session", call: "Call", result: Json) -> Json:
     return result
 
 
-def _responses(session: "Session", questions: Any) -> Json:
+def _responses(session: Session, questions: Any) -> Json:
     if not isinstance(questions, dict) or not all(isinstance(question, dict) for question in questions.values()):
         raise Failure(Kind.MALFORMED, "inputRequests is not a map of requests")
     responses = {}
@@ -81,7 +81,7 @@ def _responses(session: "Session", questions: Any) -> Json:
     return responses
 
 
-def _await_task(session: "Session", request: Request, task: Json, *, inlined: bool) -> Json:
+def _await_task(session: Session, request: Request, task: Json, *, inlined: bool) -> Json:
     """The tasks extension has the outcome `inlined` in the task; 2025-11-25 has it behind `tasks/result`."""
     task_id = task.get("taskId")
     if not isinstance(task_id, str):
@@ -117,7 +117,7 @@ def _await_task(session: "Session", request: Request, task: Json, *, inlined: bo
             gevent.sleep(_poll_interval_s(task))
             session.meter.count(Count.TASK_POLLS)
             task = ask("tasks/get")
-    except (gevent.GreenletExit, Failure):
+    except gevent.GreenletExit, Failure:
         if task.get("status") in _UNFINISHED:
             session.errands.spawn(cancel)
         raise

@@ -26,7 +26,7 @@ Outcome = Json | Failure
 
 
 class Holder(Protocol):
-    def cancel(self, call: "Call") -> None:
+    def cancel(self, call: Call) -> None:
         """Stop work on the call. Its `done` is then never called."""
 
 
@@ -38,7 +38,7 @@ class Call(Struct, eq=False):
     sent: float = field(default_factory=perf_counter)
     one_round: bool = False
     """The first result is handed over as it is, neither followed up nor judged."""
-    part_of: "Call | None" = None
+    part_of: Call | None = None
     holder: Holder | None = None
     id: int = 0
     progressed: bool = False

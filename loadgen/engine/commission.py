@@ -40,7 +40,7 @@ class PlanCommission:
         self.plan = load_plan(given.plan_file, given.options)
         self.vault = seal(self.plan.target)[1]
 
-    def resized(self, users: int | None, run_time_s: int | None) -> "PlanCommission":
+    def resized(self, users: int | None, run_time_s: int | None) -> PlanCommission:
         """As if these had been -u and -t. The target stays as it was first read."""
         options = self.given.options
         options = replace(options, users=users or options.users, run_time_s=run_time_s or options.run_time_s)

@@ -67,7 +67,7 @@ class Given:
     check: bool
 
     @classmethod
-    def read(cls, parsed: Namespace) -> "Given":
+    def read(cls, parsed: Namespace) -> Given:
         options = Options(
             url=parsed.host or None,
             stdio=parsed.mcp_stdio,

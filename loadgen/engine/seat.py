@@ -49,7 +49,7 @@ class Floor:
         self.dispatcher.cancel(window)
 
 
-def ignore_free_seat(seat: "Seat", outcome: Outcome) -> None:
+def ignore_free_seat(seat: Seat, outcome: Outcome) -> None:
     pass
 
 

@@ -86,7 +86,7 @@ def _as_check(expect: Expectation | None) -> Check | None:
 
 
 class _Task:
-    def __init__(self, user: "McpUser", function: Any) -> None:
+    def __init__(self, user: McpUser, function: Any) -> None:
         self.name = getattr(function, "__name__", "task")
         self._user = user
         self._function = function
@@ -95,7 +95,7 @@ class _Task:
         _now_running.mcp = Mcp(caller)
         try:  # noqa: SIM105 - `suppress` would cost each task half a microsecond
             self._function(self._user)
-        except (RescheduleTask, RescheduleTaskImmediately):
+        except RescheduleTask, RescheduleTaskImmediately:
             pass
 
 

@@ -156,7 +156,7 @@ class Worker:
         for part in preflown or ():
             part.close()
 
-    def finish(self) -> "gevent.Greenlet[..., None]":
+    def finish(self) -> gevent.Greenlet[..., None]:
         """It may be asked for again, and is done once."""
         if self._finishing is None:
             self._finishing = gevent.spawn(self._finish)

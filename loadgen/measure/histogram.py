@@ -35,7 +35,7 @@ class Histogram(Struct, array_like=True, gc=False):
         return cls({0: count}, count, 0.0, 0.0, 0.0)
 
     @classmethod
-    def merged(cls, parts: Iterable["Histogram"]) -> Self:
+    def merged(cls, parts: Iterable[Histogram]) -> Self:
         histogram = cls()
         for part in parts:
             histogram.add(part)
@@ -53,7 +53,7 @@ class Histogram(Struct, array_like=True, gc=False):
             start = end
         self._widen(len(ordered), sum(ordered), ordered[0], ordered[-1])
 
-    def add(self, other: "Histogram") -> None:
+    def add(self, other: Histogram) -> None:
         buckets = self.buckets
         if not buckets:
             buckets.update(other.buckets)

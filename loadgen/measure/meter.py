@@ -58,7 +58,7 @@ class Readings(Struct, array_like=True):
     notices: dict[str, str] = {}
     """Warnings by topic: only the first on each is kept."""
 
-    def add(self, other: "Readings") -> None:
+    def add(self, other: Readings) -> None:
         add_counts(self.counts, other.counts)
         for phase, histogram in other.phases.items():
             self.phases.setdefault(phase, Histogram()).add(histogram)

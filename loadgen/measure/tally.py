@@ -44,14 +44,14 @@ class Tally(Struct, array_like=True, gc=False):
     """From due to sent: the generator's own lateness."""
 
     @classmethod
-    def merged(cls, parts: Iterable["Tally"]) -> Self:
+    def merged(cls, parts: Iterable[Tally]) -> Self:
         tally = cls()
         for part in parts:
             tally.add(part)
         return tally
 
     @classmethod
-    def of_calls(cls, by_series: Mapping[Series, "Tally"]) -> Self:
+    def of_calls(cls, by_series: Mapping[Series, Tally]) -> Self:
         return cls.merged(tally for series, tally in by_series.items() if not series.is_flow)
 
     @property
@@ -72,12 +72,12 @@ class Tally(Struct, array_like=True, gc=False):
         judged = self.ok + self.not_ok
         return self.not_ok / judged if judged else None
 
-    def add(self, other: "Tally") -> None:
+    def add(self, other: Tally) -> None:
         self.add_outcomes(other)
         self.service.add(other.service)
         self.send_lag.add(other.send_lag)
 
-    def add_outcomes(self, other: "Tally") -> None:
+    def add_outcomes(self, other: Tally) -> None:
         """The counts and the latency alone, which is a third of the work."""
         self.ok += other.ok
         self.failed += other.failed
@@ -94,6 +94,6 @@ def tally_in(tallies: dict[Series, Tally], series: Series) -> Tally:
     return tallies[series]
 
 
-def add_counts(counts: dict[Key, int], more: Mapping[Key, int]) -> None:
+def add_counts[Key](counts: dict[Key, int], more: Mapping[Key, int]) -> None:
     for key, count in more.items():
         counts[key] = counts.get(key, 0) + count

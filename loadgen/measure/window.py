@@ -31,7 +31,7 @@ class Cell:
             tally.send_lag.add(Histogram.of_zeros(len(latencies_s)))
         else:
             tally.service.record(services_s)
-            tally.send_lag.record(map(sub, latencies_s, services_s))
+            tally.send_lag.record(map(sub, latencies_s, services_s, strict=False))
         latencies_s.clear()
         services_s.clear()
 

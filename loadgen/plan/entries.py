@@ -152,9 +152,9 @@ class Entry(Section):
     """A request that takes no arguments."""
     flow: Name | None = None
     """The name of a sequence of `steps`, run in one session."""
-    steps: list["Entry"] = []
+    steps: list[Entry] = []
     """A flow's calls and pauses, in order."""
-    parallel: list["Entry"] = []
+    parallel: list[Entry] = []
     """Within a flow: calls that are made at once."""
     think: Think | None = None
     """Within a flow: a pause."""

@@ -56,7 +56,7 @@ class _Edit:
         for key in keys:
             self.fields.pop(key, None)
 
-    def below(self, key: str) -> "_Edit":
+    def below(self, key: str) -> _Edit:
         return _Edit(self._document, (*self._place, key), self.fields.setdefault(key, {}))
 
     def refuse(self, key: str, option: str, text: str) -> None:

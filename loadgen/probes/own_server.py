@@ -25,7 +25,7 @@ START_TIMEOUT_S = 60.0
 @contextmanager
 def child_server(
     what: str, command: list[str], env: dict[str, str], cwd: str | None
-) -> Iterator[tuple[Child, "AsyncResult[bytes]"]]:
+) -> Iterator[tuple[Child, AsyncResult[bytes]]]:
     """The child, and the first thing that it prints. The rest is read and dropped, so that it never blocks."""
     try:
         child = Child(command, env, cwd)

@@ -135,11 +135,11 @@ class Exchange:
         said = [str(each.message.error) for each in self.heard if each.message.error] + list(map(excerpt, self.garbage))
         return f"HTTP {self.status}" + (f" ({said[0]})" if said and len(said[0]) <= 160 else "")
 
-    def headed(self, timeout_s: float) -> "Exchange":
+    def headed(self, timeout_s: float) -> Exchange:
         self._headed.wait(timeout_s)
         return self
 
-    def answered(self, timeout_s: float) -> "Exchange":
+    def answered(self, timeout_s: float) -> Exchange:
         """Wait for the end. A stream that is left open after the answer gets only a moment more."""
         self._reader.join(0.05)
         if comes_true(lambda: self.ended or self.answers, timeout_s):

@@ -82,7 +82,7 @@ class Exporter:
     def watch(self, ledger: Ledger) -> None:
         self._ledger = ledger
 
-    def _answer(self, request: "WSGIEnvironment", respond: "StartResponse") -> Iterator[bytes]:
+    def _answer(self, request: WSGIEnvironment, respond: StartResponse) -> Iterator[bytes]:
         if request["PATH_INFO"].rstrip("/") != "/metrics":
             respond("404 Not Found", [("Content-Type", "text/plain")])
             yield b"The metrics are at /metrics.\n"

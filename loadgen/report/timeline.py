@@ -69,7 +69,7 @@ class Slot:
         if usage.descriptors is not None:
             self.add_level("server_descriptors", usage.descriptors * usage.seconds, seconds)
 
-    def absorb(self, other: "Slot") -> None:
+    def absorb(self, other: Slot) -> None:
         self.seconds += other.seconds
         self.add_calls(other.series)
         for name, level in other.levels.items():

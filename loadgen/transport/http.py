@@ -167,7 +167,7 @@ class Reading(Exchange, kw_only=True):
 class Awaited(Reading, kw_only=True):
     """A reading that a greenlet waits on, until it is `settled`."""
 
-    _outcome: "AsyncResult[Failure | None]" = field(default_factory=AsyncResult)
+    _outcome: AsyncResult[Failure | None] = field(default_factory=AsyncResult)
 
     def settle(self, failure: Failure | None = None) -> None:
         if not self._outcome.ready():

@@ -122,7 +122,7 @@ class ClientCredentials(Credential):
         claims = {"iss": client, "sub": client, "aud": audience, "iat": now, "exp": now + 300, "jti": uuid.uuid4().hex}
         try:
             assertion = jwt.encode(claims, jwt.Key.load(private_key, self._oauth.algorithm))
-        except (jwt.PyJWTError, ValueError, TypeError, NotImplementedError):
+        except jwt.PyJWTError, ValueError, TypeError, NotImplementedError:
             raise Failure(Kind.AUTH, f"oauth.private_key is not a PEM key for {self._oauth.algorithm}") from None
         self._on_secret(assertion)
         return assertion

@@ -20,7 +20,7 @@ _LINGER_S = 0.5
 class Exchange(Struct, eq=False, kw_only=True):
     """One request and its reply. It ends with a call of `on_body` whose reply is complete, or of `on_failure`."""
 
-    connection: "Connection | _Dialing | None" = None
+    connection: Connection | _Dialing | None = None
     abandoned: bool = False
 
     def on_body(self, reply: ReplyParser, piece: bytes) -> None:
@@ -37,7 +37,7 @@ class Exchange(Struct, eq=False, kw_only=True):
 
 
 class Connection:
-    def __init__(self, pool: "Pool", fd: int, tls: Tls | None) -> None:
+    def __init__(self, pool: Pool, fd: int, tls: Tls | None) -> None:
         self.exchange: Exchange | None = None
         self.idle_since = perf_counter()
         self.reply = ReplyParser()
@@ -158,7 +158,7 @@ class Connection:
 class _Dialing:
     """Stands in for an exchange's connection while that is being made, so that giving up frees the socket too."""
 
-    def __init__(self, greenlet: "gevent.Greenlet[..., None]") -> None:
+    def __init__(self, greenlet: gevent.Greenlet[..., None]) -> None:
         self._greenlet = greenlet
 
     def linger(self) -> None:

@@ -70,7 +70,7 @@ class StreamableHttp:
         if answer := self.answers.pop(request_id, None):
             answer.abandon()
 
-    def give_up(self, answer: "_Answer", failure: Failure) -> None:
+    def give_up(self, answer: _Answer, failure: Failure) -> None:
         if self.answers.get(answer.request_id) is not answer:
             return
         if answer.events and answer.events.last_id:
@@ -91,7 +91,7 @@ class StreamableHttp:
     def _as_lost_session(self, failure: Failure) -> Failure | None:
         return lost_session(failure) if self.session_id else None
 
-    def _resume(self, broken: "_Answer") -> None:
+    def _resume(self, broken: _Answer) -> None:
         if self.answers.get(broken.request_id) is broken:
             answer = _Answer(self, broken.request_id, broken.last_event_id, broken.resumes + 1, client=self.client)
             self.answers[broken.request_id] = answer

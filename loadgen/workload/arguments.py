@@ -41,7 +41,7 @@ def generate(schema: Json, rng: Random, count: int) -> list[Json]:
         try:
             arguments = mapping(_Generator(rng, plain=attempt == 0).value(Schema(schema), "", 0))
             key = msgspec.json.encode(arguments, order="sorted")
-        except (_TooBig, OverflowError, UnicodeError):
+        except _TooBig, OverflowError, UnicodeError:
             continue
         if complaint(arguments):
             invalid.append(arguments)

@@ -123,5 +123,5 @@ def _matching(pattern: str, rng: Random, least: int) -> str | None:
     frugal.spare = min(2 * least, 100)
     try:
         return Xeger(frugal).xeger(pattern)
-    except (re.error, LookupError, ValueError, OverflowError, RecursionError, TypeError):
+    except re.error, LookupError, ValueError, OverflowError, RecursionError, TypeError:
         return None

@@ -33,7 +33,7 @@ def follow(value: Any, path: Path) -> Any:
     try:
         for step in path:
             value = value[int(step)] if type(value) is list else value[step]
-    except (LookupError, TypeError, ValueError):
+    except LookupError, TypeError, ValueError:
         return MISSING
     return value
 
@@ -46,7 +46,7 @@ def value_at(result: Json, path: Path) -> Any:
         try:
             if (value := follow(msgspec.json.decode(block["text"]), path)) is not MISSING:
                 return value
-        except (KeyError, TypeError, ValueError, msgspec.DecodeError, RecursionError):
+        except KeyError, TypeError, ValueError, msgspec.DecodeError, RecursionError:
             continue
     return text_of(result) if path in ((), ("text",)) else follow(result, path)
 
@@ -57,7 +57,7 @@ def text_of(result: Json) -> str:
         (block,) = result["content"]
         if type(text := block["text"]) is str:
             return text
-    except (KeyError, TypeError, ValueError):
+    except KeyError, TypeError, ValueError:
         pass
     texts = [block["text"] for block in _blocks(result) if type(block.get("text")) is str]
     return "\n".join(texts) if texts else as_text(result.get("structuredContent", result))

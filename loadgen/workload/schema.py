@@ -76,14 +76,14 @@ class Schema:
     def requires(self, name: str) -> bool:
         return any(name in listing(plain.get("required")) for plain in self._of_type("object"))
 
-    def member(self, name: str) -> "Schema":
+    def member(self, name: str) -> Schema:
         nodes = [member_of(plain, name) for plain in self._of_type("object")]
         return self.at({"anyOf": [node for node in nodes if node]})
 
-    def item(self, index: int) -> "Schema":
+    def item(self, index: int) -> Schema:
         return self.at({"anyOf": [item_of(plain, index) for plain in self._of_type("array")]})
 
-    def at(self, node: Any) -> "Schema":
+    def at(self, node: Any) -> Schema:
         return Schema(node, self.root)
 
     def _of_type(self, kind: str) -> list[Json]:

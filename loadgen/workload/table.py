@@ -44,7 +44,7 @@ class Table(Struct):
     def __len__(self) -> int:
         return len(self.ends) // array("I").itemsize
 
-    def holding(self, packed_rows: Iterable[bytes | memoryview]) -> "Table":
+    def holding(self, packed_rows: Iterable[bytes | memoryview]) -> Table:
         """The same table with other rows, each of them MessagePack."""
         rows, packed, ends = iter(packed_rows), bytearray(), array("I")
         while batch := list(islice(rows, 4096)):
@@ -52,7 +52,7 @@ class Table(Struct):
             packed += b"".join(batch)
         return structs.replace(self, packed=bytes(packed), ends=ends.tobytes())
 
-    def for_worker(self, index: int, workers: int) -> "Table":
+    def for_worker(self, index: int, workers: int) -> Table:
         size = len(self)
         if workers == 1:
             return self
@@ -62,7 +62,7 @@ class Table(Struct):
             return self
         return self._only((index + turn * workers) % size for turn in range(size // gcd(size, workers)))
 
-    def split_for_preflight(self, rows: int) -> tuple["Table", "Table"]:
+    def split_for_preflight(self, rows: int) -> tuple[Table, Table]:
         """The first rows, and the table for the run."""
         rows = min(rows, len(self))
         return self._only(range(rows)), self._only(range(rows, len(self))) if rows and self.order == "once" else self
@@ -70,7 +70,7 @@ class Table(Struct):
     def row_reader(self) -> Callable[[int], Row]:
         return partial(_row, memoryview(self.packed), memoryview(self.ends).cast("I"))
 
-    def _only(self, indexes: Iterable[int]) -> "Table":
+    def _only(self, indexes: Iterable[int]) -> Table:
         packed, ends = self.packed, memoryview(self.ends).cast("I")
         return self.holding(packed[ends[index - 1] if index else 0 : ends[index]] for index in indexes)
 

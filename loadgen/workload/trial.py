@@ -156,7 +156,7 @@ class Trials:
         return trial.variants + PREFLIGHT_TRIES - 1
 
     def _goes_on(
-        self, trial: Trial, failure: Failure, repeatable: bool, other_arguments: bool, witness: "_Witness"
+        self, trial: Trial, failure: Failure, repeatable: bool, other_arguments: bool, witness: _Witness
     ) -> bool:
         """Whether to try again an entry that has yet to work."""
         if not repeatable and witness.sent > 1:
@@ -175,7 +175,7 @@ class Trials:
         lasting = failure.kind in _LASTING or failure.error.get("code") in _LASTING_CODES or client_error
         return repeatable and (not lasting or witness.skipped_a_pause)
 
-    def _try(self, entry: Entry, witness: "_Witness") -> Failure | None:
+    def _try(self, entry: Entry, witness: _Witness) -> Failure | None:
         try:
             if entry.flow:
                 Script(entry, self._catalog, self._sources, self._headers).turn().run(witness)

@@ -19,7 +19,7 @@ for _name in ("mcp.client", "mcp.shared", "client", "httpx2", "httpcore2"):
     logging.getLogger(_name).setLevel(logging.CRITICAL + 1)
 
 
-def open_session(connector: "Connector", route: "Route", number: int) -> Session:
+def open_session(connector: Connector, route: Route, number: int) -> Session:
     """Blocks. Raises Failure."""
     target = connector.target
     link: Link

@@ -51,7 +51,7 @@ class Reply(httpx2.Response):
         self.is_events = reply.status < 300 and self.media_type.startswith("text/event-stream")
         self._max_message = max_message
 
-    async def aiter_bytes(self, chunk_size: int | None = None) -> AsyncGenerator[bytes, None]:
+    async def aiter_bytes(self, chunk_size: int | None = None) -> AsyncGenerator[bytes]:
         size = 0
         pieces = super().aiter_bytes(chunk_size)
         try:

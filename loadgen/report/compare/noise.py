@@ -23,7 +23,7 @@ class Variance:
     degrees: float = float("inf")
     """Of freedom: how well the size itself is known."""
 
-    def over(self, count: float) -> "Variance":
+    def over(self, count: float) -> Variance:
         return Variance(self.size / count, self.degrees)
 
 
