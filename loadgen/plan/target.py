@@ -151,6 +151,13 @@ def _proxy(written: Any) -> str | Literal[False]:
     return checked_url(written)
 
 
+def _resource(uri: str) -> str:
+    # RFC 8707, section 2: any absolute URI, so api://orders will do.
+    if not re.fullmatch(r"\$\{.*|[A-Za-z][A-Za-z0-9+.-]*:[^\s#]+", uri):
+        raise ValueError("Write a whole URI with no #fragment, such as https://mcp.example.com/mcp.")
+    return uri
+
+
 def _elicitation(written: Any) -> Any:
     if not isinstance(written, dict) and values.choice(written) not in ("decline", "cancel"):
         raise ValueError("Write decline, cancel, or a mapping of the fields to answer with.")
@@ -178,6 +185,8 @@ class OAuth(Section):
     """The token endpoint; discovered from the server if absent."""
     issuer: Url | None = None
     """The authorization server that the credentials belong to."""
+    resource: Annotated[Name, AfterValidator(_resource)] | None = None
+    """The server's name to its authorization server, where that is not the address that we reach it at."""
 
     @classmethod
     def misfits(cls, given: dict[str, Any]) -> Iterator[Mistake]:
