@@ -3,6 +3,7 @@
 from collections.abc import Callable
 from contextlib import suppress
 
+import gevent
 from msgspec.structs import replace
 
 from loadgen.client.answers import answer
@@ -14,8 +15,8 @@ from loadgen.protocol.dialect import (
     notification,
     response,
 )
-from loadgen.protocol.failure import Failure, Kind, excerpt
-from loadgen.protocol.messages import METHOD_NOT_FOUND, UNDECODABLE, Message, decode, error_failure
+from loadgen.protocol.failure import Failure, Kind, excerpt, unencodable
+from loadgen.protocol.messages import METHOD_NOT_FOUND, UNDECODABLE, UNENCODABLE, Message, decode, error_failure
 from loadgen.transport.base import Transport
 
 _NEVER_CANCELLED = ("initialize", "server/discover")
@@ -59,10 +60,15 @@ class FastSession(Session):
         if self._stand_in_headers and request.headers is None:
             request = replace(request, headers=self._stand_in_headers, wire=None)
         wire = request.wire
-        if request.progress:
-            wire = self._dialect.write(request, request_id)
-        elif wire is None or wire[0] is not self._dialect:
-            wire = request.wire = self._dialect.write(request)
+        try:
+            if request.progress:
+                wire = self._dialect.write(request, request_id)
+            elif wire is None or wire[0] is not self._dialect:
+                wire = request.wire = self._dialect.write(request)
+        except UNENCODABLE as error:
+            # The caller does not expect to hear of the end before this has returned.
+            gevent.get_hub().loop.run_callback(self.fail, request_id, unencodable(request.method, error))
+            return
         self.transport.send(request_id, b'{"jsonrpc":"2.0","id":%d,%b' % (request_id, wire[1]), wire[2])
 
     def withdraw(self, call: Call) -> None:

@@ -65,9 +65,9 @@ class Keeper:
                 break
             except Exception as error:
                 # Whatever went wrong, calls are waiting to hear of it.
-                failure = error if isinstance(error, Failure) else Failure(Kind.TASK_EXCEPTION, repr(error))
+                failure = error if isinstance(error, Failure) else Failure(Kind.GENERATOR_ERROR, repr(error))
                 self._troubles += 1
-                if failure.kind in (Kind.GENERATOR_LIMIT, Kind.TASK_EXCEPTION):
+                if failure.kind in (Kind.GENERATOR_LIMIT, Kind.GENERATOR_ERROR, Kind.TASK_EXCEPTION):
                     self._meter.notice("session-unopened", f"A session could not be opened: {failure.detail}.")
                 else:
                     self._meter.count(Count.SESSIONS_REFUSED)

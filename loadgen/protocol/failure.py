@@ -7,6 +7,10 @@ from enum import StrEnum
 class Kind(StrEnum):
     JSONRPC_ERROR = "jsonrpc_error"
     TOOL_ERROR = "tool_error"
+    ERROR_TEXT = "error_text"
+    """A tool's result begins as an error does, though it is not marked `isError`."""
+    OUTPUT_SCHEMA = "output_schema"
+    """A tool's `structuredContent` is missing, or breaks the `outputSchema` that the tool declares."""
     EXPECTATION = "expectation"
     MALFORMED = "malformed"
     TOO_LARGE = "too_large"
@@ -23,6 +27,8 @@ class Kind(StrEnum):
     CHILD_EXIT = "child_exit"
     GENERATOR_LIMIT = "generator_limit"
     """We ran out of descriptors or ports: never the server's fault."""
+    GENERATOR_ERROR = "generator_error"
+    """A request could not be encoded, or our own code raised: never the server's fault."""
     TASK_EXCEPTION = "task_exception"
     """A user's Python task raised."""
     CANCELLED = "cancelled"
@@ -61,6 +67,10 @@ def retry_after_s(headers: Mapping[str, str], otherwise: float) -> float:
 
 def too_large(limit: int) -> Failure:
     return Failure(Kind.TOO_LARGE, f"a message is over the limit of {limit:,} bytes (target.max_message)")
+
+
+def unencodable(method: str, error: Exception) -> Failure:
+    return Failure(Kind.GENERATOR_ERROR, f"{method} was not sent, since it cannot be written as JSON: {error}")
 
 
 def excerpt(data: bytes) -> str:

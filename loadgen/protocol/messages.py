@@ -44,6 +44,7 @@ class Message(msgspec.Struct, gc=False):
 decode = msgspec.json.Decoder(Message | list[Message]).decode
 encode = msgspec.json.Encoder().encode
 UNDECODABLE = (msgspec.MsgspecError, UnicodeDecodeError, RecursionError)
+UNENCODABLE = (msgspec.MsgspecError, TypeError, ValueError, OverflowError, RecursionError)
 
 
 def error_failure(error: Any) -> Failure:
@@ -69,7 +70,7 @@ def judge(request: Request, result: Json) -> Failure | None:
     if payload and type(result.get(payload)) is not list and not _is_whole_without_list(payload, result):
         return Failure(Kind.MALFORMED, f"the result has no `{payload}` list: {excerpt(encode(result))}")
     if request.check and (complaint := request.check(result)):
-        return Failure(Kind.EXPECTATION, complaint)
+        return complaint if isinstance(complaint, Failure) else Failure(Kind.EXPECTATION, complaint)
     return None
 
 

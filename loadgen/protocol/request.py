@@ -5,10 +5,12 @@ from typing import Any
 
 from msgspec import Struct
 
+from loadgen.protocol.failure import Failure
+
 Json = dict[str, Any]
 
-Check = Callable[[Json], str | None]
-"""Takes a result, and says what is wrong with it, if anything."""
+Check = Callable[[Json], str | Failure | None]
+"""Takes a result, and says what is wrong with it, if anything. Text alone is a failure of the class `expectation`."""
 
 
 class Retry(Struct, frozen=True):
