@@ -1,6 +1,6 @@
 """Every workload call of a worker passes through here: it is sent, held to its deadline, and recorded exactly once."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from itertools import takewhile
 from time import perf_counter
 from typing import Any, NamedTuple
@@ -9,10 +9,12 @@ import gevent
 
 from loadgen.client.keeper import Keeper
 from loadgen.client.session import Call, Outcome
-from loadgen.measure.bulletin import MAX_SAMPLES_A_CLASS
+from loadgen.measure.error_groups import ErrorGroups
 from loadgen.measure.meter import Count, Meter
 from loadgen.measure.tally import Series
 from loadgen.measure.window import Window
+from loadgen.plan.credentials import is_credential_name
+from loadgen.plan.redaction import Redactor
 from loadgen.protocol.failure import Failure, Kind, retry_after_s
 from loadgen.protocol.request import Request
 
@@ -46,13 +48,12 @@ class _Turn(Call, kw_only=True):
 
 
 class Dispatcher:
-    def __init__(self, meter: Meter, on_secret: Callable[[str], None]) -> None:
+    def __init__(self, meter: Meter, redactor: Redactor) -> None:
         self.deadline_s = float("inf")
         self.observers: list[Callable[[Observation], None]] = []
-        self.failures: dict[str, list[tuple[Series, Failure]]] = {}
-        """A few of each class, until they are taken away."""
+        self.errors = ErrorGroups()
         self._meter = meter
-        self._on_secret = on_secret
+        self._redactor = redactor
         # In the order sent, and so in the order of their deadlines.
         self._in_flight: dict[_Turn, None] = {}
         self._done: Callable[[Any, Outcome], None] = self._ended
@@ -78,22 +79,27 @@ class Dispatcher:
         elif request.retry and isinstance(outcome, Failure) and self._retries(call, outcome, service_s):
             return
         else:
-            if request.headers and isinstance(outcome, Failure) and self._may_be_quoted(outcome):
+            if isinstance(outcome, Failure) and outcome.kind == Kind.SESSION_LOST:
+                # The notice about the session quotes it.
                 self.keep_secret(request)
-            self.record(call.window, (request.method, request.name), call.due, call.sent, now, outcome)
+            self.record(call.window, (request.method, request.name), call.due, call.sent, now, outcome, request)
         del self._in_flight[call]
         call.then(call.window, outcome)
 
-    def _may_be_quoted(self, failure: Failure) -> bool:
-        return failure.kind == Kind.SESSION_LOST or len(self.failures.get(failure.kind, ())) < MAX_SAMPLES_A_CLASS
-
     def keep_secret(self, request: Request) -> None:
-        """A template may put a token in a header. Noting those of every call would cost more than the call."""
-        for value in (request.headers or {}).values():
-            self._on_secret(value)
+        """A template may put a token in a header or an argument. Noting those of every call would be too dear."""
+        for value in (*(request.headers or {}).values(), *_credentials_in(request.params)):
+            self._redactor.add(value)
 
     def record(
-        self, window: Window, key: tuple[str, str], due: float, sent: float, now: float, outcome: Outcome
+        self,
+        window: Window,
+        key: tuple[str, str],
+        due: float,
+        sent: float,
+        now: float,
+        outcome: Outcome,
+        request: Request | None = None,
     ) -> None:
         cell = window[key]
         if isinstance(outcome, Failure):
@@ -105,14 +111,19 @@ class Dispatcher:
                 tally.timed_out += kind == Kind.TIMEOUT
                 tally.failed += kind != Kind.TIMEOUT
                 tally.errors[kind] = tally.errors.get(kind, 0) + 1
-                kept = self.failures.setdefault(kind, [])
-                if len(kept) < MAX_SAMPLES_A_CLASS and (kind == Kind.TASK_EXCEPTION or not cell.series.is_flow):
-                    kept.append((cell.series, outcome))
+                if kind == Kind.TASK_EXCEPTION or not cell.series.is_flow:
+                    self._group(cell.series, outcome, request)
         else:
             cell.latencies_s.append(now - due)
             cell.services_s.append(now - sent)
         for observe in self.observers:
             observe(Observation(window, cell.series, due, sent, now, outcome))
+
+    def _group(self, series: Series, failure: Failure, request: Request | None) -> None:
+        if new := self.errors.count(series.label, failure.kind, failure.detail):
+            if request:
+                self.keep_secret(request)
+            self.errors.open(new, self._redactor.safe(failure.detail))
 
     def drop(self, window: Window, key: tuple[str, str], due: float) -> None:
         cell = window[key]
@@ -164,3 +175,15 @@ class Dispatcher:
 
     def _timeout(self) -> Failure:
         return Failure(Kind.TIMEOUT, f"no answer within the deadline of {self.deadline_s:g} s")
+
+
+def _credentials_in(value: object, name: str = "", depth: int = 8) -> Iterator[str]:
+    """The depth is bounded since a Python task's arguments may hold themselves."""
+    if isinstance(value, str) and is_credential_name(name):
+        yield value
+    elif depth and isinstance(value, dict):
+        for key, inner in value.items():
+            yield from _credentials_in(inner, str(key), depth - 1)
+    elif depth and isinstance(value, list):
+        for inner in value:
+            yield from _credentials_in(inner, name, depth - 1)

@@ -10,7 +10,7 @@ from locust.event import EventHook
 
 from loadgen.engine.dispatcher import Observation
 from loadgen.engine.station import Station
-from loadgen.measure.bulletin import Bulletin, ErrorSample, Part
+from loadgen.measure.bulletin import Bulletin, Part
 from loadgen.measure.histogram import Histogram
 from loadgen.measure.resources import OwnWatch, Usage
 from loadgen.protocol.failure import Failure, Kind
@@ -73,7 +73,6 @@ class Reporter:
             self._step, self._scoring = then_step, then_scoring
         readings = station.meter.take()
         readings.notices = {topic: station.safe(text) for topic, text in readings.notices.items()}
-        failures, station.dispatcher.failures = station.dispatcher.failures, {}
         lags_s, station.loop_lags_s = station.loop_lags_s, []
         rows, self._rows = self._rows, []
         bulletin = Bulletin(
@@ -84,11 +83,7 @@ class Reporter:
             parts=[Part(each.step, each.scored, taken) for each in station.windows if (taken := each.take())],
             in_flight=station.floor.turns,
             readings=readings,
-            samples=[
-                ErrorSample(kind, series.label, station.safe(failure.detail))
-                for kind, kept in failures.items()
-                for series, failure in kept
-            ],
+            samples=station.dispatcher.errors.take(),
             loop_lag=Histogram.of(lags_s),
             own=own,
             server=self.sample_server(),

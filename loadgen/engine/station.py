@@ -24,7 +24,7 @@ class Station:
         self.meter = Meter()
         self.redact = Redactor()
         self.safe = self.redact.safe
-        self.dispatcher = Dispatcher(self.meter, self.redact.add)
+        self.dispatcher = Dispatcher(self.meter, self.redact)
         self.loop_lags_s: list[float] = []
         self._known: set[Series] = set()
         self.windows = [Window(self._known)]

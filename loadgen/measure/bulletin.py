@@ -23,10 +23,15 @@ class Part(Struct, array_like=True):
 
 
 class ErrorSample(Struct, frozen=True):
+    """A group of failures: those of one call and class whose messages share a pattern."""
+
     kind: str
     name: str
     detail: str
-    """The server's or the system's words, with secrets taken out."""
+    """One of the messages, in the server's or the system's words, with secrets taken out."""
+    count: int = 0
+    """0 in a stored run that did not count them."""
+    pattern: str = ""
 
 
 class Bulletin(Struct, tag=True):
