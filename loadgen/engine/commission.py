@@ -10,47 +10,31 @@ from loadgen.engine.job import Job
 from loadgen.engine.options import Given
 from loadgen.load.choose import strategy_for
 from loadgen.plan.loading import load_plan
-from loadgen.plan.model import Plan
-from loadgen.plan.secrets import refuse_literal_credentials, seal
 from loadgen.probes.own_server import reference_server
 from loadgen.report.setting import command_line
-from loadgen.workload.data import refuse_credentials_in_data
 
 
 class Commission(Protocol):
-    """It is made before any fork, so that forked workers hold the same `vault` and no message need carry it."""
-
-    vault: dict[str, str]
-
     def job(self, *, remote: bool, planned: bool) -> AbstractContextManager[Job]:
-        """`remote` workers have no vault. Without `planned`, Python tasks are the whole workload."""
-
-
-def for_workers(plan: Plan, *, remote: bool) -> Plan:
-    if remote:
-        refuse_literal_credentials(plan.target)
-        refuse_credentials_in_data(plan)
-        return plan
-    return plan.model_copy(update={"target": seal(plan.target)[0]})
+        """`remote` workers are not our forks. Without `planned`, Python tasks are the whole workload."""
 
 
 class PlanCommission:
     def __init__(self, given: Given) -> None:
         self.given = given
         self.plan = load_plan(given.plan_file, given.options)
-        self.vault = seal(self.plan.target)[1]
 
     def resized(self, users: int | None, run_time_s: int | None) -> PlanCommission:
         """As if these had been -u and -t. The target stays as it was first read."""
         options = self.given.options
         options = replace(options, users=users or options.users, run_time_s=run_time_s or options.run_time_s)
         resized = PlanCommission(replace(self.given, options=options))
-        resized.plan, resized.vault = resized.plan.model_copy(update={"target": self.plan.target}), self.vault
+        resized.plan = resized.plan.model_copy(update={"target": self.plan.target})
         return resized
 
     @contextmanager
     def job(self, *, remote: bool, planned: bool) -> Iterator[Job]:
-        plan, notes, capacity = for_workers(self.plan, remote=remote), [], None
+        plan, notes, capacity = self.plan, [], None
         with ExitStack() as stack:
             if not plan.target.is_named:
                 server = stack.enter_context(reference_server("--slots", str(demo.SLOTS), tls=True))

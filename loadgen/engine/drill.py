@@ -63,13 +63,13 @@ class Stopwatch:
 
 
 class Drill:
-    def __init__(self, checked: Checked, target: Target, vault: dict[str, str], watch: Stopwatch) -> None:
-        self._checked, self._target, self._vault, self._watch = checked, target, vault, watch
+    def __init__(self, checked: Checked, target: Target, watch: Stopwatch) -> None:
+        self._checked, self._target, self._watch = checked, target, watch
         self._plan = Plan.model_validate_json(checked.plan)
         self._is_reference = checked.catalog.server.get("name") == SERVER_NAME
 
     def run(self, run_id: str) -> None:
-        with closing(Station(self._vault)) as station, ExitStack() as stack:
+        with closing(Station()) as station, ExitStack() as stack:
             station.dispatcher.deadline_s = self._plan.load.deadline
             target = station.resolve(self._target)
             workload = Workload(

@@ -2,7 +2,6 @@
 
 import logging
 import os
-from collections.abc import Mapping
 from typing import Any
 
 import gevent
@@ -20,9 +19,9 @@ _MASTER_SILENT_S = 10
 
 
 class Hand:
-    def __init__(self, environment: Environment, vault: Mapping[str, str], forked_from: int | None) -> None:
+    def __init__(self, environment: Environment, forked_from: int | None) -> None:
         assert environment.runner
-        self._environment, self._runner, self._vault = environment, environment.runner, vault
+        self._environment, self._runner = environment, environment.runner
         self._worker: Worker | None = None
         self._silent_s = 0
         self._runner.register_message(messages.ORDER, self._on_order)
@@ -42,7 +41,7 @@ class Hand:
                 self._on_test_start()
 
     def _on_test_start(self, **_: Any) -> None:
-        self._worker = Worker(self._runner, self._vault, lambda data: self._runner.send_message(messages.REPLY, data))
+        self._worker = Worker(self._runner, lambda data: self._runner.send_message(messages.REPLY, data))
         self._say_hello()
 
     def _say_hello(self) -> None:

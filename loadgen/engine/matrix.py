@@ -9,7 +9,6 @@ from dataclasses import fields
 
 from msgspec.structs import replace
 
-from loadgen.engine.commission import for_workers
 from loadgen.engine.drill import Drill, Stopwatch
 from loadgen.engine.job import Job
 from loadgen.engine.messages import Checked
@@ -20,7 +19,7 @@ from loadgen.plan import grid
 from loadgen.plan.grid import Setup
 from loadgen.plan.manifest import read_manifest
 from loadgen.plan.model import Plan, Target
-from loadgen.plan.secrets import address, seal, shown
+from loadgen.plan.secrets import address, shown
 from loadgen.probes.own_server import PACKAGE_HOME, SERVE, reference_server
 from loadgen.probes.suite import run_probes
 from loadgen.reference.results import SERVER_NAME
@@ -45,10 +44,6 @@ class MatrixCommission:
         self._manifest = manifest.model_copy(update={"labels": manifest.labels | labels})
         self._setups = grid.setups(manifest)
         self._strategy = Matrix(grid.cases(manifest, self._setups), manifest.rounds, manifest.seed)
-        self.vault: dict[str, str] = {}
-        for setup in self._setups:
-            if setup.target:
-                self.vault |= seal(grid.plan_for(manifest, setup, setup.target).target)[1]
         self._plans: dict[str, Plan] = {}
         self._watches = {setup.name: Stopwatch() for setup in self._setups}
         self._probes: list[ProbeFinding] = []
@@ -71,7 +66,7 @@ class MatrixCommission:
             )
 
     def _plan(self, setup: Setup, target: Target) -> Plan:
-        return for_workers(grid.plan_for(self._manifest, setup, target), remote=False)
+        return grid.plan_for(self._manifest, setup, target)
 
     def _afterwards(self, checked: dict[str, Checked], checkpoint: Callable[[str], None]) -> None:
         manifest = self._manifest
@@ -87,9 +82,7 @@ class MatrixCommission:
                 plan = self._plan(setup, target)
                 plan = plan if manifest.workload else plan.model_copy(update={"workload": []})
                 try:
-                    findings = run_probes(
-                        plan, {**os.environ, **self.vault}, only=choice.PROBES, ours=setup.target is None
-                    )
+                    findings = run_probes(plan, os.environ, only=choice.PROBES, ours=setup.target is None)
                 except CannotStart as error:
                     findings = [ProbeFinding(name="all", verdict="not_tested", evidence=str(error))]
             self._probes += [replace(finding, setup=setup.name) for finding in findings]
@@ -104,7 +97,7 @@ class MatrixCommission:
                 else nullcontext()
             ):
                 target = stack.enter_context(_server(setup))
-            Drill(checked, self._plan(setup, target).target, self.vault, watch).run(uuid.uuid4().hex)
+            Drill(checked, self._plan(setup, target).target, watch).run(uuid.uuid4().hex)
             with watch.timing("shutdown", "server exit") if we_start_it else nullcontext():
                 stack.close()
 

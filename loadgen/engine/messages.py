@@ -1,4 +1,4 @@
-"""What the conductor and its workers say to each other, through Locust's custom messages. None holds a secret."""
+"""What the conductor and its workers say to each other, through Locust's custom messages."""
 
 from typing import Any
 

@@ -7,6 +7,7 @@ from pathlib import Path
 
 from locust.argument_parser import LocustArgumentParser
 
+from loadgen.engine.fleet_key import KEY
 from loadgen.plan.options import Options
 
 LOOPBACK = "127.0.0.1"
@@ -45,6 +46,18 @@ def add_options(parser: LocustArgumentParser) -> None:
             **(kind if metavar else {"action": "store_true"}),
         )
     parser.set_defaults(web_host=LOOPBACK)
+
+
+def keep_fleet_private(parser: LocustArgumentParser, given: Namespace) -> None:
+    """Without a key, a master and its workers stay on loopback. Raises CannotStart."""
+    if given.worker:
+        KEY.check("--master-host", given.master_host)
+    elif given.master or given.processes:
+        if given.processes:
+            KEY.make_if_unset()
+        if not KEY:
+            parser.set_defaults(master_bind_host=LOOPBACK)
+        KEY.check("--master-bind-host", parser.parse_known_args()[0].master_bind_host)
 
 
 def keep_forked_workers_private(parser: LocustArgumentParser, given: Namespace) -> None:

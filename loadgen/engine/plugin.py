@@ -13,9 +13,10 @@ from locust.env import Environment
 from locust.runners import MasterRunner, WorkerRunner
 
 from loadgen.engine.commission import Commission, PlanCommission
+from loadgen.engine.fleet_key import secure_locusts_sockets
 from loadgen.engine.hand import Hand
 from loadgen.engine.master import Master
-from loadgen.engine.options import Given, add_options, keep_forked_workers_private, take_ours_out
+from loadgen.engine.options import Given, add_options, keep_fleet_private, keep_forked_workers_private, take_ours_out
 from loadgen.engine.process_tuning import tune_process
 from loadgen.engine.shadow import uncover_sdk
 from loadgen.engine.statistics import end_csv_writer_on
@@ -33,6 +34,7 @@ class Plugin:
 
     def install(self) -> None:
         uncover_sdk()
+        secure_locusts_sockets()
         for name in ("", "locust.main", "locust.runners"):
             logging.getLogger(name).addFilter(_is_worth_logging)
         events.init_command_line_parser.add_listener(self._on_parser)
@@ -45,6 +47,8 @@ class Plugin:
         if self._started or {"-h", "--help"} & set(sys.argv):
             return
         parsed = parser.parse_known_args()[0]
+        with _exit_if_refused():
+            keep_fleet_private(parser, parsed)
         if parsed.processes and not parsed.worker:
             keep_forked_workers_private(parser, parsed)
             # Workers forked for a plan that is then refused would wait minutes for their master.
@@ -67,7 +71,7 @@ class Plugin:
                 commission = commission or self.commission_for(given)
                 Master(environment, given, commission)
         if not isinstance(runner, MasterRunner):
-            Hand(environment, commission.vault if commission else {}, parent)
+            Hand(environment, parent)
 
 
 @contextmanager

@@ -1,7 +1,7 @@
 """The machinery that makes calls in one process, for one run."""
 
 import os
-from collections.abc import Callable, Mapping
+from collections.abc import Callable
 from time import perf_counter
 
 from loadgen.client.connector import Connector
@@ -20,7 +20,7 @@ _TICK_S = 0.0237
 
 
 class Station:
-    def __init__(self, vault: Mapping[str, str]) -> None:
+    def __init__(self) -> None:
         self.meter = Meter()
         self.redact = Redactor()
         self.safe = self.redact.safe
@@ -29,7 +29,6 @@ class Station:
         self._known: set[Series] = set()
         self.windows = [Window(self._known)]
         self.floor = Floor(self.dispatcher, self.windows[0])
-        self._variables = {**os.environ, **vault}
         self._alarm = Alarm(self._tick)
         self._set_tick(perf_counter())
 
@@ -38,8 +37,8 @@ class Station:
         return self.windows[-1]
 
     def resolve(self, target: Target) -> Target:
-        self.redact.learn(target, self._variables)
-        return resolve(target, self._variables)
+        self.redact.learn(target, os.environ)
+        return resolve(target, os.environ)
 
     def connector(self, resolved: Target, stand_in_headers: Callable[[], dict[str, str]]) -> Connector:
         return Connector(resolved, self.meter, self.redact.add, stand_in_headers)

@@ -11,7 +11,7 @@ from loadgen.plan.model import Plan
 
 
 def survey(plan: Plan) -> Checked:
-    with closing(Station({})) as station:
+    with closing(Station()) as station:
         try:
             checked, keeper, connector = preflight(station, plan, {}, uuid.uuid4().hex, try_workload=True, lenient=True)
         except CannotStart as error:

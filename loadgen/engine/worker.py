@@ -5,7 +5,7 @@ A single process is its own worker, through the same messages.
 
 import gc
 import logging
-from collections.abc import Callable, Mapping
+from collections.abc import Callable
 
 import gevent
 from gevent.queue import Queue
@@ -41,10 +41,10 @@ _CLOSING_TIMEOUT_S = 20.0
 
 
 class Worker:
-    def __init__(self, runner: Runner, vault: Mapping[str, str], send: Callable[[bytes], None]) -> None:
+    def __init__(self, runner: Runner, send: Callable[[bytes], None]) -> None:
         self._runner = runner
         self._send_bytes = send
-        self._station = Station(vault)
+        self._station = Station()
         self._reporter = Reporter(self._station, self._send, runner.environment.events.request)
         self._preflown: tuple[Keeper, Connector] | None = None
         self._crew: Crew | None = None

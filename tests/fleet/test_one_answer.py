@@ -8,6 +8,7 @@ from urllib.parse import urlsplit
 import psutil
 import pytest
 
+from tests.fleet.conftest import LOADGEN_RUN
 from tests.fleet.relay import relay_to
 from tests.support.capacity import CAPACITY_STDIO, capacity_server, counted_calls
 from tests.support.loading import RAN_TO_ITS_END
@@ -31,7 +32,7 @@ def test_shares_add_up_and_interleave_whatever_a_workers_clock_says(fleet):
         workers = [
             fleet.worker(env={"WHO": "plain"}),
             fleet.worker(env={"WHO": "behind"}, prelude=A_DAY_BEHIND),
-            fleet.worker(env={"WHO": "fileless"}, locustfile="-"),
+            fleet.worker(env={"WHO": "fileless"}, locustfile="-", entry=LOADGEN_RUN),
         ]
         ended = master.wait()
         assert ended.code in RAN_TO_ITS_END, ended.text
@@ -59,7 +60,6 @@ def test_workers_bring_their_own_secrets_and_get_their_rows_from_the_master(flee
     with (
         capacity_server() as server,
         relay_to(urlsplit(server.url).port) as door,
-        relay_to(fleet.port) as wire,
     ):
         plan = {
             "target": {"url": f"http://127.0.0.1:{door.port}/mcp", "headers": {"Authorization": "Bearer ${TOKEN}"}},
@@ -68,35 +68,15 @@ def test_workers_bring_their_own_secrets_and_get_their_rows_from_the_master(flee
             "load": {"rate": 40, "duration": "1s", "warmup": "0s"},
         }
         master = fleet.master(plan, 2, env={"TOKEN": "hush-master"})
-        workers = [fleet.worker(env={"TOKEN": f"hush-{name}"}, port=wire.port) for name in ("one", "two")]
+        workers = [fleet.worker(env={"TOKEN": f"hush-{name}"}) for name in ("one", "two")]
         ended = master.wait()
         printed = ended.text + "".join(worker.wait().text for worker in workers)
 
     assert ended.code in RAN_TO_ITS_END, ended.text
     assert set(re.findall(rb"Bearer (\S+)", door.everything)) == {b"hush-one", b"hush-two"}
-    assert b"Bearer ${TOKEN}" in wire.everything
-    assert b"hush-" not in wire.everything
     assert "hush-" not in printed + "".join(file.read_text() for file in ended.folder.iterdir())
     used = re.findall(rb"order-\d+", door.everything)
     assert len(set(used)) == len(used) == ended.summary["totals"]["sent"] == 41
-
-
-@pytest.mark.parametrize(
-    ("token", "advice"), [("hush-literal", 'write "Bearer ${TOKEN}"'), ("{{ users.token }}", 'tokens: ["${TOKENS}"]')]
-)
-def test_a_credential_is_refused_before_it_reaches_a_remote_worker(fleet, token, advice):
-    (fleet.master_folder / "users.csv").write_text("token\nhush-row\n")
-    with capacity_server() as server, relay_to(fleet.port) as wire:
-        plan = {"target": server.url, "data": {"users": "users.csv"}}
-        master = fleet.master(plan, 1, "--mcp-header", f"Authorization: Bearer {token}")
-        worker = fleet.worker(port=wire.port)
-        ended = master.wait()
-        worker.wait()
-        assert server.calls() == 0
-    assert ended.code == 2
-    assert advice in ended.text
-    assert b"mcp_hello" in wire.everything
-    assert b"hush-" not in wire.everything + ended.text.encode()
 
 
 def test_a_variable_that_one_worker_lacks_is_named_before_any_load(fleet):
@@ -107,20 +87,6 @@ def test_a_variable_that_one_worker_lacks_is_named_before_any_load(fleet):
         ended = master.wait()
     assert ended.code == 2
     assert re.search(r"On worker lacks#1: .*TOKEN", ended.text)
-
-
-def test_forked_workers_get_a_literal_header_without_any_message_carrying_it(fleet):
-    with capacity_server() as server, relay_to(urlsplit(server.url).port) as door, relay_to(fleet.port) as wire:
-        command = [*LOADGEN, "run", f"http://127.0.0.1:{door.port}/mcp", "--processes", 2, "--mcp-rate", 20, "-t", "1s"]
-        command += ["--mcp-header", "Authorization: Bearer hush-literal"]
-        command += ["--master-bind-port", fleet.port, "--master-port", wire.port]
-        with started(command, fleet.master_folder) as master:
-            ended = master.wait()
-    assert ended.code in RAN_TO_ITS_END, ended.text
-    assert [worker["send_lag_ms"]["count"] for worker in ended.summary["workers"]] == [10, 10]
-    assert door.everything.count(b"Bearer hush-literal") >= ended.summary["totals"]["sent"]
-    assert b"mcp_order" in wire.everything
-    assert b"hush-" not in wire.everything
 
 
 def test_the_master_of_forked_workers_listens_on_loopback_alone_and_they_do_not_outlive_it(tmp_path):
