@@ -28,7 +28,7 @@ def _parser() -> argparse.ArgumentParser:
     parser = argparse.ArgumentParser(
         prog="loadgen compare",
         description="Tell a regression from noise. Each side is a run's folder, its summary.json, or a folder of runs.",
-        epilog="Exit codes: 0 no regression seen, 1 a regression, 2 bad input, 3 the runs cannot be judged.",
+        epilog="Exit codes: 0 no regression seen, 1 a regression, 2 bad input, 3 a possible one, or no valid data.",
     )
     parser.add_argument("base", type=Path, metavar="BASE")
     parser.add_argument("new", type=Path, metavar="NEW")

@@ -29,6 +29,7 @@ def _figures(calls, seconds):
         counts = {"ok": ok.count, "not_ok": len(latencies_s) - ok.count}
         slices.append(Point(at_s=second + 1, seconds=1, **counts, p50_ms=ms.p50, p95_ms=ms.p95, p99_ms=ms.p99))
     counts = {"offered": len(calls), "sent": len(calls), "ok": whole.count, "failed": len(calls) - whole.count}
+    counts["errors"] = {"tool_error": counts["failed"]} if counts["failed"] else {}
     return counts | {"goodput": whole.count / seconds, "slices": slices} | timings(Tally(latency=whole))
 
 

@@ -5,6 +5,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from msgspec.structs import replace
 
+from loadgen.measure.bulletin import ErrorSample
 from loadgen.report.summary import ProbeFinding
 from tests.compare.simulated import compared, matrix, search, steady, step, summary, verdicts, worse
 
@@ -75,6 +76,71 @@ def test_errors_are_worse_when_beyond_chance():
     assert not worse(compared(base, steady(seconds=10, seed=1, errors={"work": 0.01})))
 
 
+def failing(count, of=360, message="order db is down", tools=("orders",), **fields):
+    """`orders` fails exactly `count` of its calls."""
+    whole = step(dict.fromkeys(tools, 20), rate=of * len(tools) / 3)
+    for figures in (whole, next(each for each in whole.series if each.name == "orders")):
+        figures.ok, figures.failed, figures.errors = figures.ok - count, count, {"tool_error": count}
+    samples = [ErrorSample(kind="tool_error", name="orders", detail=message)] if count else []
+    return summary(steps=[whole], error_samples=samples, **fields)
+
+
+@pytest.mark.parametrize("others", [0, 2, 20])
+def test_six_errors_in_360_where_there_were_none_are_a_regression_that_quotes_the_error(others):
+    tools = ("orders", *(f"tool{number}" for number in range(others)))
+    found = compared(failing(0, tools=tools), failing(6, tools=tools))
+    assert (found.outcome, found.exit_code()) == ("Regression", 1)
+    assert ("orders", "errors") in worse(found)
+    assert 'tool_error: "order db is down"' in found.reason
+
+
+def test_the_error_that_is_quoted_is_one_that_the_base_did_not_have():
+    base, new = failing(2, message="no such order"), failing(30, message="no such order")
+    new.error_samples.append(ErrorSample(kind="tool_error", name="orders", detail="disk full"))
+    assert "disk full" in compared(base, new).reason
+
+
+@pytest.mark.parametrize("calls", [15, 60, 360])
+def test_one_stray_failure_is_no_regression(calls):
+    assert compared(failing(0, calls), failing(1, calls)).exit_code() == 0
+
+
+def test_rare_errors_in_many_tools_do_not_multiply_false_alarms():
+    tools = {f"tool{number}": 20 for number in range(10)}
+    runs = [steady(tools, seed=seed, rate=400, errors=dict.fromkeys(tools, 0.025)) for seed in range(30)]
+    alarms = [compared(base, new).outcome == "Regression" for base in runs[:10] for new in runs[10:]]
+    assert sum(alarms) <= 0.05 * len(alarms)
+
+
+def test_a_run_that_now_fails_by_its_own_verdict_does_not_pass():
+    passed, failed = steady(), replace(steady(seed=1), exit_code=1, verdict="The backlog grew.")
+    assert worse(found := compared(passed, failed)) == {("the run", "verdict")}
+    assert "The backlog grew." in found.reason
+    stricter = replace(failed, plan={"slo": {"p99": "1ms"}})
+    assert compared(passed, stricter).exit_code() == compared([passed] * 3, [passed, passed, failed]).exit_code() == 3
+    assert "The backlog grew." in compared(failed, failed).warnings[0]
+
+
+def test_a_new_run_with_no_ok_call_never_passes():
+    broken = steady(errors={"work": 1})
+    assert [compared(base, broken).exit_code() for base in (steady(), broken)] == [1, 3]
+
+
+def test_a_large_slowdown_on_thin_data_is_a_possible_regression():
+    found = compared(steady(50, rate=10, exponential=True), steady(70, rate=10, exponential=True))
+    assert (found.outcome, found.exit_code()) == ("Possible regression", 3)
+
+
+def test_totals_of_different_tools_are_not_compared():
+    def run(tools):
+        return replace(steady(tools), plan={"workload": [{"tool": name} for name in tools]})
+
+    found = compared(run({"a": 50}), run({"b": 50}))
+    assert found.exit_code() == 3
+    assert "different tools" in found.reason
+    assert compared(run({"a": 50}), run({"a": 50, "slow": 500})).outcome == "No regression"
+
+
 def test_a_tool_that_always_fails_or_is_gone_is_a_regression_unless_the_plan_dropped_it():
     base, without = steady({"a": 50, "b": 50}), steady({"a": 50})
     assert ("b", "errors") in worse(compared(base, steady({"a": 50, "b": 50}, errors={"b": 1})))
@@ -139,7 +205,7 @@ def test_levelling_off_with_fewer_sessions_is_judged_by_goodput():
         ("fail", "fail", "No regression"),
         ("fail", "pass", "No regression"),
         ("pass", "not_tested", "Inconclusive"),
-        ("not_tested", "fail", "Inconclusive"),
+        ("not_tested", "fail", "Possible regression"),
     ],
 )
 def test_probe_verdicts(was, now, outcome):
@@ -175,3 +241,14 @@ runs = st.builds(
 def test_no_run_is_worse_than_itself_and_no_figure_is_worse_both_ways(one, other):
     assert not worse(compared(one, one))
     assert not worse(compared(one, other)) & worse(compared(other, one))
+
+
+@settings(derandomize=True, deadline=None, max_examples=60)
+@given(runs, runs)
+def test_an_interval_that_lies_wholly_beyond_the_least_change_means_worse(one, other):
+    for change in compared(one, other, ms=0).changes:
+        if change.interval and change.figure != "goodput":
+            low = change.interval.partition(" to ")[0]
+            least = {"errors": 0.5, "p95": 25, "p99": 25}.get(change.figure, 10)
+            if low.startswith("x") or float(low.rstrip("%")) > least:
+                assert change.verdict == "worse", change

@@ -9,11 +9,11 @@ from loadgen.report import words
 from loadgen.report.compare import differences, subjects
 from loadgen.report.compare.change import RISK, Change, Least, Question, answer_all
 from loadgen.report.compare.knees import knee_changes
-from loadgen.report.compare.presence import probe_changes, tool_changes
+from loadgen.report.compare.presence import probe_changes, tool_changes, verdict_changes
 from loadgen.report.compare.sides import Side, common_kind
 from loadgen.text import some
 
-Outcome = Literal["Regression", "No regression", "Inconclusive", "Cannot compare"]
+Outcome = Literal["Regression", "Possible regression", "No regression", "Inconclusive", "Cannot compare"]
 
 _NAMED = 3
 _OPEN = ("unclear", "not judged")
@@ -39,8 +39,8 @@ class Comparison:
     def exit_code(self, *, strict: bool = False) -> ExitCode:
         if self.outcome == "Regression":
             return ExitCode.FELL_SHORT
-        unknown = self.outcome == "Cannot compare" or (strict and self.outcome == "Inconclusive")
-        return ExitCode.INVALID if unknown else ExitCode.OK
+        passes = self.outcome == "No regression" or (self.outcome == "Inconclusive" and not strict)
+        return ExitCode.OK if passes else ExitCode.INVALID
 
     @property
     def method(self) -> str:
@@ -56,8 +56,9 @@ class Comparison:
         return (
             f"A figure is worse if it moved by {words.percent(least.share)} or more (p95 and p99: "
             f"{words.percent(least.tail_share)}; latency: also {words.number(least.ms)} ms; errors: "
-            f"{least.error_share * 100:g} points) and by more than noise, with a {words.percent(RISK)} "
-            f"risk shared among all figures. It is ok if twice that change is ruled out. {noise}"
+            f"{least.error_share * 100:g} points) and its interval excludes no change, with a "
+            f"{words.percent(RISK)} risk shared among all figures. It is ok if its interval excludes twice that change. "
+            f"{noise}"
         )
 
 
@@ -68,8 +69,9 @@ def compare(base: Side, new: Side, least: Least) -> Comparison:
     kind = common_kind(base, new)
     shared = list(_SUBJECTS[kind](base.runs, new.runs)) if kind in _SUBJECTS else []
     items: list[Question | Change] = [
+        *(verdict_changes(base.runs, new.runs) if kind in ("steady", "stages", "matrix") else ()),
         *knee_changes(base.runs, new.runs, least),
-        *(question for subject in shared for question in subject.questions()),
+        *(question for subject in shared for question in subject.questions(base.runs, new.runs)),
         *(tool_changes(base.runs, new.runs) if kind not in ("matrix", "probe") else ()),
         *probe_changes(base.runs, new.runs),
     ]
@@ -86,6 +88,8 @@ def _conclude(changes: Sequence[Change], least: Least) -> tuple[Outcome, str]:
     if all(change.verdict == "not judged" for change in main):
         why = next((change.note for change in (*main, *changes) if change.note), "the runs share no measurement")
         return "Cannot compare", f"Nothing could be judged: {why}."
+    if alarming := [change for change in changes if change.alarming]:
+        return "Possible regression", f"{_listed(alarming)} Repeat the runs, or make them longer, to tell."
     suspects = [change for change in changes if change.suspect or (change.main and change.verdict in _OPEN)]
     if suspects:
         advice = (
@@ -112,6 +116,6 @@ def _listed(changes: Sequence[Change]) -> str:
             if (detail := change.note or (change.interval if change.verdict == "unclear" else change.size))
             else ""
         )
-        for change in sorted(changes, key=lambda change: not change.main)
+        for change in sorted(changes, key=lambda change: (change.figure != "errors", not change.main))
     ]
     return some(named, _NAMED, "; ") + "."

@@ -32,9 +32,9 @@ def warnings(base: Side, new: Side) -> Iterator[str]:
             first = _settings(side.runs[0])[what]
             if found := next(filter(None, (_differences(first, _settings(run)[what]) for run in side.runs[1:])), ""):
                 yield f"The {what} differ among the runs in {side.name}, which counts as noise: {found}."
-    if all(run.exit_code == ExitCode.OK for run in base.runs):
-        for run in [run for run in new.runs if run.exit_code != ExitCode.OK][:1]:
-            yield f"A new run fell short where the base did not: {run.verdict}"
+    if all(any(run.exit_code != ExitCode.OK for run in side.runs) for side in (base, new)):
+        failed = next(run for run in new.runs if run.exit_code != ExitCode.OK)
+        yield f"Runs failed on both sides. The new one's verdict: {failed.verdict}"
     for side in (base, new):
         steps = (run.headline_step for run in side.runs if not run.cases)
         if any(step and (step.generator_cpu_share or 0) > _GENERATOR_FULL for step in steps):

@@ -86,4 +86,5 @@ def _with_bounds(question: Question, least: Least, base_is_bound: bool, new_is_b
         return replace(unjudged(change, "no knee up to load.max"), main=False)
     if change.verdict in (("worse",) if base_is_bound else ("better", "ok")):
         return change
-    return replace(change, verdict="unclear", note="one side has no knee up to load.max: raise it")
+    alarming = change.alarming and base_is_bound
+    return replace(change, verdict="unclear", alarming=alarming, note="one side has no knee up to load.max: raise it")

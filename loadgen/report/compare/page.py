@@ -21,6 +21,7 @@ _MOST_TILES = 4
 _TONES: dict[str, Tone] = {
     "Regression": "bad",
     "No regression": "good",
+    "Possible regression": "doubt",
     "Inconclusive": "doubt",
     "Cannot compare": "doubt",
     "worse": "bad",
@@ -66,6 +67,7 @@ def _headline(comparison: Comparison) -> str:
     worse = sum(change.verdict == "worse" for change in comparison.changes)
     return {
         "Regression": f"{worse} of {len(comparison.changes)} figures got worse",
+        "Possible regression": "It looks worse, but the data cannot settle it",
         "No regression": "Nothing got clearly worse",
         "Inconclusive": "Too little data to tell",
         "Cannot compare": "These runs cannot be compared",
@@ -91,7 +93,7 @@ def _table(changes: Sequence[Change]) -> Table:
         for subject, group in groupby(changes, key=lambda change: change.subject)
         for place, change in enumerate(group)
     ]
-    return Table(["", "figure", "verdict", "base", "new", "change", "90% interval", ""], rows, (0, 1, 2, 7))
+    return Table(["", "figure", "verdict", "base", "new", "change", "interval", ""], rows, (0, 1, 2, 7))
 
 
 def _distributions(subject: Subject) -> Chart:

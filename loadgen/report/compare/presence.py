@@ -1,8 +1,9 @@
-"""Changes that need no statistics: a tool that is gone, and a probe that now fails."""
+"""Changes that need no statistics: a run or a probe that now fails, and a tool that is gone."""
 
 from collections import Counter
 from collections.abc import Iterator, Sequence
 
+from loadgen.errors import ExitCode
 from loadgen.report import words
 from loadgen.report.compare.change import Change, Verdict
 from loadgen.report.compare.subjects import series_name
@@ -11,6 +12,23 @@ from loadgen.report.summary import Summary
 _LEAST_EXPECTED = 10
 """A mix leaves out a tool that was due this many calls once in 22,000 runs."""
 _WORST_FIRST = ("fail", "not_tested", "info", "not_applicable", "pass")
+
+
+def verdict_changes(base: Sequence[Summary], new: Sequence[Summary]) -> Iterator[Change]:
+    failed = [run for run in new if run.exit_code != ExitCode.OK]
+    if not failed or any(run.exit_code != ExitCode.OK for run in base):
+        return
+    # A stricter objective, one bad run among several, or one stray failure does not show that the server changed.
+    same_objectives = base[0].plan.get("slo") == new[0].plan.get("slo")
+    is_clear = same_objectives and 2 * len(failed) > len(new) and not all(map(_failed_by_one_call, failed))
+    now = "failed" if len(failed) == len(new) else f"{len(failed)} of {len(new)} failed"
+    verdict: Verdict = "worse" if is_clear else "unclear"
+    yield Change("the run", "verdict", "passed", now, verdict, note=failed[0].verdict, alarming=not is_clear)
+
+
+def _failed_by_one_call(run: Summary) -> bool:
+    missed = {each.metric for each in run.objectives if each.verdict == "fail"}
+    return missed == {"errors"} and sum(step.failed + step.timed_out + step.dropped for step in run.steps) == 1
 
 
 def tool_changes(base: Sequence[Summary], new: Sequence[Summary]) -> Iterator[Change]:
@@ -60,9 +78,8 @@ def probe_changes(base: Sequence[Summary], new: Sequence[Summary]) -> Iterator[C
             each.replace("_", " ") if name in side else words.UNKNOWN for each, side in ((was, before), (now, after))
         ]
         note = evidence if verdict in ("worse", "unclear") else ""
-        yield Change(
-            "probes", name, shown[0], shown[1], verdict, main=verdict == "unclear" or not base[0].cases, note=note
-        )
+        main, alarming = verdict == "unclear" or not base[0].cases, verdict == "unclear" and now == "fail"
+        yield Change("probes", name, shown[0], shown[1], verdict, main, note=note, alarming=alarming)
 
 
 def _findings(side: Sequence[Summary]) -> dict[str, tuple[str, str]]:

@@ -10,11 +10,15 @@ from loadgen.report.compare.change import Change, Metric, Question
 from loadgen.report.compare.noise import Reading
 from loadgen.report.compare.readings import Sample
 from loadgen.report.summary import CaseFigures, SeriesFigures, StepFigures, Summary
+from loadgen.text import printable
 
 ALL_CALLS = "all calls"
 _SATURATED_CORES = 0.8
 _CLEAR_OF_KNEE = 0.85
 _LEAST_FAILURES = 3
+_QUOTED = 160
+_MOST_UNMATCHED = 0.05
+"""The share of calls, to tools of one side only, beyond which the sides' totals measure different things."""
 _MEAN, _GOODPUT, _ERRORS = Metric("trimmed mean", "ms"), Metric("goodput", "/s", False), Metric("errors", "%")
 _METRICS: dict[Metric, Callable[[Sample], Reading | None]] = {
     _MEAN: Sample.trimmed_mean,
@@ -34,8 +38,10 @@ class Subject:
     main: bool
     obstacle: str = ""
     """Why the two sides cannot be compared, if they cannot."""
+    tool: str | None = None
+    """None for several together."""
 
-    def questions(self) -> Iterator[Question | Change]:
+    def questions(self, base_runs: Sequence[Summary], new_runs: Sequence[Summary]) -> Iterator[Question | Change]:
         if not self.base or not self.new:
             sides = ("measured" if side else words.UNKNOWN for side in (self.base, self.new))
             yield Change(self.name, "calls", next(sides), next(sides), "not judged", self.main, note="on one side only")
@@ -50,13 +56,39 @@ class Subject:
                     self.name, metric.name, *shown, "not judged", main, note=self.obstacle or "too few ok calls"
                 )
             elif metric is _ERRORS and self._stopped_working():
-                yield Change(self.name, metric.name, *shown, "worse", note="every call now fails")
+                note = f"every call now fails with {self._new_error(base_runs, new_runs)}"
+                yield Change(self.name, metric.name, *shown, "worse", note=note)
             elif metric is _ERRORS:
                 # Errors that come in one burst are errors all the same, unless the base has such bursts too.
                 bursts = max((reading.wander for reading in base), key=lambda wander: wander.size)
-                yield Question(self.name, metric, base, [replace(reading, wander=bursts) for reading in new])
+                yield Question(
+                    self.name,
+                    metric,
+                    base,
+                    [replace(reading, wander=bursts) for reading in new],
+                    cause=self._new_error(base_runs, new_runs),
+                    can_alarm=_errors([*self.base, *self.new]).total() >= _LEAST_FAILURES,
+                )
             else:
                 yield Question(self.name, metric, base, new, main)
+
+    def _new_error(self, base_runs: Sequence[Summary], new_runs: Sequence[Summary]) -> str:
+        """The class that rose most, and its message: one that the base did not have, if there is one."""
+        before, after = _errors(self.base), _errors(self.new)
+        if not after:
+            return ""
+        kind = max(after, key=lambda kind: after[kind] / len(self.new) - before[kind] / len(self.base))
+        old, new = (
+            [
+                error.detail
+                for run in runs
+                for error in run.error_samples
+                if error.kind == kind and self.tool in (None, error.name)
+            ]
+            for runs in (base_runs, new_runs)
+        )
+        message = min(new, key=old.__contains__, default="")
+        return f'{kind}: "{printable(message, _QUOTED)}"' if message else kind
 
     def _stopped_working(self) -> bool:
         return (
@@ -64,6 +96,10 @@ class Subject:
             and sum(sample.figures.offered - sample.figures.cancelled for sample in self.new) >= _LEAST_FAILURES
             and all(sample.figures.ok and (sample.figures.error_share or 0) < 0.1 for sample in self.base)
         )
+
+
+def _errors(samples: Sequence[Sample]) -> Counter[str]:
+    return sum((Counter(each.figures.errors, dropped=each.figures.dropped) for each in samples), Counter())
 
 
 def _shown(metric: Metric, readings: Sequence[Reading]) -> str:
@@ -117,7 +153,7 @@ def _of_steps(where: str, base: list[StepFigures], new: list[StepFigures], *, ma
     steps = [*base, *new]
     loads = dict.fromkeys((step.load, step.mode) for step in steps)
     obstacle = "the loads differ: " + ", ".join(words.load(*load) for load in loads) if len(loads) > 1 else ""
-    names = dict.fromkeys(series_name(series) for step in steps for series in step.series)
+    names = {series_name(series): series.label for step in steps for series in step.series}
     prefix, mixed = f"{where}: " if where else "", len(names) > 1
 
     def sample(step: StepFigures, series: SeriesFigures | None = None) -> Sample:
@@ -125,17 +161,21 @@ def _of_steps(where: str, base: list[StepFigures], new: list[StepFigures], *, ma
         open_loop = step.mode == "rate"
         return Sample(series or step, open_loop, not open_loop and cores >= _SATURATED_CORES, mixed and bool(series))
 
-    if len(names) != 1 or not base or not new:
-        yield Subject(prefix + ALL_CALLS, list(map(sample, base)), list(map(sample, new)), main, obstacle)
     before: dict[str, list[Sample]] = defaultdict(list)
     after: dict[str, list[Sample]] = defaultdict(list)
     for samples, side in ((before, base), (after, new)):
         for step in side:
             for series in step.series:
                 samples[series_name(series)].append(sample(step, series))
-    for name in names:
-        if before[name] and after[name]:
-            yield Subject(prefix + name, before[name], after[name], main and not mixed, obstacle)
+    shared = [name for name in names if before[name] and after[name]]
+    unmatched = sum(series.offered for step in steps for series in step.series if series_name(series) not in shared)
+    unlike = bool(base and new) and unmatched > _MOST_UNMATCHED * sum(step.offered for step in steps)
+    if len(names) != 1 or not shared:
+        whole = list(map(sample, base)), list(map(sample, new))
+        why = obstacle or ("the sides called different tools" if unlike else "")
+        yield Subject(prefix + ALL_CALLS, *whole, main and not (unlike and shared), why)
+    for name in shared:
+        yield Subject(prefix + name, before[name], after[name], main and (unlike or not mixed), obstacle, names[name])
 
 
 def cases(base: Sequence[Summary], new: Sequence[Summary]) -> Iterator[Subject]:
@@ -143,7 +183,7 @@ def cases(base: Sequence[Summary], new: Sequence[Summary]) -> Iterator[Subject]:
     for is_new, side in enumerate((base, new)):
         for case in (case for run in side for case in run.cases):
             key = (case.tool, case.payload_bytes, case.concurrency, case.setup)
-            subject = found.setdefault(key, Subject(_case_name(case), [], [], main=True))
+            subject = found.setdefault(key, Subject(_case_name(case), [], [], main=True, tool=case.tool))
             saturated = (case.client.cpu_s or 0) + (case.server.cpu_s or 0) >= _SATURATED_CORES * case.seconds
             (subject.new if is_new else subject.base).append(Sample(case, open_loop=False, saturated=saturated))
     yield from found.values()

@@ -7,7 +7,7 @@ from loadgen.report import layout, markdown
 from loadgen.report.compare.change import Change
 from loadgen.report.compare.comparison import Comparison
 
-HEAD = ("figure", "verdict", "base", "new", "change", "90% interval")
+HEAD = ("figure", "verdict", "base", "new", "change", "interval")
 _ALL_SHOWN_UP_TO = 30
 _MOST_SHOWN = 60
 
@@ -22,7 +22,10 @@ def notable(changes: Sequence[Change]) -> list[Change]:
     found = [
         change
         for change in changes
-        if change.verdict in ("worse", "better") or change.suspect or (change.main and change.verdict != "ok")
+        if change.verdict in ("worse", "better")
+        or change.suspect
+        or change.alarming
+        or (change.main and change.verdict != "ok")
     ]
     return sorted(found, key=lambda change: (change.verdict != "worse", change.verdict == "better"))
 
