@@ -33,6 +33,8 @@ class Step(Struct, frozen=True):
     """The load moves in a straight line from here to `load` over the window."""
     spacing_s: float = 0.0
     """Closed loop: the least time from the start of a session's turn to the start of its next."""
+    max_calls_per_s: float | None = None
+    """Closed loop: turns are held back so that the whole fleet sends no more calls than this."""
     drain: bool = True
     """Whether the next step waits for this one's last answer. If not, this result fills in as they come."""
     entry: int | None = None

@@ -7,6 +7,7 @@ from msgspec import Struct
 
 from loadgen.errors import ExitCode
 from loadgen.load.step import Mode, Step, StepResult
+from loadgen.measure.growth import Growth
 
 KneeOutcome = Literal[
     "found", "rate_limited", "above_range", "below_range", "refusing", "unstable", "generator_limited"
@@ -70,6 +71,7 @@ class Conclusion(Struct, frozen=True):
     objectives: tuple[Objective, ...] = ()
     recoveries: tuple[Recovery, ...] = ()
     warnings: tuple[str, ...] = ()
+    growth: tuple[Growth, ...] = ()
 
 
 class Strategy(Protocol):

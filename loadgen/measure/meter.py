@@ -48,6 +48,9 @@ class Phase(StrEnum):
     SESSION_OPEN = "session_open"
     FIRST_PROGRESS = "first_progress"
     INPUT_ROUND = "input_round"
+    TASK = "task"
+    TASK_POLL_WAIT = "task_poll_wait"
+    """Our last pause between a task's polls: the most of its latency that can be ours."""
     RECOVERY = "recovery"
     SESSION_CLOSE = "session_close"
 

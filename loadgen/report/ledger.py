@@ -9,18 +9,18 @@ from msgspec.structs import replace
 from loadgen.load.schedule import load_at
 from loadgen.load.step import Step, StepResult, WorkerHealth
 from loadgen.load.strategy import Judgement, Knee
-from loadgen.measure.bulletin import MAX_SAMPLES_A_CLASS, Bulletin, ErrorSample
+from loadgen.measure.bulletin import Bulletin
 from loadgen.measure.histogram import Histogram
 from loadgen.measure.meter import Count, Readings
 from loadgen.measure.resources import Usage
 from loadgen.measure.tally import Series, Tally, tally_in
+from loadgen.report.error_totals import ErrorTotals
 from loadgen.report.summary import ServerFigures, StepFigures
 from loadgen.report.timeline import Level, Slot, Timeline
 
 _RUN_SLOTS = 1000
 _STEP_SLOTS = 240
 _LEAST_OUTAGE_S = 1.0
-_MAX_SAMPLES = 100
 _POST_EVERY_S = 0.25
 _ALL_CALLS = Series("", "")
 
@@ -93,7 +93,7 @@ class Ledger:
     def __init__(self, on_unheard: Callable[[dict[Series, Tally]], None] = lambda _: None) -> None:
         """`on_unheard` is given, in batches, the calls that workers have not told Locust of themselves."""
         self.readings = Readings()
-        self.samples: list[ErrorSample] = []
+        self.errors = ErrorTotals()
         self.steps: list[StepRecord] = []
         self.running: StepRecord | None = None
         self.workers: dict[str, WorkerRecord] = {}
@@ -169,7 +169,8 @@ class Ledger:
             self.between_windows = Readings()
         else:
             self.between_windows.add(bulletin.readings)
-        self._keep_samples(bulletin.samples)
+        for group in bulletin.samples:
+            self.errors.add(group)
         if bulletin.server:
             self._note_server(bulletin.server)
         for part in bulletin.parts:
@@ -239,12 +240,6 @@ class Ledger:
         server.cpu_s += usage.cpu_s
         server.peak_rss_bytes = max(server.peak_rss_bytes or 0, usage.rss_bytes or 0) or None
         server.peak_descriptors = max(server.peak_descriptors or 0, usage.descriptors or 0) or None
-
-    def _keep_samples(self, samples: list[ErrorSample]) -> None:
-        for sample in samples:
-            alike = sum(kept.kind == sample.kind for kept in self.samples)
-            if alike < MAX_SAMPLES_A_CLASS and len(self.samples) < _MAX_SAMPLES and sample not in self.samples:
-                self.samples.append(sample)
 
     def refresh(self, record: StepRecord) -> StepResult:
         """Bring up to date the parts of a result that are too dear to keep so with every bulletin."""

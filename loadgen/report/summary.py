@@ -11,6 +11,7 @@ from msgspec import Struct, field
 from loadgen.load.step import Mode
 from loadgen.load.strategy import Knee, Objective, Recovery
 from loadgen.measure.bulletin import ErrorSample
+from loadgen.measure.growth import Growth
 from loadgen.measure.histogram import Histogram
 from loadgen.measure.tally import Tally
 
@@ -247,12 +248,16 @@ class Summary(Struct, kw_only=True):
     knee: Knee | None = None
     objectives: list[Objective] = []
     recoveries: list[Recovery] = []
+    growth: list[Growth] = []
     cases: list[CaseFigures] = []
     setups: list[SetupFigures] = []
     contrasts: list[Contrast] = []
     checklist: list[Consideration] = []
     probes: list[ProbeFinding] = []
+    error_groups: list[ErrorSample] = []
+    """By call, class and message pattern, commonest first."""
     error_samples: list[ErrorSample] = []
+    """The three commonest groups of each class."""
     counters: dict[str, int] = {}
     phases_ms: dict[str, Percentiles] = {}
     workers: list[WorkerFigures] = []
@@ -262,6 +267,11 @@ class Summary(Struct, kw_only=True):
     target: dict[str, Any] = {}
     environment: dict[str, Any] = {}
     plan: dict[str, Any] = {}
+
+    @property
+    def grouped_errors(self) -> list[ErrorSample]:
+        """Runs stored by the first release have only samples, whose `count` is 0."""
+        return self.error_groups or self.error_samples
 
     @property
     def headline_step(self) -> StepFigures | None:
