@@ -1,6 +1,6 @@
 """One figure on both sides, and the verdict on it.
 
-It is worse if the change matters and its interval excludes "no change". It is ok if the interval excludes twice the
+It is worse if the change matters and its interval leaves out zero. It is ok if the interval leaves out twice the
 least change that matters. Anything between is unclear. The interval shown is the one that decides.
 """
 

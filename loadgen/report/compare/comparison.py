@@ -56,9 +56,8 @@ class Comparison:
         return (
             f"A figure is worse if it moved by {words.percent(least.share)} or more (p95 and p99: "
             f"{words.percent(least.tail_share)}; latency: also {words.number(least.ms)} ms; errors: "
-            f"{least.error_share * 100:g} points) and its interval excludes no change, with a "
-            f"{words.percent(RISK)} risk shared among all figures. It is ok if its interval excludes twice that change. "
-            f"{noise}"
+            f"{least.error_share * 100:g} points) and its interval leaves out zero, with a {words.percent(RISK)} "
+            f"risk shared among all figures. It is ok if its interval leaves out twice that change. {noise}"
         )
 
 

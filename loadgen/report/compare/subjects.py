@@ -40,6 +40,8 @@ class Subject:
     """Why the two sides cannot be compared, if they cannot."""
     tool: str | None = None
     """None for several together."""
+    same_mix: bool = True
+    """If not, a tool's goodput shows only its new share of the load."""
 
     def questions(self, base_runs: Sequence[Summary], new_runs: Sequence[Summary]) -> Iterator[Question | Change]:
         if not self.base or not self.new:
@@ -47,6 +49,8 @@ class Subject:
             yield Change(self.name, "calls", next(sides), next(sides), "not judged", self.main, note="on one side only")
             return
         for metric, read in _METRICS.items():
+            if metric is _GOODPUT and not self.same_mix:
+                continue
             base, new = ([each for each in map(read, side) if each] for side in (self.base, self.new))
             # An open loop's goodput is its load, until latency or errors have long since told.
             main = self.main and (metric is _MEAN or (metric is _GOODPUT and not self.base[0].open_loop))
@@ -99,7 +103,7 @@ class Subject:
 
 
 def _errors(samples: Sequence[Sample]) -> Counter[str]:
-    return sum((Counter(each.figures.errors, dropped=each.figures.dropped) for each in samples), Counter())
+    return sum((Counter(each.figures.errors | {"dropped": each.figures.dropped}) for each in samples), Counter())
 
 
 def _shown(metric: Metric, readings: Sequence[Reading]) -> str:
@@ -175,7 +179,8 @@ def _of_steps(where: str, base: list[StepFigures], new: list[StepFigures], *, ma
         why = obstacle or ("the sides called different tools" if unlike else "")
         yield Subject(prefix + ALL_CALLS, *whole, main and not (unlike and shared), why)
     for name in shared:
-        yield Subject(prefix + name, before[name], after[name], main and (unlike or not mixed), obstacle, names[name])
+        is_main = main and (unlike or not mixed)
+        yield Subject(prefix + name, before[name], after[name], is_main, obstacle, names[name], same_mix=not unlike)
 
 
 def cases(base: Sequence[Summary], new: Sequence[Summary]) -> Iterator[Subject]:
