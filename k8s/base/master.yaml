@@ -42,6 +42,10 @@ spec:
             - --mcp-out=/results/$(POD_NAME)
             - --mcp-metrics=0.0.0.0:9646
           env:
+            # The container waits until the Job loadgen-key has made this Secret.
+            - name: LOADGEN_FLEET_KEY
+              valueFrom:
+                secretKeyRef: {name: loadgen-fleet-key, key: key}
             - name: WORKERS
               valueFrom:
                 configMapKeyRef: {name: loadgen-fleet, key: workers}

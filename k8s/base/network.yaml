@@ -1,4 +1,3 @@
-# Locust's port has no login: whoever reaches it can read the plan and report false figures.
 apiVersion: networking.k8s.io/v1
 kind: NetworkPolicy
 metadata:

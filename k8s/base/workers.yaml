@@ -41,6 +41,11 @@ spec:
             - --worker
             - --master-host=loadgen-master
             - --master-port=5557
+          env:
+            # The container waits until the Job loadgen-key has made this Secret.
+            - name: LOADGEN_FLEET_KEY
+              valueFrom:
+                secretKeyRef: {name: loadgen-fleet-key, key: key}
           envFrom:
             # Optional, since a plan may need no secret. A variable that it lacks is named before any load.
             - secretRef: {name: loadgen-secrets, optional: true}

@@ -5,6 +5,9 @@ metadata:
 spec:
   image: mcp-loadgen:0.1.0
   workers: 2
+  env:
+    # ./apply puts a random key here. This text is too short to be taken for one.
+    - {name: LOADGEN_FLEET_KEY, value: set-by-apply}
   # The operator mounts this ConfigMap at /home/locust, read-only.
   locustfile:
     configMap: {name: mcp-plan}

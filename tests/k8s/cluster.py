@@ -21,7 +21,7 @@ START_TIMEOUT_S = 120
 
 class Cluster:
     def __init__(self, folder):
-        self.folder = folder
+        self.folder, self.port = folder, free_port()
         self.programs = installed("kubernetes/bin/kubectl").parent
         self.env = {"KUBECONFIG": str(folder / "kubeconfig"), "HOME": str(folder)}
 
@@ -54,6 +54,13 @@ class Cluster:
         self.kubectl("apply", "--kustomize", folder)
         wait_for(lambda: len(self.objects(namespace, "pods")) >= pods)
         return self.objects(namespace)
+
+    def write_service_account(self, pod, folder):
+        """The files by which a kubelet lets a Pod use the API."""
+        namespace, account = pod["metadata"]["namespace"], pod["spec"]["serviceAccountName"]
+        (folder / "namespace").write_text(namespace)
+        (folder / "token").write_text(self.kubectl("create", "token", account, "--namespace", namespace).strip())
+        (folder / "ca.crt").write_text((self.folder / "ca.pem").read_text())
 
     def define(self, group, kind):
         """From the operator's own definition if LOADGEN_CRDS is a folder with <plural>.yaml, else with any fields."""
@@ -89,13 +96,13 @@ def _daemon(cluster, name, options):
 
 @contextmanager
 def control_plane(folder):
-    cluster, token, port = Cluster(folder), secrets.token_hex(), free_port()
+    cluster, token = Cluster(folder), secrets.token_hex()
     clients, peers = (f"http://127.0.0.1:{free_port()}" for _ in range(2))
     authority, keys = trustme.CA(), folder / "keys.pem"
     authority.cert_pem.write_to_path(folder / "ca.pem")
     authority.issue_cert("127.0.0.1").private_key_and_cert_chain_pem.write_to_path(keys)
     (folder / "tokens.csv").write_text(f"{token},admin,1,system:masters\n")
-    server = {"server": f"https://127.0.0.1:{port}", "certificate-authority": str(folder / "ca.pem")}
+    server = {"server": f"https://127.0.0.1:{cluster.port}", "certificate-authority": str(folder / "ca.pem")}
     kubeconfig = {
         "clusters": [{"name": "test", "cluster": server}],
         "users": [{"name": "test", "user": {"token": token}}],
@@ -115,7 +122,7 @@ def control_plane(folder):
         "etcd-servers": clients,
         "bind-address": "127.0.0.1",
         "advertise-address": "127.0.0.1",
-        "secure-port": port,
+        "secure-port": cluster.port,
         "endpoint-reconciler-type": "none",
         "tls-cert-file": keys,
         "tls-private-key-file": keys,

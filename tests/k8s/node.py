@@ -23,8 +23,8 @@ IN_THE_IMAGE = {
 
 
 class Node:
-    def __init__(self, objects, folder, stack):
-        self._objects, self._folder, self._stack = objects, folder, stack
+    def __init__(self, cluster, objects, folder, stack):
+        self._cluster, self._objects, self._folder, self._stack = cluster, objects, folder, stack
         services = of_kind(objects, "Service")
         self.ports = {port["port"]: free_port() for service in services for port in service["spec"]["ports"]}
         self._hosts = [service["metadata"]["name"] for service in services] + ["0.0.0.0"]
@@ -47,6 +47,7 @@ class Node:
         command = container.get("command", [str(entrypoint)]) + container.get("args", [])
         command = [local(re.sub(r"\$\((\w+)\)", lambda name: env[name[1]], word)) for word in command]
         env = {name: local(value) for name, value in env.items()}
+        env |= {"KUBERNETES_SERVICE_HOST": LOOPBACK, "KUBERNETES_SERVICE_PORT": str(self._cluster.port)}
         image = {
             "PATH": f"{Path(sys.executable).parent}:{os.defpath}",
             "LOCUST_MCP_OUT": None,
@@ -63,6 +64,8 @@ class Node:
             claim = volume.get("persistentVolumeClaim")
             folder = paths[mount["mountPath"]] = self.claim(claim["claimName"]) if claim else home / mount["name"]
             folder.mkdir(exist_ok=True)
+            if "projected" in volume:
+                self._cluster.write_service_account(pod, folder)
             if "configMap" in volume:
                 data = named(self._objects, "ConfigMap", volume["configMap"]["name"])["data"]
                 files |= {folder / name: text for name, text in data.items()}
@@ -87,6 +90,9 @@ class Node:
             match variable:
                 case {"valueFrom": {"configMapKeyRef": {"name": name, "key": key}}}:
                     value = named(self._objects, "ConfigMap", name)["data"][key]
+                case {"valueFrom": {"secretKeyRef": {"name": name, "key": key}}}:
+                    secrets = self._cluster.objects(pod["metadata"]["namespace"], "secrets")
+                    value = base64.b64decode(named(secrets, "Secret", name)["data"][key]).decode()
                 case {"valueFrom": {"fieldRef": {"fieldPath": "metadata.name"}}}:
                     value = pod["metadata"]["name"]
                 case {"name": "JOB_COMPLETION_INDEX"}:

@@ -14,7 +14,7 @@ from tests.k8s.objects import containers, named, of_kind, pods_of, ports, role, 
 from tests.support.process import wait_for
 from tests.support.runs import ROOT
 
-FLEET = {"master": 1, "worker": 2}
+FLEET = {"key": 1, "master": 1, "worker": 2}
 PODS = {
     "base": FLEET,
     "overlays/demo": FLEET | {"reference-server": 1, "prometheus": 1, "grafana": 1},
@@ -103,7 +103,7 @@ def test_the_operators_rule_holds_the_shipped_alerts(cluster):
 
 
 def test_a_failed_worker_is_not_replaced_and_does_not_end_the_other(cluster):
-    objects = cluster.deploy(cluster.overlay("failure", ["namespace", "base"]), "failure", 3)
+    objects = cluster.deploy(cluster.overlay("failure", ["namespace", "base"]), "failure", 4)
     victim, survivor = (pod["metadata"]["name"] for pod in pods_of(objects, "worker"))
     failed = ["--subresource=status", "--type=merge", "--patch", '{"status": {"phase": "Failed"}}']
     cluster.kubectl("patch", "--namespace", "failure", "pod", victim, *failed)
@@ -118,7 +118,7 @@ def test_a_failed_worker_is_not_replaced_and_does_not_end_the_other(cluster):
 
 def test_results_can_be_read_after_the_run_is_deleted(cluster):
     cluster.kubectl("apply", "--kustomize", K8S / "namespace")
-    cluster.deploy(K8S / "base", "loadgen", 3)
+    cluster.deploy(K8S / "base", "loadgen", 4)
     cluster.kubectl("delete", "--kustomize", K8S / "base")
     cluster.kubectl("apply", "--namespace", "loadgen", "--filename", K8S / "results-reader.yaml")
     objects = cluster.objects("loadgen")

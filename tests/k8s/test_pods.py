@@ -1,13 +1,17 @@
 """The Pods that the API server made, run here as processes."""
 
 import json
+import os
 import shlex
+import shutil
+import subprocess
 from contextlib import ExitStack
 from dataclasses import replace
 
 import httpx
 import pytest
 
+from tests.k8s.cluster import K8S
 from tests.k8s.node import LOOPBACK, Node
 from tests.k8s.objects import named, pods_of
 from tests.support.capacity import capacity_server
@@ -15,6 +19,7 @@ from tests.support.loading import RAN_TO_ITS_END, free_port
 from tests.support.outside import installed
 from tests.support.process import wait_for
 from tests.support.reference import reference_server
+from tests.support.runs import write_plan
 
 
 @pytest.fixture
@@ -24,6 +29,8 @@ def stack():
 
 
 def run_fleet(node, objects, *master_arguments):
+    made_key = node.start(*pods_of(objects, "key")).wait()
+    assert made_key.code == 0, made_key.text
     [master_pod] = pods_of(objects, "master")
     master = node.start(master_pod, *master_arguments)
     workers = [node.start(pod) for pod in pods_of(objects, "worker")]
@@ -47,8 +54,8 @@ def plan_named(name):
 
 @pytest.mark.usefixtures("priority")
 def test_the_demo_finds_its_servers_knee_and_its_prometheus_sees_it(cluster, tmp_path, stack):
-    objects = cluster.deploy(cluster.overlay("run-demo", ["overlays/demo"]), "run-demo", 6)
-    node = Node(objects, tmp_path, stack)
+    objects = cluster.deploy(cluster.overlay("run-demo", ["overlays/demo"]), "run-demo", 7)
+    node = Node(cluster, objects, tmp_path, stack)
     node.start(*pods_of(objects, "reference-server"))
     port, prometheus = node.ports[9090], installed("prometheus/usr/bin/prometheus")
     node.start(*pods_of(objects, "prometheus"), f"--web.listen-address={LOOPBACK}:{port}", entrypoint=prometheus)
@@ -76,17 +83,29 @@ def test_one_number_sizes_the_fleet_and_its_workers_read_the_secret(cluster, tmp
         components=["size"],
         configMapGenerator=[size, plan_named("loadgen-plan")],
     )
-    cluster.deploy(folder, "run-own", 4)
+    cluster.deploy(folder, "run-own", 5)
     secret = ["generic", "loadgen-secrets", "--from-literal=MCP_TOKEN=open-sesame"]
     cluster.kubectl("create", "secret", *secret, "--namespace", "run-own")
     objects = cluster.objects("run-own")
-    summary = run_fleet(Node(objects, tmp_path, stack), objects, "--mcp-metrics=off")
+    summary = run_fleet(Node(cluster, objects, tmp_path, stack), objects, "--mcp-metrics=off")
     assert (len(summary["workers"]), summary["steps"][0]["ok"]) == (3, 30)
 
 
+def test_each_namespace_gets_its_own_key_which_is_kept_and_cannot_be_read_back(cluster, tmp_path, stack):
+    def key_after_the_job(namespace, attempt):
+        objects = cluster.deploy(overlays[namespace], namespace, 4)
+        assert Node(cluster, objects, tmp_path / attempt, stack).start(*pods_of(objects, "key")).wait().code == 0
+        return named(cluster.objects(namespace, "secrets"), "Secret", "loadgen-fleet-key")["data"]["key"]
+
+    overlays = {name: cluster.overlay(name, ["namespace", "base"]) for name in ("key-a", "key-b")}
+    assert key_after_the_job("key-a", "1") == key_after_the_job("key-a", "2") != key_after_the_job("key-b", "3")
+    account = ["--namespace", "key-a", "--as", "system:serviceaccount:key-a:loadgen-key"]
+    assert "Forbidden" in cluster.attempt("get", "secret", "loadgen-fleet-key", *account).stderr
+
+
 def test_stdio_workers_start_the_server_that_their_image_holds(cluster, tmp_path, stack):
-    objects = cluster.deploy(cluster.overlay("run-stdio", ["namespace", "overlays/stdio"]), "run-stdio", 3)
-    node = Node(objects, tmp_path, stack)
+    objects = cluster.deploy(cluster.overlay("run-stdio", ["namespace", "overlays/stdio"]), "run-stdio", 4)
+    node = Node(cluster, objects, tmp_path, stack)
     summary = run_fleet(node, objects, "--mcp-rate=20", "--run-time=1s", "--mcp-metrics=off")
     assert (summary["target"]["children"], summary["steps"][0]["ok"]) == (4, 20)
 
@@ -95,18 +114,17 @@ def test_the_example_for_locusts_operator_runs_and_can_be_polled(cluster, tmp_pa
     server = stack.enter_context(capacity_server())
     plan = {"target": server.url, "load": {"rate": 20, "duration": "1s", "warmup": "0s"}}
     cluster.define("locust.io", "LocustTest")
-    folder = cluster.overlay(
-        "default", ["locust-operator"], {"plan.yaml": plan}, configMapGenerator=[plan_named("mcp-plan")]
-    )
-    cluster.kubectl("apply", "--kustomize", folder)
+    folder = shutil.copytree(K8S / "locust-operator", tmp_path / "example")
+    write_plan(folder, plan)
+    subprocess.run([folder / "apply"], env=cluster.env | {"PATH": f"{cluster.programs}:{os.defpath}"}, check=True)
     objects = cluster.objects("default", "locusttests,configmaps")
     spec = named(objects, "LocustTest", "mcp")["spec"]
-    node, port, web_port = Node(objects, tmp_path, stack), free_port(), free_port()
+    node, port, web_port = Node(cluster, objects, tmp_path, stack), free_port(), free_port()
 
     def start(name, *arguments):
         """The Pod that the operator would make."""
         mounts = [{"name": "home", "mountPath": "/home/locust"}, {"name": "scratch", "mountPath": "/tmp"}]
-        container = {"name": name, "args": shlex.split(spec["args"]), "volumeMounts": mounts}
+        container = {"name": name, "args": shlex.split(spec["args"]), "env": spec["env"], "volumeMounts": mounts}
         volumes = [{"name": "home", **spec["locustfile"]}, {"name": "scratch"}]
         pod = {"metadata": {"name": name}, "spec": {"containers": [container], "volumes": volumes}}
         return node.start(pod, *arguments, "--mcp-metrics=off")
