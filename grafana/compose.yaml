@@ -11,7 +11,7 @@ services:
       prometheus: {condition: service_healthy}
 
   prometheus:
-    image: prom/prometheus:v3.5.0
+    image: prom/prometheus:v3.17.0
     command: [--config.file=/etc/prometheus/config/prometheus.yaml, --storage.tsdb.path=/prometheus]
     volumes: ["./prometheus:/etc/prometheus/config:ro"]
     ports: ["127.0.0.1:9090:9090"]
@@ -21,7 +21,7 @@ services:
       retries: 30
 
   grafana:
-    image: grafana/grafana:12.1.0
+    image: grafana/grafana:13.3.0
     environment:
       # Anyone on this machine may look, and nobody can log in.
       GF_AUTH_ANONYMOUS_ENABLED: "true"

@@ -1,4 +1,4 @@
-# From the repository's root: docker build -f k8s/Dockerfile -t mcp-loadgen:0.1.0 .
+# From the repository's root: docker build -f k8s/Dockerfile -t mcp-loadgen:0.2.0 .
 ARG BASE=python:3.15-slim-trixie
 
 FROM ${BASE} AS build

@@ -10,7 +10,7 @@ if TYPE_CHECKING:
     from loadgen.engine.api import Failure, Mcp, McpUser, PlanUser
 
 __all__ = ["Failure", "Mcp", "McpUser", "PlanUser"]
-__version__ = "0.1.0"
+__version__ = "0.2.0"
 
 
 def __getattr__(name: str) -> Any:

@@ -21,11 +21,11 @@ jobs:
       run:
         shell: bash
     steps:
-      - uses: actions/checkout@v4
+      - uses: actions/checkout@v7
         with: {path: new, persist-credentials: false}
-      - uses: actions/checkout@v4
+      - uses: actions/checkout@v7
         with: {path: base, persist-credentials: false, ref: "${{ github.event.pull_request.base.sha }}"}
-      - uses: actions/setup-python@v5
+      - uses: actions/setup-python@v7
         with: {python-version: "3.15"}
       - name: Install
         run: pip install "$LOADGEN"
@@ -44,6 +44,6 @@ jobs:
           done
       - name: Compare
         run: loadgen compare runs/base runs/new --markdown "$GITHUB_STEP_SUMMARY" --html runs/comparison.html
-      - uses: actions/upload-artifact@v4
+      - uses: actions/upload-artifact@v7
         if: always()
         with: {name: load-test, path: runs}

@@ -11,4 +11,4 @@ configMapGenerator:
   - name: loadgen-plan
     files: [plan.yaml]
 images:
-  - {name: mcp-loadgen, newTag: 0.1.0}
+  - {name: mcp-loadgen, newTag: 0.2.0}

@@ -3,7 +3,7 @@ kind: LocustTest
 metadata:
   name: mcp
 spec:
-  image: mcp-loadgen:0.1.0
+  image: mcp-loadgen:0.2.0
   workers: 2
   env:
     # ./apply puts a random key here. This text is too short to be taken for one.

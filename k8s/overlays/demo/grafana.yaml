@@ -28,7 +28,7 @@ spec:
         seccompProfile: {type: RuntimeDefault}
       containers:
         - name: grafana
-          image: grafana/grafana:12.1.0
+          image: grafana/grafana:13.3.0
           ports:
             - {name: http, containerPort: 3000}
           securityContext:

@@ -19,4 +19,4 @@ configMapGenerator:
 patches:
   - path: workers.yaml
 images:
-  - {name: mcp-loadgen, newTag: 0.1.0}
+  - {name: mcp-loadgen, newTag: 0.2.0}

@@ -1,5 +1,5 @@
-# docker build -t mcp-loadgen-stdio:0.1.0 k8s/overlays/stdio
-ARG LOADGEN=mcp-loadgen:0.1.0
+# docker build -t mcp-loadgen-stdio:0.2.0 k8s/overlays/stdio
+ARG LOADGEN=mcp-loadgen:0.2.0
 FROM ${LOADGEN}
 USER 0
 COPY server /opt/server

@@ -10,4 +10,4 @@ configMapGenerator:
 patches:
   - path: workers.yaml
 images:
-  - {name: mcp-loadgen-stdio, newTag: 0.1.0}
+  - {name: mcp-loadgen-stdio, newTag: 0.2.0}
