@@ -3,10 +3,14 @@
 # Pydantic copies a mutable default for each instance.
 # ruff: noqa: RUF012
 
+from collections import Counter
 from collections.abc import Iterator
 from typing import Annotated, Any, Literal
 
+from pydantic import AfterValidator
+
 from loadgen.plan.entries import DataFile, Entry, Expect, RetryPolicy, Think, misplaced
+from loadgen.plan.masking import masked, masked_labels
 from loadgen.plan.objectives import Slo
 from loadgen.plan.section import Mistake, Section, listed
 from loadgen.plan.target import Answers, OAuth, Revision, Target
@@ -142,6 +146,26 @@ class Load(Section):
             yield ("max",), f"A search over {self.knee} needs a whole number here."
 
 
+def _with_safe_labels(workload: list[Entry]) -> list[Entry]:
+    """A label reaches every output, so an entry whose URI holds a secret is named for the URI without it."""
+    names: dict[str, str] = {}
+    uses: Counter[str] = Counter()
+
+    def named(entry: Entry) -> Entry:
+        changes: dict[str, Any] = {
+            key: [named(step) for step in value] for key, value in entry if value and isinstance(value, list)
+        }
+        if not entry.name and (uri := entry.resource or entry.complete) and (name := masked(uri)) != uri:
+            if uri not in names:
+                # Numbered, not hashed: the label then says nothing of the secret, and outlasts its rotation.
+                uses[name] += 1
+                names[uri] = name if uses[name] == 1 else f"{name} ({uses[name]})"
+            changes["name"] = names[uri]
+        return entry.model_copy(update=changes) if changes else entry
+
+    return [named(entry) for entry in workload]
+
+
 class Plan(Section):
     """A load test of an MCP server. Every section is optional."""
 
@@ -153,7 +177,7 @@ class Plan(Section):
     )
 
     target: Target = Target.model_construct()
-    workload: list[Entry] = []
+    workload: Annotated[list[Entry], AfterValidator(_with_safe_labels)] = []
     """What to call. If absent: every tool that is marked read-only, with generated arguments."""
     subscribe: Names = []
     """Resources that every session subscribes to."""
@@ -161,7 +185,7 @@ class Plan(Section):
     """Files of rows, by the name that templates use for them."""
     load: Load = Load.model_construct()
     slo: Slo = Slo.model_construct()
-    labels: dict[str, Text] = {}
+    labels: Annotated[dict[str, Text], AfterValidator(masked_labels)] = {}
     """Notes of your own that are stored with the results."""
     raw: Switch = False
     """Write a row for each call."""

@@ -5,8 +5,10 @@ import re
 from pathlib import Path
 from typing import Any
 
-from loadgen.plan.credentials import AUTH_SCHEME, LOOKS_RANDOM, Secret, with_secrets_replaced
+from loadgen.plan.credentials import in_target
+from loadgen.plan.masking import AUTH_SCHEME, Secret
 from loadgen.plan.model import Target
+from loadgen.plan.recognition import looks_random
 from loadgen.plan.secrets import is_literal_credential
 from loadgen.plan.variables import literal_part
 
@@ -22,7 +24,7 @@ def portable_target(target: Target, plan_folder: Path) -> tuple[dict[str, Any], 
         return f"${{{name}}}"
 
     def as_variable(secret: Secret) -> str:
-        if not (is_literal_credential(secret) or LOOKS_RANDOM.search(literal_part(secret.value))):
+        if not (is_literal_credential(secret) or looks_random(literal_part(secret.value))):
             return secret.value
         if secret.name == "userinfo" and ":" in secret.value:
             return f"{reference('user', secret.place)}:{reference('password', secret.place)}"
@@ -30,7 +32,7 @@ def portable_target(target: Target, plan_folder: Path) -> tuple[dict[str, Any], 
             return scheme[0] + reference("token", f"{secret.place}, after {scheme[0].strip()}")
         return reference(secret.name, secret.place)
 
-    written = with_secrets_replaced(target, as_variable).model_dump(mode="json", exclude_defaults=True)
+    written = in_target(target, as_variable).model_dump(mode="json", exclude_defaults=True)
     for key in written.keys() & {"config", "ca_file"}:
         if Path(written[key]).is_relative_to(plan_folder):
             written[key] = os.path.relpath(written[key], plan_folder)

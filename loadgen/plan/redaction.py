@@ -1,21 +1,29 @@
 """Taking secrets out of text that we did not write, such as a server's error that echoes a token."""
 
 import base64
+import html
 import json
 import re
 from collections import Counter
 from collections.abc import Iterator, Mapping
 from contextlib import suppress
+from itertools import islice
+from typing import Any
 from urllib.parse import quote, quote_plus, unquote
 
-from loadgen.plan.credentials import AUTH_SCHEME, is_credential_name, secrets_in, secrets_of
-from loadgen.plan.target import Target
+from loadgen.plan.credentials import in_sections, secrets_in, secrets_of
+from loadgen.plan.masking import AUTH_SCHEME, MASK, found_by, in_json
+from loadgen.plan.model import Plan, Target
+from loadgen.plan.recognition import KNOWN_TOKEN, is_credential_argument, is_credential_name
 from loadgen.plan.variables import TEMPLATE, escaped, expanded, names_in, unsealed
 from loadgen.text import printable
 
-MASK = "***"
 MAX_ADDED = 20_000
 
+_MOST_ARGUMENTS = 100
+_LONGEST_ARGUMENT = 4000
+# Not ours, but a server may quote its own: a token of a well-known form, or the password in a URL.
+_EVIDENT = re.compile(rf"{KNOWN_TOKEN.pattern}|(?P<user>://[^/?#:@\s]{{0,200}}:)[^/@\s${{]{{1,200}}(?=@)", re.ASCII)
 _SHORTEST = 4
 _SHORTEST_WITHIN_A_WORD = 8
 _NEVER_SECRET = re.compile(r"true|false|null|none|bearer|basic", re.IGNORECASE)
@@ -35,9 +43,33 @@ class Redactor:
         self._lengths: dict[str, Counter[int]] = {}
         self._learned: set[str] = set()
         self._added: dict[str, None] = {}
+        self._filled_with_secrets: dict[str, set[str]] = {}
+        """Arguments that a template such as `{{ users.password }}` goes into, with the literal text around it."""
 
-    def learn(self, target: Target, variables: Mapping[str, str]) -> None:
-        """Remember for good the secrets of a target that is not yet resolved, sealed or not."""
+    def learn(self, plan: Plan | Target, variables: Mapping[str, str]) -> None:
+        """Remember for good the secrets of a plan, or of a target alone. Its references are not yet filled in."""
+        if isinstance(plan, Target):
+            plan = Plan.model_construct(target=plan)
+        written = plan.model_dump(mode="json", exclude_defaults=True, exclude={"data", "load", "slo"})
+        found = [secret.value for secret in found_by(lambda note: in_sections(written, note))]
+        found += [piece for value in found for piece in TEMPLATE.split(value) if not _HARMLESS.fullmatch(piece)]
+        self._learn_templates(written.get("workload"), "")
+        for value in {*found, *self._of_target(plan.target, variables)} - self._learned:
+            self._learned.add(value)
+            self._remember(value)
+
+    def _learn_templates(self, written: Any, key: str) -> None:
+        if isinstance(written, dict):
+            for inner_key, item in written.items():
+                self._learn_templates(item, "uri" if inner_key == "resource" else inner_key)
+        elif isinstance(written, list):
+            for item in written:
+                self._learn_templates(item, key)
+        elif isinstance(written, str) and any(map(is_credential_argument, TEMPLATE.findall(written))):
+            self._filled_with_secrets.setdefault(key, set()).update(filter(None, TEMPLATE.split(written)))
+
+    @staticmethod
+    def _of_target(target: Target, variables: Mapping[str, str]) -> list[str]:
 
         def filled(text: str) -> str:
             return expanded(unsealed(text, variables), lambda name, default: variables.get(name) or default or "")
@@ -67,9 +99,18 @@ class Redactor:
                 parts.append(unquote(value))
             found += [part for part in parts if secret.is_credential or not _HARMLESS.fullmatch(part.strip())]
             found += [inner.value for inner in secrets_in(value)]
-        for value in set(found) - self._learned:
-            self._learned.add(value)
-            self._remember(value)
+        return found
+
+    def add_arguments(self, params: Any) -> None:
+        """Remember the credentials in one request, which may come from a data file, a saved value or Python code."""
+        for name, value in islice(_leaves(params, ""), _MOST_ARGUMENTS):
+            text = value[:_LONGEST_ARGUMENT]
+            for secret in found_by(lambda note: in_json(text, name, note)):  # noqa: B023
+                self.add(secret.value)
+            if (literals := self._filled_with_secrets.get(name)) is not None:
+                between = "|".join(map(re.escape, sorted(literals, key=len, reverse=True)))
+                for piece in re.split(between, text)[:20] if between else [text]:
+                    self.add(piece)
 
     def add(self, secret: str) -> None:
         """Remember a token or cookie that turned up at run time. Past MAX_ADDED, the stalest is forgotten."""
@@ -84,6 +125,9 @@ class Redactor:
             self._forget(stalest)
 
     def __call__(self, text: str) -> str:
+        return _EVIDENT.sub(lambda match: (match["user"] or "") + MASK, self._without_known(text))
+
+    def _without_known(self, text: str) -> str:
         if not self._forms:
             return text
         pieces, shown_from = [], 0
@@ -118,6 +162,18 @@ class Redactor:
                 del self._lengths[form[:_SHORTEST]]
 
 
+def _leaves(value: Any, name: str) -> Iterator[tuple[str, str]]:
+    """Each text with its key. Within `credentials: {...}`, all has that name."""
+    if isinstance(value, dict):
+        for key, item in value.items():
+            yield from _leaves(item, name if is_credential_argument(name) else str(key))
+    elif isinstance(value, list | tuple):
+        for item in value:
+            yield from _leaves(item, name)
+    elif isinstance(value, str | int) and not isinstance(value, bool):
+        yield name, str(value)
+
+
 def _stands_out(text: str, start: int, end: int) -> bool:
     """A short secret counts only as a whole word, or `test` would eat into `latest`."""
     if end - start >= _SHORTEST_WITHIN_A_WORD:
@@ -148,6 +204,6 @@ def _forms(secret: str) -> set[str]:
         data = part.encode(errors="replace")
         in_json, in_base64 = json.dumps(part)[1:-1], base64.b64encode(data).decode()
         forms |= {part, in_json, in_json.replace("/", "\\/"), json.dumps(part, ensure_ascii=False)[1:-1]}
-        forms |= {repr(part)[1:-1], quote(data), quote(data, safe=""), quote_plus(data)}
+        forms |= {repr(part)[1:-1], html.escape(part), quote(data), quote(data, safe=""), quote_plus(data)}
         forms |= {in_base64, in_base64.rstrip("="), base64.urlsafe_b64encode(data).decode().rstrip("=")}
     return forms

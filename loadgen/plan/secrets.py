@@ -9,22 +9,35 @@ from typing import Any
 from urllib.parse import quote, unquote
 
 from loadgen.errors import CannotStart
-from loadgen.plan.credentials import (
+from loadgen.plan.credentials import in_sections, in_target, secrets_in, secrets_of
+from loadgen.plan.masking import (
     AUTH_SCHEME,
+    MASK,
     QUERY_VALUE,
     USERINFO,
     Secret,
-    secrets_in,
-    secrets_of,
-    with_secrets_replaced,
+    holds_credential,
+    masked,
+    masked_labels,
 )
 from loadgen.plan.model import Plan, Target
-from loadgen.plan.redaction import MASK, Redactor
+from loadgen.plan.redaction import Redactor
 from loadgen.plan.target import CONTROL_CHARACTER, checked_url
 from loadgen.plan.variables import REFERENCE, SEALED, TEMPLATE, expanded, literal_part, unsealed
 from loadgen.text import printable
 
-__all__ = ["Redactor", "address", "refuse_literal_credentials", "resolve", "seal", "shown"]
+__all__ = [
+    "Redactor",
+    "address",
+    "holds_credential",
+    "masked",
+    "masked_labels",
+    "refuse_literal_credentials",
+    "resolve",
+    "seal",
+    "shown",
+    "without_secrets",
+]
 
 _NO_CREDENTIAL = re.compile(r"true|false|[01]|none|off|\S+\.(pem|key|json)", re.IGNORECASE)
 
@@ -45,7 +58,7 @@ def seal(target: Target) -> tuple[Target, dict[str, str]]:
         vault[name] = secret.value
         return f"${{{name}}}"
 
-    return with_secrets_replaced(target, sealed), vault
+    return in_target(target, sealed), vault
 
 
 def _is_sealable(secret: Secret) -> bool:
@@ -194,7 +207,7 @@ def _masked(target: Target) -> Target:
     def still_a_url(url: str) -> str:
         return re.sub(rf"^{re.escape(MASK)}", "${URL}", without_seals(url))
 
-    target = with_secrets_replaced(target, mask)
+    target = in_target(target, mask)
     changes: dict[str, Any] = {"command": target.command and list(map(without_seals, target.command))}
     changes |= {key: still_a_url(url) for key in ("url", "proxy", "metrics_url") if (url := getattr(target, key))}
     return target.model_copy(update=changes)
@@ -202,7 +215,14 @@ def _masked(target: Target) -> Target:
 
 def shown(plan: Plan) -> dict[str, Any]:
     """The plan as it is stored with the results: every setting that is not a default, and no secret."""
-    return plan.model_copy(update={"target": _masked(plan.target)}).model_dump(mode="json", exclude_defaults=True)
+    plan = plan.model_copy(update={"target": _masked(plan.target)})
+    return without_secrets(plan.model_dump(mode="json", exclude_defaults=True))
+
+
+def without_secrets(written: dict[str, Any]) -> dict[str, Any]:
+    """A plan or a manifest as JSON, with masks in all but its targets. Masking it again changes nothing."""
+    result: dict[str, Any] = in_sections(written, lambda _: MASK)
+    return result | ({"labels": masked_labels(result["labels"])} if result.get("labels") else {})
 
 
 def address(target: Target) -> str:

@@ -1,9 +1,11 @@
 """What a run's figures are about: the target, the plan and the environment."""
 
+import json
 import os
 import shlex
 import sys
 from collections.abc import Sequence
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
@@ -11,6 +13,7 @@ from msgspec.structs import replace
 
 from loadgen.client.connector import Connector
 from loadgen.measure.machine import describe_machine
+from loadgen.plan.masking import MASK, in_command, masked, masked_labels
 from loadgen.plan.model import Plan, Target
 from loadgen.plan.options import Options
 from loadgen.plan.secrets import Redactor, address, shown
@@ -34,13 +37,26 @@ def command_line(target: Target, options: Options, start: str | None = None) -> 
     hidden |= dict.fromkeys(filter(None, (options.url, options.stdio)), address(target))
     if start:
         hidden[start] = address(Target(command=words_of(start)))
+    for label in options.labels or ():
+        name, _, value = label.partition("=")
+        hidden[label] = f"{name}={masked_labels({name: value})[name]}"
+    if options.args:
+        hidden[options.args] = _masked_json(options.args)
     arguments = []
-    for argument in _TYPED[1:]:
-        for secret, masked in hidden.items():
-            argument = argument.replace(secret, masked)
-        arguments.append(redact(argument))
+    # Locust's options and those that a locustfile adds are judged as a server's command is.
+    for typed, judged in zip(_TYPED[1:], in_command(_TYPED[1:], "", lambda _: MASK), strict=True):
+        ours = [value for value in hidden if typed == value or (typed.startswith("-") and typed.endswith(value))]
+        value = max(ours, key=len, default="")
+        arguments.append(redact(typed.removesuffix(value) + hidden[value] if value else judged))
     program = Path(_TYPED[0]).name
     return shlex.join(["loadgen" if program == "__main__.py" else program, *arguments])
+
+
+def _masked_json(typed: str) -> str:
+    with suppress(ValueError, RecursionError):
+        value = json.loads(typed)
+        return typed if masked(value) == value else json.dumps(masked(value), ensure_ascii=False)
+    return MASK
 
 
 def describe_environment(connector: Connector) -> dict[str, Any]:
