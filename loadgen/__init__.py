@@ -3,6 +3,7 @@
 Importing this package loads nothing heavy and patches nothing. Asking it for one of the names below imports Locust.
 """
 
+import sys
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
@@ -11,6 +12,11 @@ if TYPE_CHECKING:
 
 __all__ = ["Failure", "Mcp", "McpUser", "PlanUser"]
 __version__ = "0.2.0"
+
+if sys.platform == "win32":
+    # Every command and every locustfile passes here before it imports a module that Windows lacks.
+    print("loadgen: mcp-loadgen runs on Linux and macOS. On Windows, use WSL or a container.", file=sys.stderr)
+    sys.exit(2)
 
 
 def __getattr__(name: str) -> Any:
