@@ -19,12 +19,13 @@ from loadgen.plan.portable import portable_target
 from loadgen.text import printable
 from loadgen.workload.starter import starter_plan
 
+_HOST_FILE_ENDINGS = (".json", ".jsonc", ".toml", ".yaml", ".yml")
 _EXAMPLES = """\
 examples:
   loadgen init https://mcp.example.com/mcp --mcp-header 'Authorization: Bearer ${TOKEN}'
   loadgen init npx -y @modelcontextprotocol/server-filesystem ./scratch
   loadgen init -o files.yaml -- python server.py -o data
-  loadgen init ~/.cursor/mcp.json --server github"""
+  loadgen init ~/.cursor/mcp.json --mcp-server github"""
 
 
 def main(argv: list[str]) -> int:
@@ -56,7 +57,7 @@ def main(argv: list[str]) -> int:
 def _parse(argv: list[str]) -> argparse.Namespace:
     parser = argparse.ArgumentParser(
         prog="loadgen init",
-        usage="loadgen init [options] URL | HOST_FILE.json | [--] COMMAND...",
+        usage="loadgen init [options] URL | HOST_FILE | [--] COMMAND...",
         description="Write a commented plan from what a server offers. Only tools marked read-only are called.",
         epilog=_EXAMPLES,
         formatter_class=argparse.RawDescriptionHelpFormatter,
@@ -66,7 +67,9 @@ def _parse(argv: list[str]) -> argparse.Namespace:
         parser.add_argument(
             "-o", "--output", metavar="FILE", type=Path, default=Path("plan.yaml"), help="default plan.yaml; - prints"
         ),
-        parser.add_argument("--server", metavar="NAME", help="which of the servers in a host's file"),
+        parser.add_argument(
+            "--mcp-server", "--server", dest="server", metavar="NAME", help="which of the servers in a host's file"
+        ),
         parser.add_argument("--mcp-stdio", metavar="COMMAND", help="a command, as one quoted line"),
         parser.add_argument("--mcp-header", metavar='"NAME: VALUE"', action="append", help="may be repeated"),
         parser.add_argument("--mcp-ca-file", metavar="FILE", help="trust this CA"),
@@ -80,7 +83,7 @@ def _parse(argv: list[str]) -> argparse.Namespace:
     targets = [given.mcp_stdio] if given.mcp_stdio else []
     if first == "--":
         given.mcp_stdio, rest = shlex.join(rest), []
-    elif first.lower().endswith((".json", ".jsonc")) and (" " not in first or Path(first).expanduser().is_file()):
+    elif first.lower().endswith(_HOST_FILE_ENDINGS) and (" " not in first or Path(first).expanduser().is_file()):
         given.config = str(Path(first).expanduser().absolute())
     elif looks_like_url(first) and not Path(first).is_file():
         given.url = first
@@ -96,7 +99,7 @@ def _parse(argv: list[str]) -> argparse.Namespace:
     if len(named) != 1 or given.words or (targets and first):
         parser.error("name one target: a URL, a host's file or a command")
     if given.server and not given.config:
-        parser.error("--server chooses among the servers of a host's file, and none is named")
+        parser.error("--mcp-server chooses among the servers of a host's file, and none is named")
     return given
 
 

@@ -23,7 +23,7 @@ def load_plan(path: Path | None, options: Options) -> Plan:
     path = path.expanduser()
     content = read_bytes(path, hosts.MAX_BYTES)
     if hosts.is_host_file(content):
-        return _finished(Document({"target": {"config": str(path)}}, "plan"), Path(), options)
+        return _finished(Document({"target": {"config": str(path)}}, str(path)), Path(), options)
     return _finished(parse_document(content, str(path)), path.parent, options)
 
 

@@ -1,20 +1,17 @@
 """The command line's options, and how they override a plan."""
 
 import json
-import logging
 import math
-from collections.abc import Sequence
-from dataclasses import dataclass
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
+from loadgen.plan import retargeting
 from loadgen.plan.credentials import origin
 from loadgen.plan.document import MAX_DEPTH, Document
 from loadgen.plan.model import LOAD_KINDS, STEADY_KINDS, Load, Plan, Stage, Target
-from loadgen.plan.section import listed
-from loadgen.plan.target import ADDRESSES, HTTP_ONLY, STDIO_ONLY, is_loopback
-
-_CREDENTIALS = ("headers", "tokens", "oauth", "cert_file")
+from loadgen.plan.target import ADDRESSES, HTTP_ONLY, STDIO_ONLY
 
 
 @dataclass(frozen=True, repr=False)
@@ -23,6 +20,7 @@ class Options:
 
     url: str | None = None
     stdio: str | None = None
+    server: str | None = None
     tool: str | None = None
     args: str | None = None
     headers: Sequence[str] | None = None
@@ -37,6 +35,14 @@ class Options:
     pid: int | str | None = None
     labels: Sequence[str] | None = None
     raw: bool | None = None
+    sources: Mapping[str, str] = field(default_factory=dict)
+    """Where `url`, `stdio` and `headers` were set, if not on the command line: `LOCUST_HOST`, `host in locust.conf`."""
+    headers_written_for: str | None = None
+    """The URL that the source of `headers` names, even if another has overridden it."""
+
+    @property
+    def header_names(self) -> list[str]:
+        return [header.partition(":")[0].strip() for header in self.headers or ()]
 
 
 class _Edit:
@@ -76,34 +82,74 @@ def respell(document: Document) -> None:
 
 def override_address(document: Document, options: Options) -> None:
     target = _Edit(document, (), document.data).below("target")
+    url_source, stdio_source = options.sources.get("url", "-H"), options.sources.get("stdio", "--mcp-stdio")
     if options.url and options.stdio:
-        target.refuse("command", "--mcp-stdio", "A URL is given too (-H, or Locust's host setting). Keep one.")
-    elif options.stdio:
-        if "url" in target.fields:
-            target.drop("metrics_url")
-        target.drop(*ADDRESSES, "server", *HTTP_ONLY)
-        target.set("command", options.stdio, "--mcp-stdio")
+        target.refuse("command", stdio_source, f"A URL is given too, by {url_source}. Keep one.")
     elif options.url:
-        planned = target.fields.get("url")
-        if isinstance(planned, str) and origin(planned) != origin(options.url):
-            _leave_origin(target, planned, options.url)
-        target.drop(*ADDRESSES, "server", *STDIO_ONLY)
-        target.set("url", options.url, "-H")
+        if "url" in options.sources and not retargeting.same_url(target.fields.get("url"), options.url):
+            _refuse_second_target(document, target, "url", url_source, origin(options.url))
+        _override_url(target, options, options.url, url_source)
+    elif options.stdio:
+        if "stdio" in options.sources and target.fields.get("command") != options.stdio:
+            _refuse_second_target(document, target, "command", stdio_source, "a command")
+        _override_command(target, options.stdio, stdio_source)
+    if options.server:
+        _override_server(target, options, options.server)
 
 
-def _leave_origin(target: _Edit, planned: str, url: str) -> None:
-    """The user named the URL, so the plan's credentials follow, but never unsaid and never from TLS into the clear."""
-    target.drop("transport", "pid", "metrics_url")
-    headers = target.below("headers")
-    headers.drop(*(name for name in list(headers.fields) if name.lower() == "host"))
-    if not (kept := [key for key in _CREDENTIALS if target.fields.get(key)]) or "://" not in url:
+def _refuse_second_target(document: Document, target: _Edit, key: str, source: str, named: str) -> None:
+    """A file in the folder or a variable left in the shell is too easily forgotten to overrule a plan."""
+    if planned := next((address for address in ADDRESSES if address in target.fields), None):
+        other = retargeting.described(target.fields)
+        other = other if other != named else "another" if key == "command" else "another URL there"
+        where = document.origin_of(("target", planned))
+        text = (
+            f"Two targets are named: {named} here, and {other} in {where}. Remove one, or give it on the command line."
+        )
+        target.refuse(key, source, text)
+        target.fields.clear()
+
+
+def _override_url(target: _Edit, options: Options, url: str, source: str) -> None:
+    if refusal := retargeting.stranded_by_url(target.fields, url, options.header_names):
+        target.refuse("url", source, refusal)
+    if "url" in target.fields and not retargeting.same_origin(target.fields["url"], url):
+        target.drop("transport", "pid", "metrics_url")
+        headers = target.below("headers")
+        headers.drop(*(name for name in list(headers.fields) if name.lower() == "host"))
+    target.drop(*ADDRESSES, "server", *STDIO_ONLY)
+    target.set("url", url, source)
+
+
+def _override_command(target: _Edit, command: str, source: str) -> None:
+    if refusal := retargeting.stranded_by_command(target.fields, command):
+        target.refuse("command", source, refusal)
+    if "url" in target.fields:
+        target.drop("metrics_url")
+    target.drop(*ADDRESSES, "server", *HTTP_ONLY)
+    target.set("command", command, source)
+
+
+def _override_server(target: _Edit, options: Options, server: str) -> None:
+    if "config" not in target.fields:
+        text = "This chooses among the servers of a host's file. Name that file, and no other target."
+        target.refuse("server", "--mcp-server", text)
         return
-    if origin(planned).startswith("https:") and origin(url).startswith("http:") and not is_loopback(url):
-        text = f"The plan's {listed(kept)}, meant for HTTPS, would travel unencrypted. Use https://, or edit the plan."
-        target.refuse("url", "-H", text)
-    else:
-        message = "The plan's %s, written for %s, will go to %s."
-        logging.getLogger(__name__).warning(message, listed(kept), origin(planned), origin(url))
+    if refusal := retargeting.stranded_by_server(target.fields, server, options.header_names):
+        target.refuse("server", "--mcp-server", refusal)
+    target.set("server", server, "--mcp-server")
+
+
+def _keep_headers_with_their_origin(target: _Edit, options: Options) -> None:
+    home, url = options.headers_written_for, target.fields.get("url")
+    if not (home and url) or retargeting.same_origin(home, url):
+        return
+    if any(retargeting.is_credential(*header.split(":", 1)) for header in options.headers or () if ":" in header):
+        text = (
+            f"A credential that was written for {origin(home)} cannot go to {origin(str(url))}. "
+            "Give it its own with --mcp-header."
+        )
+        target.refuse("headers", options.sources["headers"], text)
 
 
 def override_settings(document: Document, options: Options) -> None:
@@ -139,6 +185,7 @@ def _override_target(target: _Edit, options: Options) -> None:
         headers.set(name, value, "--mcp-header")
         if name.lower() == "authorization":
             target.drop("tokens", "oauth")
+    _keep_headers_with_their_origin(target, options)
 
 
 def _override_workload(plan: _Edit, options: Options) -> None:

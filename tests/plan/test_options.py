@@ -80,11 +80,94 @@ def test_a_new_address_drops_what_no_longer_fits(read):
     assert read("target: {config: absent.json, server: a}", url="http://h").target == Target(url="http://h")
 
 
-def test_credentials_follow_a_new_origin_only_aloud_and_never_into_the_clear(read, refused, caplog):
-    plan = "target: {url: 'https://a.example/mcp?k=hunter2', headers: {X-Key: hunter2, Host: a}}"
-    read(plan, url="https://A.example:443/other")
-    assert not caplog.text
-    assert read(plan, url="https://u:hunter2@b.example/mcp").target.headers == {"X-Key": "hunter2"}
-    assert "written for https://a.example, will go to https://b.example." in caplog.text
-    assert "hunter2" not in caplog.text
-    assert "unencrypted" in refused(plan, url="http://b.example/mcp")
+HOME = "url: 'https://a.example/mcp?k=hunter2'"
+
+
+@pytest.mark.parametrize(
+    ("credential", "advice"),
+    [
+        ("headers: {Authorization: Bearer hunter2}", "--mcp-header 'Authorization: Bearer ${OTHER}'"),
+        ("headers: {X-Api-Key: hunter2}", "--mcp-header 'X-Api-Key: ${OTHER}'"),
+        ("headers: {X-Magic: '${MAGIC}'}", "--mcp-header 'X-Magic: ${OTHER}'"),
+        ("headers: {X-Magic: Ab3dEfGh7iJkL9mNoPq2rStU}", "--mcp-header 'X-Magic: ${OTHER}'"),
+        ("tokens: hunter2", "--mcp-header 'Authorization: Bearer ${OTHER}'"),
+        ("oauth: {client_id: a, client_secret: hunter2}", "--mcp-header 'Authorization: Bearer ${OTHER}'"),
+        ("cert_file: client.pem", "a copy of the plan"),
+    ],
+)
+@pytest.mark.parametrize("url", ["https://b.example/?k=hunter2", "https://a.example:8443/mcp", "http://a.example/"])
+def test_credentials_stay_with_their_origin(read, refused, credential, advice, url):
+    plan = f"target: {{{HOME}, {credential}}}"
+    message = refused(plan, url=url)
+    assert message.startswith("-H: ")
+    assert "written for https://a.example, cannot go to http" in message
+    assert advice in message
+    assert "hunter2" not in message
+    assert read(plan, url="https://A.example:443/other").target.url == "https://A.example:443/other"
+
+
+def test_a_new_origin_takes_its_own_credentials_and_the_harmless_headers(read, refused):
+    plan = f"target: {{{HOME}, tokens: hunter2, headers: {{X-Key: hunter2, X-Team: search, Host: a}}}}"
+    assert "X-Key header" in refused(plan, url="http://b", headers=["authorization: Bearer new"])
+    target = read(plan, url="http://b", headers=["authorization: Bearer new", "x-key: new"]).target
+    assert target == Target(url="http://b", headers={"authorization": "Bearer new", "x-key": "new", "X-Team": "search"})
+
+
+def test_a_plan_that_names_no_server_takes_any(read):
+    assert read("target: {tokens: t}", url="http://b", sources={"url": "LOCUST_HOST"}).target.tokens == ["t"]
+
+
+def test_an_origin_may_come_from_a_variable(read, refused, monkeypatch):
+    monkeypatch.setenv("MCP_URL", "https://a.example/mcp")
+    plan = "target: {url: '${MCP_URL}', tokens: t}"
+    assert read(plan, url="https://a.example/v2").target.tokens == ["t"]
+    assert "cannot go to https://b.example" in refused(plan, url="https://b.example/mcp")
+
+
+def test_a_programs_credentials_reach_no_other_program(read, refused):
+    plan = "target: {command: npx -y files, env: {API_KEY: hunter2, LOG_LEVEL: info}}"
+    for other in ("npx -y other", "npx", "python server.py"):
+        assert "--mcp-stdio 'API_KEY=${OTHER} COMMAND'" in refused(plan, stdio=other)
+    assert read(plan, stdio="npx -y files --fast").target.env["API_KEY"] == "hunter2"
+    assert read(plan, stdio="API_KEY=new npx -y other").target.env == {"API_KEY": "new", "LOG_LEVEL": "info"}
+
+
+@pytest.mark.parametrize(
+    ("planned", "other"),
+    [
+        (HOME, "https://a.example"),
+        ("url: 'http://b/another'", "another URL there"),
+        ("command: server", "a command"),
+        ("config: mcp.json", "a server of a host's file"),
+    ],
+)
+def test_only_the_command_line_replaces_a_plans_target(refused, planned, other):
+    message = refused(f"\ntarget: {{{planned}}}", url="http://b/mcp", sources={"url": "host in locust.conf"})
+    assert message.startswith("host in locust.conf: ")
+    assert f"http://b here, and {other} in plan.yaml:2" in message
+    assert "hunter2" not in message
+
+
+def test_a_command_from_the_environment_conflicts_too_and_the_same_target_twice_does_not(read, refused):
+    assert "LOCUST_MCP_STDIO" in refused("target: http://b", stdio="server", sources={"stdio": "LOCUST_MCP_STDIO"})
+    assert read("target: http://b/mcp", url="http://b/mcp", sources={"url": "LOCUST_HOST"}).target.url == "http://b/mcp"
+
+
+def test_a_header_from_a_settings_file_stays_with_that_files_host(read, refused):
+    options = {"sources": {"headers": "mcp-header in locust.conf"}, "headers_written_for": "http://a/mcp"}
+    message = refused("{}", url="http://b/mcp", headers=["Authorization: Bearer hunter2"], **options)
+    assert message.startswith("mcp-header in locust.conf: ")
+    assert "written for http://a cannot go to http://b" in message
+    assert read("{}", url="http://a/v2", headers=["Authorization: Bearer t"], **options).target.headers
+    assert read("{}", url="http://b/mcp", headers=["X-Team: search"], **options).target.headers
+
+
+def test_an_option_chooses_a_server_of_a_hosts_file(read, refused, tmp_path):
+    servers = '{"mcpServers": {"files": {"url": "http://a/mcp"}, "mail": {"url": "http://b/mcp"}}}'
+    (tmp_path / "mcp.json").write_text(servers)
+    assert read(servers, server="mail").target.url == "http://b/mcp"
+    assert read("target: {config: mcp.json, server: files}", server="mail").target.url == "http://b/mcp"
+    assert 'cannot go to "mail"' in refused("target: {config: mcp.json, server: files, tokens: t}", server="mail")
+    assert "cannot go to http://c" in refused("target: {config: mcp.json, server: files, tokens: t}", url="http://c")
+    assert refused(servers, server="male").startswith("--mcp-server: ")
+    assert refused(servers, server="mail", url="http://c").startswith("--mcp-server: ")
