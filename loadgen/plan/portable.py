@@ -5,12 +5,13 @@ import re
 from pathlib import Path
 from typing import Any
 
-from loadgen.plan.credentials import in_target
+from loadgen.plan.credentials import in_target, secrets_in
 from loadgen.plan.masking import AUTH_SCHEME, Secret
 from loadgen.plan.model import Target
 from loadgen.plan.recognition import looks_random
-from loadgen.plan.secrets import is_literal_credential
-from loadgen.plan.variables import literal_part
+from loadgen.plan.variables import REFERENCE, TEMPLATE, literal_part
+
+_NO_CREDENTIAL = re.compile(r"true|false|[01]|none|off|\S+\.(pem|key|json)", re.IGNORECASE)
 
 
 def portable_target(target: Target, plan_folder: Path) -> tuple[dict[str, Any], dict[str, str]]:
@@ -24,7 +25,7 @@ def portable_target(target: Target, plan_folder: Path) -> tuple[dict[str, Any], 
         return f"${{{name}}}"
 
     def as_variable(secret: Secret) -> str:
-        if not (is_literal_credential(secret) or looks_random(literal_part(secret.value))):
+        if not (_is_literal_credential(secret) or looks_random(literal_part(secret.value))):
             return secret.value
         if secret.name == "userinfo" and ":" in secret.value:
             return f"{reference('user', secret.place)}:{reference('password', secret.place)}"
@@ -41,3 +42,15 @@ def portable_target(target: Target, plan_folder: Path) -> tuple[dict[str, Any], 
     if target.is_stdio and plan_folder != Path.cwd():
         written["cwd"] = os.path.relpath(Path.cwd(), plan_folder)
     return written, variables
+
+
+def _is_literal_credential(secret: Secret) -> bool:
+    if not secret.is_credential:
+        return any(_is_literal_credential(inner) for inner in secrets_in(secret.value))
+    value = secret.value
+    if secret.name == "userinfo" and ":" in REFERENCE.sub("", value):
+        value = re.sub(r"^(\$\{[^{}]*\}|[^:])*:", "", value)
+    if secret.name.lower() == "cookie":
+        value = re.sub(r"(^|;)\s*[\w.-]+=", "", value)
+    literal = AUTH_SCHEME.sub("", TEMPLATE.sub("", literal_part(value))).strip(" :,;")
+    return bool(literal) and not _NO_CREDENTIAL.fullmatch(literal)

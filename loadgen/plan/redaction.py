@@ -15,7 +15,7 @@ from loadgen.plan.credentials import in_sections, secrets_in, secrets_of
 from loadgen.plan.masking import AUTH_SCHEME, MASK, found_by, in_json
 from loadgen.plan.model import Plan, Target
 from loadgen.plan.recognition import KNOWN_TOKEN, is_credential_argument, is_credential_name
-from loadgen.plan.variables import TEMPLATE, escaped, expanded, names_in, unsealed
+from loadgen.plan.variables import TEMPLATE, escaped, expanded, names_in
 from loadgen.text import printable
 
 MAX_ADDED = 20_000
@@ -72,7 +72,7 @@ class Redactor:
     def _of_target(target: Target, variables: Mapping[str, str]) -> list[str]:
 
         def filled(text: str) -> str:
-            return expanded(unsealed(text, variables), lambda name, default: variables.get(name) or default or "")
+            return expanded(text, lambda name, default: variables.get(name) or default or "")
 
         found: list[str] = []
         # A key that is known only by its looks does not show until it is filled in.
@@ -85,7 +85,7 @@ class Redactor:
                 secrets += secrets_of(Target.model_construct(url=escaped(filled(text))))
         for secret in secrets:
             value = filled(secret.value).strip()
-            parts = [value, *(variables.get(name, "") for name in names_in(unsealed(secret.value, variables)))]
+            parts = [value, *(variables.get(name, "") for name in names_in(secret.value))]
             if TEMPLATE.search(value):
                 parts += TEMPLATE.split(value)
             if secret.name == "tokens":

@@ -1,7 +1,6 @@
-"""Secrets stay on the worker: a target travels with references, is filled in there, and is shown without them."""
+"""A plan's `${NAME}` references are filled in on each worker, and the plan is shown without its secrets."""
 
 import base64
-import hashlib
 import re
 import shlex
 from collections.abc import Mapping
@@ -9,9 +8,8 @@ from typing import Any
 from urllib.parse import quote, unquote
 
 from loadgen.errors import CannotStart
-from loadgen.plan.credentials import in_sections, in_target, secrets_in, secrets_of
+from loadgen.plan.credentials import in_sections, in_target
 from loadgen.plan.masking import (
-    AUTH_SCHEME,
     MASK,
     QUERY_VALUE,
     USERINFO,
@@ -23,7 +21,7 @@ from loadgen.plan.masking import (
 from loadgen.plan.model import Plan, Target
 from loadgen.plan.redaction import Redactor
 from loadgen.plan.target import CONTROL_CHARACTER, checked_url
-from loadgen.plan.variables import REFERENCE, SEALED, TEMPLATE, expanded, literal_part, unsealed
+from loadgen.plan.variables import REFERENCE, expanded
 from loadgen.text import printable
 
 __all__ = [
@@ -32,68 +30,10 @@ __all__ = [
     "holds_credential",
     "masked",
     "masked_labels",
-    "refuse_literal_credentials",
     "resolve",
-    "seal",
     "shown",
     "without_secrets",
 ]
-
-_NO_CREDENTIAL = re.compile(r"true|false|[01]|none|off|\S+\.(pem|key|json)", re.IGNORECASE)
-
-
-def seal(target: Target) -> tuple[Target, dict[str, str]]:
-    """The target with a reference in place of each literal secret, and the variables that restore them."""
-    vault: dict[str, str] = {}
-    if not any(map(_is_sealable, secrets_of(target))):
-        return target, vault
-    # Every process must arrive at the same names, and targets that differ only in a secret at different ones.
-    # A slow hash of the whole target, cut short, does that without telling what any value is.
-    stamp = hashlib.pbkdf2_hmac("sha256", target.model_dump_json().encode(), SEALED.encode(), 10_000, 5).hex().upper()
-
-    def sealed(secret: Secret) -> str:
-        if not _is_sealable(secret):
-            return secret.value
-        name = f"{SEALED}{stamp}_{len(vault)}"
-        vault[name] = secret.value
-        return f"${{{name}}}"
-
-    return in_target(target, sealed), vault
-
-
-def _is_sealable(secret: Secret) -> bool:
-    return bool(literal_part(secret.value)) and not (
-        secret.place.startswith("headers.") and TEMPLATE.search(secret.value)
-    )
-
-
-def refuse_literal_credentials(target: Target) -> None:
-    """For a remote fleet, whose workers get the target over the network as it is written."""
-    lines = []
-    for secret in secrets_of(target):
-        if is_literal_credential(secret):
-            scheme = AUTH_SCHEME.match(secret.value) if " " in secret.value else None
-            name = "TOKEN" if scheme else re.sub(r"[^A-Z0-9]", "_", secret.name.upper()) or "TOKEN"
-            form = "${USER_NAME}:${PASSWORD}" if secret.name == "userinfo" else f"${{{name}}}"
-            lines.append(printable(f'target.{secret.place}: write "{scheme[0] if scheme else ""}{form}"'))
-    if lines:
-        heading = (
-            "A credential in the plan, or what looks like one, would reach remote workers unencrypted. "
-            "Set a variable on each worker, and at"
-        )
-        raise CannotStart("\n  ".join([heading, *dict.fromkeys(lines)]))
-
-
-def is_literal_credential(secret: Secret) -> bool:
-    if not secret.is_credential:
-        return any(is_literal_credential(inner) for inner in secrets_in(secret.value))
-    value = secret.value
-    if secret.name == "userinfo" and ":" in REFERENCE.sub("", value):
-        value = re.sub(r"^(\$\{[^{}]*\}|[^:])*:", "", value)
-    if secret.name.lower() == "cookie":
-        value = re.sub(r"(^|;)\s*[\w.-]+=", "", value)
-    literal = AUTH_SCHEME.sub("", TEMPLATE.sub("", literal_part(value))).strip(" :,;")
-    return bool(literal) and not _NO_CREDENTIAL.fullmatch(literal)
 
 
 def resolve(target: Target, variables: Mapping[str, str]) -> Target:
@@ -150,7 +90,7 @@ class _Filler:
             value = value.rstrip("\r\n")
             return value if safe_in_url is None else quote(value, safe=safe_in_url, errors="surrogateescape")
 
-        return expanded(unsealed(text, self._variables), value_of)
+        return expanded(text, value_of)
 
     def header(self, name: str, text: str) -> str:
         value = self.text(text, f"headers.{name}").strip()
@@ -166,7 +106,6 @@ class _Filler:
 
     def url(self, text: str, place: str) -> str:
         """A variable that stands for a password or a query's value is percent-encoded, so it may hold anything."""
-        text = unsealed(text, self._variables)
         outside = REFERENCE.sub(lambda match: "x" * len(match[0]), text)
         # Each span has the characters that keep their meaning in it.
         spans = [(*match.span(), "" if ":" in match[0] else ":") for match in USERINFO.finditer(outside)][:1]
@@ -187,11 +126,8 @@ class _Filler:
     def check(self) -> None:
         lines = []
         for name, place in self._unset.items():
-            if name.startswith(SEALED):
-                lines.append(f"target.{place}: This worker lacks the value. Write it as ${{NAME}} and set it there.")
-            else:
-                asked = " It stands for the host's ${input:...} prompt." if name.startswith("INPUT_") else ""
-                lines.append(f"target.{place}: The variable {name} is not set.{asked}")
+            asked = " It stands for the host's ${input:...} prompt." if name.startswith("INPUT_") else ""
+            lines.append(f"target.{place}: The variable {name} is not set.{asked}")
         lines += [f"target.{place}: {fault}" for place, fault in self.faults.items() if place not in self._incomplete]
         if lines:
             raise CannotStart("\n  ".join(map(printable, lines)))
@@ -201,16 +137,7 @@ def _masked(target: Target) -> Target:
     def mask(secret: Secret) -> str:
         return f"${{{secret.name}}}" if secret.place.endswith("(a default)") else MASK
 
-    def without_seals(text: str) -> str:
-        return re.sub(rf"\$\{{{SEALED}\w+\}}", MASK, text)
-
-    def still_a_url(url: str) -> str:
-        return re.sub(rf"^{re.escape(MASK)}", "${URL}", without_seals(url))
-
-    target = in_target(target, mask)
-    changes: dict[str, Any] = {"command": target.command and list(map(without_seals, target.command))}
-    changes |= {key: still_a_url(url) for key in ("url", "proxy", "metrics_url") if (url := getattr(target, key))}
-    return target.model_copy(update=changes)
+    return in_target(target, mask)
 
 
 def shown(plan: Plan) -> dict[str, Any]:

@@ -1,11 +1,10 @@
 """`${NAME}` references, which each worker fills from its own environment, and `{{ templates }}`, which it does not."""
 
 import re
-from collections.abc import Callable, Mapping
+from collections.abc import Callable
 
 REFERENCE = re.compile(r"\$\$\{|\$\{(?:env:)?(?P<name>[A-Za-z_]\w*)(?::-(?P<default>[^{}]*))?\}", re.ASCII)
 TEMPLATE = re.compile(r"\{\{[^{}]*\}\}")
-SEALED = "LOADGEN_SEALED_"
 
 
 def escaped(text: str) -> str:
@@ -25,13 +24,3 @@ def literal_part(text: str) -> str:
 
 def names_in(text: str) -> list[str]:
     return [match["name"] for match in REFERENCE.finditer(text) if match["name"]]
-
-
-def unsealed(text: str, variables: Mapping[str, str]) -> str:
-    """The text as the user wrote it, with its own references still to be expanded."""
-
-    def restored(match: re.Match[str]) -> str:
-        name = match["name"] or ""
-        return unsealed(variables[name], variables) if name.startswith(SEALED) and name in variables else match[0]
-
-    return REFERENCE.sub(restored, text)

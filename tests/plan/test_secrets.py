@@ -1,7 +1,5 @@
 import base64
 import json
-import subprocess
-import sys
 from pathlib import Path
 from urllib.parse import quote
 
@@ -13,7 +11,8 @@ from loadgen.errors import CannotStart
 from loadgen.plan import redaction
 from loadgen.plan.loading import plan_from
 from loadgen.plan.model import Plan, Target
-from loadgen.plan.secrets import Redactor, address, refuse_literal_credentials, resolve, seal, shown
+from loadgen.plan.portable import portable_target
+from loadgen.plan.secrets import Redactor, address, resolve, shown
 
 SECRET = "hunter2hunter2"
 PLANTED = [
@@ -48,24 +47,15 @@ PLANTED = [
 
 
 @pytest.mark.parametrize("fields", PLANTED, ids=str)
-def test_a_planted_secret_is_sealed_restored_hidden_redacted_and_refused(fields):
+def test_a_planted_secret_is_hidden_redacted_and_left_out_of_a_starter_plan(fields):
     target = Target(**fields)
-    sealed, vault = seal(target)
-    assert SECRET not in sealed.model_dump_json()
-    assert resolve(Target.model_validate_json(sealed.model_dump_json()), vault) == resolve(target, {})
-    assert seal(sealed) == (sealed, {})
-    for form, variables in ((target, {}), (sealed, vault)):
-        stored = shown(Plan(target=form))
-        assert SECRET not in json.dumps(stored) + address(form)
-        assert "SEALED" not in json.dumps(stored) + address(form)
-        assert plan_from(stored, Path("/"), "summary.json").target.is_named
-        redactor = Redactor()
-        redactor.learn(form, variables)
-        echoed = f"a/{SECRET}" if f"a/{SECRET}" in str(fields) else SECRET
-        assert redactor(f"bad: {echoed}.") == "bad: ***."
-    with pytest.raises(CannotStart, match=r"\$\{") as refusal:
-        refuse_literal_credentials(target)
-    assert SECRET not in str(refusal.value)
+    stored = shown(Plan(target=target))
+    assert SECRET not in json.dumps([stored, address(target), portable_target(target, Path("/"))])
+    assert plan_from(stored, Path("/"), "summary.json").target.is_named
+    redactor = Redactor()
+    redactor.learn(target, {})
+    echoed = f"a/{SECRET}" if f"a/{SECRET}" in str(fields) else SECRET
+    assert redactor(f"bad: {echoed}.") == "bad: ***."
 
 
 KEY = "Zm9vYmFy7Qx2LkP09aTz"
@@ -82,18 +72,11 @@ KEY = "Zm9vYmFy7Qx2LkP09aTz"
 )
 def test_a_key_with_no_name_is_known_by_its_looks(fields):
     target = Target(**fields)
-    sealed, vault = seal(target)
-    assert resolve(sealed, vault) == resolve(target, {})
-    assert seal(sealed) == (sealed, {})
-    for form, variables in ((target, {}), (sealed, vault)):
-        assert KEY not in json.dumps(shown(Plan(target=form))) + address(form) + sealed.model_dump_json()
-        assert ("host1234567890abcdef" in address(form)) == ("host" in str(fields))
-        redactor = Redactor()
-        redactor.learn(form, variables)
-        assert redactor(f"no route /s/{KEY}/mcp") == "no route /s/***/mcp"
-    with pytest.raises(CannotStart, match="looks like one") as refusal:
-        refuse_literal_credentials(target)
-    assert KEY not in str(refusal.value)
+    assert KEY not in json.dumps([shown(Plan(target=target)), address(target), portable_target(target, Path("/"))])
+    assert ("host1234567890abcdef" in address(target)) == ("host" in str(fields))
+    redactor = Redactor()
+    redactor.learn(target, {})
+    assert redactor(f"no route /s/{KEY}/mcp") == "no route /s/***/mcp"
 
 
 @pytest.mark.parametrize(
@@ -108,22 +91,13 @@ def test_a_key_with_no_name_is_known_by_its_looks(fields):
         },
     ],
 )
-def test_references_and_plain_settings_may_go_to_a_fleet(fields):
-    assert refuse_literal_credentials(Target(**fields)) is None
-
-
-def test_sealed_names_agree_between_processes_and_differ_between_targets():
-    program = (
-        "from loadgen.plan.secrets import Target, seal; print(*seal(Target(url='http://h', headers={'A': 'one'}))[1])"
-    )
-    elsewhere = subprocess.run([sys.executable, "-c", program], capture_output=True, text=True, check=True).stdout
-    one, two = (list(seal(Target(url="http://h", headers={"A": value}))[1]) for value in ("one", "two"))
-    assert elsewhere.split() == one != two
+def test_references_and_plain_settings_stay_in_a_starter_plan(fields):
+    assert portable_target(Target(**fields), Path.cwd()) == (Target(**fields).model_dump(exclude_defaults=True), {})
 
 
 def test_a_template_in_a_header_is_left_for_the_workload():
-    sealed, _ = seal(Target(url="http://h", headers={"X-User": "${ORG}/{{ users.id }}"}))
-    assert resolve(sealed, {"ORG": "o"}).headers == {"X-User": "o/{{ users.id }}"}
+    target = Target(url="http://h", headers={"X-User": "${ORG}/{{ users.id }}"})
+    assert resolve(target, {"ORG": "o"}).headers == {"X-User": "o/{{ users.id }}"}
 
 
 def test_references_are_filled_once():
