@@ -9,7 +9,7 @@ import re
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any
 
 import yaml
 from pydantic import BaseModel, ValidationError
@@ -38,8 +38,6 @@ _JSON_BUT_NOT_YAML = re.compile(
 _TOO_DEEP = f"This is nested deeper than the limit of {MAX_DEPTH}."
 _QUOTE_IT = 'Put a value that holds {{ a template }} or ${A_VARIABLE} in quotes, as in "{{ name }}".'
 
-Model = TypeVar("Model", bound=BaseModel)
-
 
 @dataclass
 class Document:
@@ -61,7 +59,7 @@ class Document:
             place = place[:-1]
         return self.origins.get(place, self.source)
 
-    def validated(self, model: type[Model], base: Path) -> Model:
+    def validated[Model: BaseModel](self, model: type[Model], base: Path) -> Model:
         """The document as `model`, with paths relative to `base`, or CannotStart with every mistake."""
         mistakes = list(self.mistakes)
         try:

@@ -29,7 +29,9 @@ from loadgen.plan.values import (
     Switch,
     Text,
     Whole,
+    choice,
     count_or,
+    is_written_as_rate,
 )
 
 __all__ = [
@@ -89,7 +91,9 @@ class Load(Section):
     knee: Annotated[Literal["rate", "concurrency", "agents"], ANY_CASE] | None = None
     """Search for the most of this that the server sustains."""
     max: Rate | None = None
-    """A search never offers more. If absent: no limit on stdio and loopback, else 1000."""
+    """A search never goes higher: calls a second, or its sessions or agents."""
+    max_rate: Rate | None = None
+    """A search of any kind never sends more calls a second. If absent: no limit on stdio and loopback, else 1000."""
     rate: Rate | None = None
     """An open loop: calls a second, across the whole fleet."""
     concurrency: Count | None = None
@@ -122,6 +126,15 @@ class Load(Section):
     """Sessions opened a second; all at once if absent."""
 
     @classmethod
+    def spelled_out(cls, written: Any, mistakes: list[Mistake]) -> Any:
+        counts_sessions = isinstance(written, dict) and choice(written.get("knee")) in ("concurrency", "agents")
+        if not counts_sessions or not is_written_as_rate(written.get("max")):
+            return written
+        if "max_rate" in written:
+            mistakes.append((("max",), "This is a rate, and so is max_rate. Keep one."))
+        return {"max_rate" if key == "max" else key: value for key, value in written.items()}
+
+    @classmethod
     def misfits(cls, given: dict[str, Any]) -> Iterator[Mistake]:
         kinds = [kind for kind in LOAD_KINDS if kind in given]
         if len(kinds) > 1:
@@ -131,8 +144,8 @@ class Load(Section):
                 steady = "add rate, concurrency or agents (--mcp-rate N or -u N)"
                 yield ("duration",), f"A knee search takes the time that it needs. Remove the duration, or {steady}."
         else:
-            if "max" in given:
-                yield ("max",), f"This limits a knee search, but the load is set by {kinds[0]}. Remove one of them."
+            for key in given.keys() & {"max", "max_rate"}:
+                yield (key,), f"This limits a knee search, but the load is set by {kinds[0]}. Remove one of them."
             if "duration" in given and "stages" in given:
                 yield ("duration",), "Each stage has its own duration. Remove this one."
 

@@ -58,7 +58,8 @@ def _descriptions(section: type[Section]) -> dict[str, str]:
     """Each field's docstring. Pydantic can read them too, but would do so at the start of every run."""
     body = next(node.body for node in ast.parse(inspect.getsource(section)).body if isinstance(node, ast.ClassDef))
     return {
-        ast.unparse(field.target): ast.literal_eval(after.value)
+        (section.model_fields[name].alias or name): ast.literal_eval(after.value)
         for field, after in pairwise(body)
         if isinstance(field, ast.AnnAssign) and isinstance(after, ast.Expr)
+        if (name := ast.unparse(field.target)) in section.model_fields
     }

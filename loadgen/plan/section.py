@@ -10,6 +10,7 @@ from functools import lru_cache
 from typing import Any, ClassVar, Self
 
 from pydantic import BaseModel, ConfigDict, ModelWrapValidatorHandler, ValidationError, model_validator
+from pydantic.fields import FieldInfo
 from pydantic_core import ErrorDetails, InitErrorDetails, PydanticCustomError
 
 from loadgen.text import did_you_mean
@@ -72,7 +73,9 @@ def _worded(details: ErrorDetails) -> str:
 
 
 class Section(BaseModel):
-    model_config = ConfigDict(extra="forbid", frozen=True, defer_build=True, hide_input_in_errors=True)
+    model_config = ConfigDict(
+        extra="forbid", frozen=True, defer_build=True, hide_input_in_errors=True, serialize_by_alias=True
+    )
 
     short_form: ClassVar[dict[str, Any] | None] = None
     """The JSON Schema of what `spelled_out` takes in place of a mapping."""
@@ -94,9 +97,14 @@ class Section(BaseModel):
         yield from ()
 
     @classmethod
+    def written_fields(cls) -> dict[str, FieldInfo]:
+        """The fields by the key that a plan writes, which is an alias where the key is a word of Python's."""
+        return {field.alias or name: field for name, field in cls.model_fields.items()}
+
+    @classmethod
     def respelled(cls, written: Mapping[str, Any]) -> dict[str, Any]:
         """Known keys get their field's name, and are left out if empty. Unknown and repeated keys stay as written."""
-        names = {folded(name): name for name in cls.model_fields}
+        names = {folded(name): name for name in cls.written_fields()}
         uses = Counter(map(folded, written))
         result = {}
         for key, value in written.items():
@@ -113,7 +121,8 @@ class Section(BaseModel):
             return "This key is given twice, in two spellings. Keep one."
         if folded(key) in cls.advice:
             return f"Unknown key. {cls.advice[folded(key)]}"
-        return "Unknown key." + (did_you_mean(key, cls.model_fields) or f" The keys are {listed(cls.model_fields)}.")
+        keys = cls.written_fields()
+        return "Unknown key." + (did_you_mean(key, keys) or f" The keys are {listed(keys)}.")
 
     @model_validator(mode="wrap")
     @classmethod
@@ -123,7 +132,7 @@ class Section(BaseModel):
         mistakes: list[Mistake] = []
         full = cls.spelled_out(cls.respelled(written) if isinstance(written, dict) else written, mistakes)
         if isinstance(full, dict):
-            fields = cls.model_fields
+            fields = cls.written_fields()
             known = {key: value for key, value in full.items() if key in fields}
             mistakes += [((key,), cls._unknown(key, known)) for key in full if key not in fields]
             mistakes += cls.misfits({key: value for key, value in known.items() if value != fields[key].default})

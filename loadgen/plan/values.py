@@ -96,6 +96,24 @@ def _size(written: Any) -> int:
     return int(_scaled(written, _BYTES, "Write a size, such as 512, 64KiB or 1 MB."))
 
 
+def size_per_min(written: Any) -> float:
+    """Bytes a minute."""
+    amount, slash, period = str(written).partition("/")
+    advice = "Write a size and a period, such as 5MiB/min or 100 MB/h."
+    if not slash or (period_s := _SECONDS.get(period.strip().lower())) is None:
+        raise ValueError(advice)
+    return float(_scaled(amount, _BYTES, advice) * 60 / period_s)
+
+
+def _growth(written: Any, info: ValidationInfo) -> float:
+    from_code = type(written) in (int, float) and info.context is None
+    return float(written) if from_code else size_per_min(written)
+
+
+def is_written_as_rate(written: Any) -> bool:
+    return isinstance(written, str) and ("/" in written or written.strip().lower().endswith("rps"))
+
+
 def _rate(written: Any) -> float:
     amount, slash, period = str(written).partition("/")
     advice = "Write a rate, such as 500, 500/s or 600/min."
@@ -196,6 +214,13 @@ Share = Annotated[
 Size = Annotated[int, Field(ge=0, le=1 << 32), BeforeValidator(_size), _written_as("64KiB", "1 MB")]
 Rate = Annotated[float, Field(gt=0, le=MAX_RATE), BeforeValidator(_rate), _written_as("500/s")]
 RateOrZero = Annotated[float, Field(ge=0, le=MAX_RATE), BeforeValidator(_rate), _written_as("500/s")]
+GrowthRate = Annotated[
+    float,
+    Field(ge=0, le=1 << 50),
+    BeforeValidator(_growth),
+    PlainSerializer(lambda value: f"{value:.15g}B/min", when_used="json"),
+    WithJsonSchema({"type": "string", "pattern": r"^\s*\.?\d.*/", "examples": ["5MiB/min"]}),
+]
 Positive = Annotated[float, Field(gt=0, le=1e9), BeforeValidator(_number), _written_as()]
 _WHOLE = BeforeValidator(lambda written: whole(written))
 Whole = Annotated[int, Field(ge=0, le=2**63 - 1), _WHOLE, _written_as(kind="integer")]

@@ -7,6 +7,7 @@ import jsonschema
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
+from pydantic import TypeAdapter
 
 from loadgen.cli import schema as schema_command
 from loadgen.errors import CannotStart
@@ -15,6 +16,7 @@ from loadgen.plan.document import parse_document
 from loadgen.plan.loading import plan_from
 from loadgen.plan.model import Entry, Plan
 from loadgen.plan.secrets import shown
+from loadgen.plan.values import GrowthRate
 
 SCHEMA_TEXT = (Path(__file__).parents[2] / "plan.schema.json").read_text()
 SCHEMA = jsonschema.Draft202012Validator(json.loads(SCHEMA_TEXT))
@@ -207,3 +209,22 @@ def test_any_value_anywhere_is_refused_cleanly_or_travels(section, placed):
             except CannotStart:
                 continue
             assert Plan.model_validate_json(plan.model_dump_json()) == plan
+
+
+@pytest.mark.parametrize(
+    ("load", "expected"),
+    [
+        ("{knee: agents, max: 600/min}", (None, 10)),
+        ("{knee: concurrency, max: 8, max_rate: 50}", (8, 50)),
+        ("{max: 50/s}", (50, None)),
+    ],
+)
+def test_a_cap_that_is_written_as_a_rate_limits_calls_in_any_search(read, load, expected):
+    load = read(f"load: {load}").load
+    assert (load.max, load.max_rate) == expected
+
+
+@pytest.mark.parametrize(("written", "expected"), [("5MiB/min", 5 << 20), ("6 MB / h", 100_000), ("1KiB/s", 61_440)])
+def test_growth_is_read_as_bytes_a_minute_and_survives_being_stored(written, expected):
+    growth = TypeAdapter(GrowthRate)
+    assert growth.validate_json(growth.dump_json(growth.validate_python(written))) == expected
