@@ -1,5 +1,6 @@
 /* An MCP server that costs next to nothing, so that a benchmark measures the client. It trusts its input, and so
- * listens on loopback only. It speaks just enough of the protocol for one read-only tool, `echo`.
+ * listens on loopback only. It speaks just enough of the protocol for one read-only tool, `echo`, and for
+ * `typed`, which also gives a structured result that has a schema.
  *
  *   sink COUNT_FILE stdio|json|sse|legacy REPLY_BYTES handshake|stateless [PEM_WITH_KEY_AND_CERTIFICATE]
  *
@@ -59,7 +60,9 @@ static char *respond(const char *message) {
     char *end = stpcpy(mempcpy(stpcpy(reply, "{\"jsonrpc\":\"2.0\",\"id\":"), id, strcspn(id, ",}")), ",");
     if (strstr(message, "\"tools/call\"")) {
         atomic_fetch_add(calls, 1);
-        end = stpcpy(end, "\"result\":{\"resultType\":\"complete\",\"content\":[{\"type\":\"text\",\"text\":\"");
+        end = stpcpy(end, "\"result\":{");
+        if (strstr(message, "\"typed\"")) end = stpcpy(end, "\"structuredContent\":{\"id\":7,\"state\":\"open\"},");
+        end = stpcpy(end, "\"resultType\":\"complete\",\"content\":[{\"type\":\"text\",\"text\":\"");
         return stpcpy((char *)memset(end, 'x', reply_bytes) + reply_bytes, "\"}]}}");
     }
     if (strstr(message, "\"server/discover\""))
@@ -71,7 +74,9 @@ static char *respond(const char *message) {
                            "\"serverInfo\":{\"name\":\"sink\",\"version\":\"1\"}}}");
     if (strstr(message, "\"tools/list\""))
         return stpcpy(end, "\"result\":{\"tools\":[{\"name\":\"echo\",\"inputSchema\":{\"type\":\"object\"},"
-                           "\"annotations\":{\"readOnlyHint\":true}}]}}");
+                           "\"annotations\":{\"readOnlyHint\":true}},{\"name\":\"typed\",\"inputSchema\":{\"type\":"
+                           "\"object\"},\"outputSchema\":{\"type\":\"object\",\"required\":[\"id\",\"state\"],"
+                           "\"properties\":{\"id\":{\"type\":\"integer\"},\"state\":{\"type\":\"string\"}}}}]}}");
     return stpcpy(end, "\"result\":{}}");
 }
 

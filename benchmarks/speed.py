@@ -11,8 +11,9 @@ import subprocess
 import sys
 import tempfile
 import time
-from collections.abc import Callable
-from dataclasses import dataclass, field
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass, field, replace
+from itertools import cycle, islice
 from pathlib import Path
 from typing import Any
 
@@ -24,6 +25,7 @@ PEERS = Path(os.environ.get("LOADGEN_TOOLS") or HERE.parent / ".tools") / "peers
 CLIENTS = HERE / "clients"
 SETTLE_S, WINDOW_S = 0.7, 1.5
 ECHO = {"tool": "echo", "args": {"size": 16}}
+TYPED = ECHO | {"tool": "typed"}
 TEMPLATED = {
     "tool": "echo",
     "args": {"id": "{{ counter }}", "n": "{{ random_int(1, 99) }}"},
@@ -81,6 +83,7 @@ class Trial:
     size: int = 16
     era: str = "handshake"
     tls: bool = False
+    checkout: Path = HERE.parent
 
 
 BASELINE = "HTTP, JSON, 16 B, closed loop of 32"
@@ -97,6 +100,7 @@ BREADTH = {
     "Open loop, 50,000/s": Trial(ours(load={"rate": 50_000})),
     "Open loop, 2,000/s": Trial(ours(load={"rate": 2000})),
     "Templates and an expectation": Trial(ours(workload=[TEMPLATED])),
+    "A result with an output schema": Trial(ours(workload=[TYPED])),
     "A flow of three calls": Trial(ours(workload=[{"flow": "three", "steps": [ECHO] * 3}])),
     "A new session every 10 calls": Trial(ours(load={"concurrency": 32, "session_life": 10})),
     "Python API": Trial(ours("-f", str(CLIENTS / "python_api.py"))),
@@ -104,6 +108,7 @@ BREADTH = {
     "--processes 2": Trial(ours("--processes", "2")),
     "stdio": Trial(mode="stdio"),
     "stdio, 2026-07-28": Trial(mode="stdio", era="stateless"),
+    "stdio, an output schema": Trial(ours(workload=[TYPED]), "stdio"),
     "stdio, 1 MiB": Trial(mode="stdio", size=1 << 20),
     "stdio, 1 in flight": Trial(ours(load={"concurrency": 1}), "stdio"),
     "stdio, 1,000 in flight": Trial(ours(load={"concurrency": 1000}), "stdio"),
@@ -117,7 +122,7 @@ def cpu_s(generator: psutil.Process) -> float:
 
 
 def measure(trial: Trial, folder: Path) -> float:
-    environment = os.environ | {"HOME": str(folder), "DENO_NO_UPDATE_CHECK": "1"}
+    environment = os.environ | {"HOME": str(folder), "DENO_NO_UPDATE_CHECK": "1", "PYTHONPATH": str(trial.checkout)}
     with (
         sink(folder, trial.mode, trial.size, trial.era, tls=trial.tls, core=1) as server,
         (folder / "log").open("w") as log,
@@ -167,6 +172,18 @@ def breadth(wanted: list[str], rounds: int, folder: Path) -> None:
         print(f"| {name} | {speed:,.0f} | {speed / speeds[BASELINE]:.0%} |")
 
 
+def beside(other: Path, wanted: list[str], rounds: int, folder: Path) -> None:
+    """Each round times both checkouts back to back, in alternating order, so that the machine's drift cancels."""
+    print("| | This checkout | The other | Median ratio | Least, greatest |\n|---|---|---|---|---|")
+    for name in wanted:
+        pair = [BREADTH[name], replace(BREADTH[name], checkout=other)]
+        pairs = [[measure(trial, folder) for trial in pair[::way]][::way] for way in islice(cycle((1, -1)), rounds)]
+        this, that = map(statistics.median, zip(*pairs, strict=True))
+        ratios = [here / there for here, there in pairs]
+        spread = f"{statistics.median(ratios):.0%} | {min(ratios):.0%}, {max(ratios):.0%}"
+        print(f"| {name} | {this:,.0f} | {that:,.0f} | {spread} |", flush=True)
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("part", nargs="?", choices=["race", "breadth"], help="default: both")
@@ -174,11 +191,18 @@ def main() -> None:
         "--only", nargs="+", default=[""], metavar="TEXT", help="the rows whose names hold one of these"
     )
     parser.add_argument("--rounds", type=int, default=3)
+    parser.add_argument("--beside", type=Path, metavar="CHECKOUT", help="time the breadth rows on both checkouts")
     given = parser.parse_args()
+
+    def chosen(rows: Iterable[str]) -> list[str]:
+        return [name for name in rows if any(text in name for text in given.only)]
+
     with tempfile.TemporaryDirectory() as folder:
+        if given.beside:
+            return beside(given.beside.absolute(), chosen(BREADTH), given.rounds, Path(folder))
         for part, rows in ((race, RACES), (breadth, BREADTH)):
             if given.part in (None, part.__name__):
-                part([name for name in rows if any(text in name for text in given.only)], given.rounds, Path(folder))
+                part(chosen(rows), given.rounds, Path(folder))
                 print()
 
 
