@@ -6,6 +6,7 @@ from hypothesis import strategies as st
 from msgspec.structs import replace
 
 from loadgen.measure.bulletin import ErrorSample
+from loadgen.measure.growth import Growth
 from loadgen.report.summary import ProbeFinding
 from tests.compare.simulated import compared, matrix, search, steady, step, summary, verdicts, worse
 
@@ -119,6 +120,17 @@ def test_a_run_that_now_fails_by_its_own_verdict_does_not_pass():
     stricter = replace(failed, plan={"slo": {"p99": "1ms"}})
     assert compared(passed, stricter).exit_code() == compared([passed] * 3, [passed, passed, failed]).exit_code() == 3
     assert "The backlog grew." in compared(failed, failed).warnings[0]
+
+
+@pytest.mark.parametrize(("was", "code"), [("level", 1), ("rising", 3), (None, 3), ("leak", 0)])
+def test_a_leak_that_the_base_did_not_show_does_not_pass(was, code):
+    def run(finding):
+        growth = [Growth("memory", "steady", 120, 1e8, 2e8, 35 << 20, finding)] if finding else []
+        return replace(steady(), growth=growth)
+
+    found = compared(run(was), run("leak"))
+    assert found.exit_code() == code
+    assert ("35 MiB a minute" in found.reason) == bool(code)
 
 
 def test_a_new_run_with_no_ok_call_never_passes():

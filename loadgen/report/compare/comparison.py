@@ -9,7 +9,7 @@ from loadgen.report import words
 from loadgen.report.compare import differences, subjects
 from loadgen.report.compare.change import RISK, Change, Least, Question, answer_all
 from loadgen.report.compare.knees import knee_changes
-from loadgen.report.compare.presence import probe_changes, tool_changes, verdict_changes
+from loadgen.report.compare.presence import leak_changes, probe_changes, tool_changes, verdict_changes
 from loadgen.report.compare.sides import Side, common_kind
 from loadgen.text import some
 
@@ -69,6 +69,7 @@ def compare(base: Side, new: Side, least: Least) -> Comparison:
     shared = list(_SUBJECTS[kind](base.runs, new.runs)) if kind in _SUBJECTS else []
     items: list[Question | Change] = [
         *(verdict_changes(base.runs, new.runs) if kind in ("steady", "stages", "matrix") else ()),
+        *leak_changes(base.runs, new.runs),
         *knee_changes(base.runs, new.runs, least),
         *(question for subject in shared for question in subject.questions(base.runs, new.runs)),
         *(tool_changes(base.runs, new.runs) if kind not in ("matrix", "probe") else ()),

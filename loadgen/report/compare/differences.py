@@ -6,6 +6,7 @@ from collections.abc import Iterator
 from typing import Any
 
 from loadgen.errors import ExitCode
+from loadgen.plan.secrets import without_secrets
 from loadgen.report.compare.sides import Side
 from loadgen.report.summary import Summary
 from loadgen.text import printable, some
@@ -44,7 +45,7 @@ def warnings(base: Side, new: Side) -> Iterator[str]:
 def _settings(run: Summary) -> dict[str, dict[str, str]]:
     environment = {key: run.environment.get(key) for key in _ENVIRONMENT}
     environment |= {key: run.target.get(key) for key in _TARGET}
-    return {"plans": dict(_flattened(run.plan, "")), "environments": dict(_flattened(environment, ""))}
+    return {"plans": dict(_flattened(without_secrets(run.plan), "")), "environments": dict(_flattened(environment, ""))}
 
 
 def _flattened(value: Any, path: str) -> Iterator[tuple[str, str]]:

@@ -1,4 +1,4 @@
-"""Changes that need no statistics: a run or a probe that now fails, and a tool that is gone."""
+"""Changes that need no statistics: a run or a probe that now fails, a new leak, and a tool that is gone."""
 
 from collections import Counter
 from collections.abc import Iterator, Sequence
@@ -29,6 +29,21 @@ def verdict_changes(base: Sequence[Summary], new: Sequence[Summary]) -> Iterator
 def _failed_by_one_call(run: Summary) -> bool:
     missed = {each.metric for each in run.objectives if each.verdict == "fail"}
     return missed == {"errors"} and sum(step.failed + step.timed_out + step.dropped for step in run.steps) == 1
+
+
+def leak_changes(base: Sequence[Summary], new: Sequence[Summary]) -> Iterator[Change]:
+    for resource in ("memory", "descriptors"):
+        before, after = (
+            [each for run in side for each in run.growth if each.resource == resource] for side in (base, new)
+        )
+        if not (leaks := [each for each in after if each.finding == "leak"]):
+            continue
+        pace = (words.size if resource == "memory" else words.number)(max(each.per_min for each in leaks))
+        was = min((each.finding for each in before), key=("leak", "rising", "level").index, default=words.UNKNOWN)
+        # A base that was too short, or was not sampled, may have leaked too.
+        verdict: Verdict = "worse" if was == "level" else "ok" if was == "leak" else "unclear"
+        note = f"it grows by {pace} a minute"
+        yield Change("the server", resource, was, "leak", verdict, note=note, alarming=verdict == "unclear")
 
 
 def tool_changes(base: Sequence[Summary], new: Sequence[Summary]) -> Iterator[Change]:

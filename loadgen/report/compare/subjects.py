@@ -86,7 +86,7 @@ class Subject:
             [
                 error.detail
                 for run in runs
-                for error in run.error_samples
+                for error in run.grouped_errors
                 if error.kind == kind and self.tool in (None, error.name)
             ]
             for runs in (base_runs, new_runs)
