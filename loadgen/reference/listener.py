@@ -4,6 +4,7 @@ import asyncio
 import logging
 import os
 import resource
+import signal
 import socket
 import ssl
 import threading
@@ -16,7 +17,7 @@ from starlette.types import ASGIApp
 
 from loadgen.errors import CannotStart
 from loadgen.reference.calls import DRAIN_S
-from loadgen.reference.server import ReferenceServer
+from loadgen.reference.server import ReferenceServer, stop_signals
 
 _BACKLOG = 4096
 _LAST_WRITES_S = 1
@@ -83,6 +84,8 @@ class Listener(uvicorn.Server):
         self.should_exit = True
 
     async def startup(self, sockets: list[socket.socket] | None = None) -> None:
+        for number in stop_signals():
+            signal.signal(number, self.handle_exit)
         await super().startup(sockets)
         print(self._url, flush=True)
 

@@ -11,7 +11,7 @@ from mcp.server.stdio import stdio_server
 from mcp.server.transport_security import DEFAULT_MAX_REQUEST_BODY_SIZE
 
 from loadgen.reference.calls import DRAIN_S
-from loadgen.reference.server import ReferenceServer
+from loadgen.reference.server import ReferenceServer, stop_signals
 
 # Clients commonly allow two seconds between closing stdin and SIGTERM.
 _DRAIN_AT_EOF_S = 1
@@ -65,7 +65,7 @@ async def serve_stdio(server: ReferenceServer) -> None:
         signal.alarm(DRAIN_S + 2)
         streams.end(DRAIN_S)
 
-    for number in (signal.SIGTERM, signal.SIGINT):
+    for number in stop_signals():
         signal.signal(number, stop)
     async with stdio_server(cast(Any, streams), cast(Any, streams)) as (incoming, outgoing):
         await server.sdk.run(incoming, outgoing, server.sdk.create_initialization_options())

@@ -1,4 +1,5 @@
 import json
+import signal
 import subprocess
 from concurrent.futures import ThreadPoolExecutor
 
@@ -78,13 +79,14 @@ def test_resuming_replays_the_missed_events_of_that_session_alone(guarded_server
     assert replayed == ["event 2", "event 3", "sent 3 events"]
 
 
-def test_sigterm_lets_a_streamed_call_finish_and_prints_nothing_more():
+@pytest.mark.parametrize("number", [signal.SIGTERM, signal.SIGHUP])
+def test_a_signal_lets_a_streamed_call_finish_and_prints_nothing_more(number):
     with reference_server() as server, server.http() as client, ThreadPoolExecutor() as pool:
         session = open_session(client, server.url)
         with client.stream("GET", server.url, headers=session):
             reply = pool.submit(client.post, server.url, headers=session, json=call("delayed_result", ms=1000))
             wait_for(lambda: server.stats()["tools"]["delayed_result"]["started"])
-            server.process.terminate()
+            server.process.send_signal(number)
             assert "waited 1000 ms" in reply.result().text
             assert server.process.wait(60) == 0
         assert server.process.stdout.read() == ""
