@@ -156,14 +156,14 @@ def fleet_health() -> list[Panel]:
     prompt = total("worker_send_lag_seconds_bucket", 'le="0.02"')
     late = f"1 - {prompt} / ({total('worker_send_lag_seconds_count')} > 0)"
     lags = {lag: lines(quantile(0.75, f"worker_{lag}_lag_seconds", "worker")) for lag in ("send", "loop")}
-    limited = last("errors_total", 'class="generator_limit"')
+    limited = last("errors_total", 'class=~"generator_limit|generator_error"')
     return [
         figure("Workers lost", "A step that loses one is not scored.", f"sum(1 - {total('worker_up')})", red_from=1),
         figure("Busiest worker", "Its peak share of the CPU that it may use.", worst(cpu), "percentunit", 0.9),
         figure("Throttled", "The peak share of time held back by a CPU quota.", worst(throttled), "percentunit", 0.1),
         figure("Starved", "The peak share of time spent waiting for a core.", worst(starved), "percentunit", 0.33),
         figure("Late sends", "Over 20 ms late, on the worst worker.", f"max({late})", "percentunit", 0.25),
-        figure("Out of resources", "Calls that failed for want of our descriptors or ports.", limited, red_from=1),
+        figure("Generator errors", "Calls that failed on our side, as for want of ports.", limited, red_from=1),
         chart("Worker CPU", "Above the line, the generator is the limit.", "percentunit", lines(cpu), limit=0.9),
         chart("Calls sent", "Shares should be even.", "reqps", lines(each("worker_sent_calls_total"))),
         chart("Send lag, p75", "From due to sent. It is part of every latency.", "s", lags["send"], limit=0.02),

@@ -8,17 +8,16 @@ from collections import deque
 from collections.abc import Iterator
 from itertools import pairwise
 from time import monotonic
-from typing import TYPE_CHECKING
+from wsgiref.types import StartResponse, WSGIEnvironment
 
 from gevent.event import Event
 from gevent.lock import Semaphore
+from gevent.pywsgi import WSGIServer
 
 from loadgen.errors import CannotStart
 from loadgen.report.ledger import Ledger
+from loadgen.report.metrics import exposition
 from loadgen.text import printable
-
-if TYPE_CHECKING:
-    from wsgiref.types import StartResponse, WSGIEnvironment
 
 _LOOPBACK = "127.0.0.1"
 DEFAULT_ADDRESS = f"{_LOOPBACK}:9646"
@@ -43,6 +42,7 @@ class Exporter:
         self._one_at_a_time = Semaphore()
         self._scrapes_at: deque[float] = deque(maxlen=8)
         self._next_scrape = Event()
+        self._has_prometheus = False
 
     def open(self) -> str | None:
         """Listen, if not yet. Returns a warning where the default port cannot be had, and raises for a chosen one."""
@@ -64,16 +64,11 @@ class Exporter:
         return None
 
     def _serve(self, listener: socket.socket) -> None:
-        from gevent.pywsgi import WSGIServer
-
-        from loadgen.report.metrics import exposition
-
         class Server(WSGIServer):
             def handle(self, sock: socket.socket, address: str) -> None:
                 sock.settimeout(_IDLE_TIMEOUT_S)
                 super().handle(sock, address)
 
-        self._exposition = exposition
         listener.setblocking(False)
         # Without a name, the server would look its own up in DNS.
         Server(listener, self._answer, spawn=_MAX_CONNECTIONS, log=None, environ={"SERVER_NAME": "loadgen"}).start()
@@ -90,12 +85,18 @@ class Exporter:
         with self._one_at_a_time:
             # Taken before reading, so that a scrape which began before the run's end does not pass for its last.
             scrape, began_at = self._next_scrape, monotonic()
-            body = self._exposition(self._ledger)
+            body = exposition(self._ledger)
         headers = [("Content-Type", "text/plain; version=0.0.4; charset=utf-8"), ("Content-Length", str(len(body)))]
         respond("200 OK", [*headers, ("Connection", "close")])
         yield body
-        self._scrapes_at.append(began_at)
-        scrape.set()
+        # Once Prometheus has come, a health check or a curl must not pass for its last scrape.
+        is_prometheus = "HTTP_X_PROMETHEUS_SCRAPE_TIMEOUT_SECONDS" in request
+        if is_prometheus and not self._has_prometheus:
+            self._has_prometheus = True
+            self._scrapes_at.clear()
+        if is_prometheus or not self._has_prometheus:
+            self._scrapes_at.append(began_at)
+            scrape.set()
 
     def await_last_scrape(self, *, fleet: bool) -> None:
         """Block until the figures as they now stand have been scraped, or are unlikely to be."""

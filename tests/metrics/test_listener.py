@@ -2,6 +2,7 @@
 
 import socket
 
+import gevent
 import pytest
 
 from loadgen.errors import CannotStart
@@ -100,6 +101,23 @@ def test_a_single_process_stays_for_its_scrapers_last_look(tmp_path):
             ended = running.wait()
     assert last.total("calls_total") == ended.summary["totals"]["offered"] > 100
     assert last.total("running") == 0
+
+
+def test_a_health_check_does_not_pass_for_the_last_scrape_by_prometheus():
+    metrics = Exporter(str(free_port()))
+    metrics.open()
+
+    def request(**headers):
+        list(metrics._answer({"PATH_INFO": "/metrics", **headers}, lambda *_: None))
+
+    request(HTTP_X_PROMETHEUS_SCRAPE_TIMEOUT_SECONDS="10")
+    waiting = gevent.spawn(metrics.await_last_scrape, fleet=True)
+    gevent.sleep(0.01)
+    request()
+    waiting.join(0.05)
+    assert not waiting.ready()
+    request(HTTP_X_PROMETHEUS_SCRAPE_TIMEOUT_SECONDS="10")
+    waiting.get(timeout=1)
 
 
 def test_one_listener_serves_run_after_run():
