@@ -40,7 +40,12 @@ def resolve(target: Target, variables: Mapping[str, str]) -> Target:
     """The target with every reference filled in. It holds secrets, so it must not leave this process."""
     filler = _Filler(variables)
     changes: dict[str, Any] = {
-        "headers": {name: filler.header(name, value) for name, value in target.headers.items()},
+        "headers": {
+            name: filled
+            for name, value in target.headers.items()
+            # `${NAME:-}` makes a header optional.
+            if (filled := filler.header(name, value)) or not value.endswith(":-}")
+        },
         "env": {name: filler.text(value, f"env.{name}") for name, value in target.env.items()},
         "tokens": [token for value in target.tokens for token in filler.tokens(value)],
     }
@@ -48,7 +53,7 @@ def resolve(target: Target, variables: Mapping[str, str]) -> Target:
         if value := getattr(target, key):
             changes[key] = filler.url(value, key) if key in ("url", "proxy", "metrics_url") else filler.text(value, key)
     if target.command:
-        changes["command"] = [filler.text(word, "command") for word in target.command]
+        changes["command"] = filler.command(target.command, changes["env"])
     if target.oauth:
         oauth = {
             key: (filler.url if key in ("token_url", "issuer") else filler.text)(value, f"oauth.{key}").strip()
@@ -91,6 +96,11 @@ class _Filler:
             return value if safe_in_url is None else quote(value, safe=safe_in_url, errors="surrogateescape")
 
         return expanded(text, value_of)
+
+    def command(self, words: list[str], env: Mapping[str, str]) -> list[str]:
+        """A name that this worker lacks may be set in the server's own `env`."""
+        self._variables = {**env, **self._variables}
+        return [self.text(word, "command") for word in words]
 
     def header(self, name: str, text: str) -> str:
         value = self.text(text, f"headers.{name}").strip()

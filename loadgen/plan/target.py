@@ -228,7 +228,7 @@ class Target(Section):
     command: Annotated[list[Text], BeforeValidator(_command), _WORDS] | None = None
     """The command that starts a stdio server, as one line or a list of words. No shell runs it."""
     config: FilePath | None = None
-    """A configuration file of Claude Desktop, Claude Code, Cursor or VS Code."""
+    """The configuration file of a host, such as Claude Desktop, Cursor, VS Code, Gemini CLI or Codex."""
     server: Name | None = None
     """Which server of `config`, where it lists several."""
     transport: Annotated[Literal["auto", "http", "sse"], ANY_CASE] = "auto"
