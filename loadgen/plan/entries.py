@@ -4,7 +4,7 @@
 # ruff: noqa: RUF012
 
 import re
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import suppress
 from typing import Annotated, Any, Literal
 
@@ -32,7 +32,7 @@ Method = Literal["ping", "server/discover", "tools/list", "prompts/list", "resou
 _CALLS = ("tool", "resource", "prompt", "complete", "method")
 _KINDS = (*_CALLS, "flow", "parallel", "think")
 _FITS = {
-    "steps": ("flow",),
+    **dict.fromkeys(("steps", "finally"), ("flow",)),
     "args": ("tool", "resource", "prompt", "complete"),
     **dict.fromkeys(("task", "idempotency_key"), ("tool",)),
     **dict.fromkeys(("expect", "save", "progress", "retry"), _CALLS),
@@ -97,7 +97,7 @@ class Think(Section):
 
 
 class Expect(Section):
-    """What a result must be like to count as ok."""
+    """What a result must be like to count as ok. With it, text that begins as an error is no failure in itself."""
 
     contains: Names = []
     """Text that the result must hold: one piece, or a list of them."""
@@ -109,8 +109,8 @@ class Expect(Section):
     """The smallest result."""
     max_size: Size | None = None
     """The largest result."""
-    output_schema: Switch = False
-    """Check the structured result against the tool's output schema."""
+    output_schema: Switch | None = None
+    """False turns off the check against the tool's output schema. True refuses a tool that has none."""
 
     def conflicts(self) -> Iterator[Mistake]:
         if self.min_size is not None and self.max_size is not None and self.max_size < self.min_size:
@@ -154,6 +154,8 @@ class Entry(Section):
     """The name of a sequence of `steps`, run in one session."""
     steps: list[Entry] = []
     """A flow's calls and pauses, in order."""
+    finally_: list[Entry] = Field(default=[], alias="finally")
+    """Steps that end a flow, whether or not the others failed."""
     parallel: list[Entry] = []
     """Within a flow: calls that are made at once."""
     think: Think | None = None
@@ -180,6 +182,15 @@ class Entry(Section):
     def label(self) -> str:
         return self.name or self.tool or self.resource or self.prompt or self.complete or self.flow or self.method or ""
 
+    @property
+    def inner(self) -> list[Entry]:
+        """The entries directly within this one, in order."""
+        return [*self.steps, *self.finally_, *self.parallel]
+
+    def with_inner(self, change: Callable[[Entry], Entry]) -> Entry:
+        lists = {name: getattr(self, name) for name in ("steps", "finally_", "parallel")}
+        return self.model_copy(update={name: list(map(change, each)) for name, each in lists.items() if each})
+
     @classmethod
     def spelled_out(cls, written: Any, mistakes: list[Mistake]) -> Any:
         return {"tool": written} if isinstance(written, str) else written
@@ -199,6 +210,7 @@ class Entry(Section):
             yield (), "A flow needs steps: a list of calls."
         in_flow = {"flow": "Flows do not nest. Put its steps here.", "weight": "Only a whole flow has a weight."}
         yield from misplaced("steps", given, in_flow)
+        yield from misplaced("finally", given, in_flow)
         only_calls = dict.fromkeys(("think", "parallel"), "Only calls run in parallel. Make this a step of the flow.")
         yield from misplaced("parallel", given, in_flow | only_calls)
 

@@ -9,8 +9,9 @@ import msgspec
 
 from loadgen.protocol.request import Json
 from loadgen.workload.guesses import guess_number_range, guess_text
-from loadgen.workload.schema import Schema, item_of, leading_items, listing, mapping, member_of, types_of, validator
+from loadgen.workload.schema import Schema, item_of, leading_items, listing, mapping, member_of, types_of
 from loadgen.workload.template import Mistake
+from loadgen.workload.validation import Validator
 
 _MAX_DEPTH = 12
 _OPTIONAL_DEPTH = 3
@@ -32,9 +33,9 @@ def generate(schema: Json, rng: Random, count: int) -> list[Json]:
     if not schema.keys() - {"type", "$schema", "additionalProperties", "title"} - _empty_keywords(schema):
         return [{}]
     try:
-        complaint = validator(schema)
+        complaint = Validator(schema).complaint
     except Mistake:
-        complaint = validator({})
+        complaint = Validator({}).complaint
     valid: dict[bytes, Json] = {}
     invalid: list[Json] = []
     for attempt in range(count * _TRIES_FOR_EACH):

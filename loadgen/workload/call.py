@@ -7,13 +7,17 @@ from itertools import cycle
 from random import Random
 from typing import Any
 
+lazy from uritemplate import URITemplate
+
 from loadgen.plan.model import Entry
 from loadgen.protocol.catalog import Catalog
+from loadgen.protocol.failure import Failure, Kind
 from loadgen.protocol.request import Check, Json, Request, Retry
 from loadgen.reference.results import SERVER_NAME, expected_text
 from loadgen.workload.arguments import generate
 from loadgen.workload.convert import as_text
 from loadgen.workload.expect import all_of, exact_text, failing_softly, saving, tests_of
+from loadgen.workload.outcome import ResultTest, default_test, output_schema
 from loadgen.workload.render import Compiled, Scope, Templates, compiled_object, renderer
 from loadgen.workload.schema import Schema, listing, mapping
 from loadgen.workload.sources import Constant, Sources
@@ -43,13 +47,13 @@ class Call:
         self._params = self._params_around(arguments, catalog)
         self._headers = compiled_headers(headers, templates)
         templates.repeating = True
-        tests = tests_of(entry.expect, templates, catalog.tool(entry.tool or "")) if entry.expect else []
-        for variable, path in entry.save.items():
-            with templates.at(f"save.{variable}"):
-                tests.append(saving(variable, path))
-        self._test = all_of(tests)
-        if self._test and templates.reads_variables:
+        tool, expect = catalog.tool(entry.tool or ""), entry.expect
+        self._test = all_of(tests_of(expect, templates, tool)) if expect else None
+        if self._test and templates.variables_read:
             self._test = failing_softly(self._test)
+        if entry.save:
+            self._test = saving(entry.save, templates, self._test)
+        self._default_test = default_test(self._method, checked_schema(entry, catalog), guess=expect is None)
 
     def builder(self) -> Callable[[Scope], Request]:
         """Makes a request from a scope that holds the turn's rows and variables, and that it may write to."""
@@ -66,14 +70,14 @@ class Call:
     @property
     def _is_fixed(self) -> bool:
         templates = self.templates
-        return not (templates.rows or templates.reads_variables or templates.draws.keys() - {_DRAWN_ARGUMENTS})
+        return not (templates.rows or templates.variables_read or templates.draws.keys() - {_DRAWN_ARGUMENTS})
 
     def _builder(self, drawing: dict[str, Callable[[], Any]]) -> Callable[..., Request]:
         method, retry, test, draws = self._method, self._retry, self._test, list(drawing.items())
         name, progress, task = self.entry.label, self.entry.progress, self.entry.task
         render_params = renderer(self._params)
         render_headers = None if self._headers is None else renderer(self._headers)
-        is_reference = self._is_reference
+        is_reference, default = self._is_reference, self._default_test
 
         def build(scope: Scope | None = None) -> Request:
             if scope is None:
@@ -84,6 +88,8 @@ class Call:
             check: Check | None = partial(test, scope) if test else None
             if is_reference:
                 check = _reference_check(params, check)
+            if default:
+                check = partial(_both, default, params, check) if check else partial(default, params)
             headers = render_headers(scope) if render_headers else None
             return Request(method, params, name, check, progress, task, retry, headers)
 
@@ -119,8 +125,6 @@ class Call:
             if self.entry.args:
                 self.templates.mistakes.append("args: the resource has no {variable} to fill")
             return compiled_object({"uri": self.templates.text(uri, "resource")})
-        from uritemplate import URITemplate
-
         if any(expressions(uri)):
             self.templates.mistakes.append("resource: in a URI template, {{ templates }} belong in args")
         if self._pool is None:
@@ -157,7 +161,7 @@ def method_of(entry: Entry) -> str:
 
 def calls_in(entry: Entry) -> list[Entry]:
     """The entry itself, or every call of its flow."""
-    inner = entry.steps or entry.parallel
+    inner = entry.inner
     return [call for step in inner for call in calls_in(step)] if inner else [entry] if method_of(entry) else []
 
 
@@ -182,6 +186,13 @@ def input_schema(entry: Entry, catalog: Catalog) -> Json:
         wanted = [{"name": name, "required": True} for name in uri_variables(entry.resource)]
         return _of_strings(wanted) if entry.args is None else {}
     return _of_strings(listing(mapping(catalog.prompts_by_name.get(entry.prompt or "")).get("arguments")))
+
+
+def checked_schema(entry: Entry, catalog: Catalog) -> Json | None:
+    """The output schema that an entry's results are held to."""
+    if entry.expect and entry.expect.output_schema is False:
+        return None
+    return output_schema(catalog.tool(entry.tool or ""))
 
 
 def pool_of(entry: Entry, catalog: Catalog, seed: int) -> list[Json] | None:
@@ -226,6 +237,15 @@ def _applied(function: Callable[[Any], Any], compiled: Compiled) -> Compiled:
     if isinstance(compiled, Constant):
         return Constant(function(compiled.value))
     return lambda scope: function(compiled(scope))
+
+
+def _both(default: ResultTest, params: Json, check: Check, result: Json) -> str | Failure | None:
+    """A result that breaks its schema may still name what the call made, so it is saved from. An error is not."""
+    failure = default(params, result)
+    if failure and failure.kind == Kind.ERROR_TEXT:
+        return failure
+    complaint = check(result)
+    return failure or complaint
 
 
 def _reference_check(params: Json, then: Check | None) -> Check | None:

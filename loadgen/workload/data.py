@@ -11,9 +11,7 @@ from typing import Any
 import msgspec
 
 from loadgen.errors import CannotStart
-from loadgen.plan.credentials import AUTH_SCHEME, is_credential_name
 from loadgen.plan.model import DataFile, Plan
-from loadgen.text import printable
 from loadgen.workload.call import templates_in
 from loadgen.workload.convert import shape
 from loadgen.workload.datafile import Rows, read_rows
@@ -21,7 +19,7 @@ from loadgen.workload.mix import PREFLIGHT_TRIES
 from loadgen.workload.table import Column, OutOfData, Table, folded
 from loadgen.workload.template import Mistake, expressions, names_in
 
-__all__ = ["OutOfData", "Table", "read_tables", "refuse_credentials_in_data", "reserve_for_preflight"]
+__all__ = ["OutOfData", "Table", "read_tables", "reserve_for_preflight"]
 
 MAX_FILE_BYTES = 512 << 20
 
@@ -53,18 +51,6 @@ def read_tables(plan: Plan) -> dict[str, Table]:
     if problems:
         raise CannotStart("\n".join(problems))
     return tables
-
-
-def refuse_credentials_in_data(plan: Plan) -> None:
-    """For a remote fleet, whose workers get their rows over the network."""
-    for header, value in plan.target.headers.items():
-        tables = sorted(names_in(value) & plan.data.keys())
-        if tables and (is_credential_name(header) or AUTH_SCHEME.match(value)):
-            raise CannotStart(
-                printable(f"target.headers.{header} takes a credential from data.{tables[0]}, ")
-                + "whose rows would reach remote workers unencrypted. Set a variable on each worker and write ${NAME}, "
-                'or for a token in each session, tokens: ["${TOKENS}"].'
-            )
 
 
 def reserve_for_preflight(plan: Plan, tables: dict[str, Table]) -> tuple[dict[str, Table], dict[str, Table]]:

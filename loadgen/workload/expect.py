@@ -8,13 +8,14 @@ from loadgen.plan.model import Expect
 from loadgen.protocol.failure import Failure
 from loadgen.protocol.request import Json
 from loadgen.workload.convert import as_text, converter
+from loadgen.workload.outcome import output_schema, why_unusable
 from loadgen.workload.render import Compiled, Render, Scope, Templates, renderer
 from loadgen.workload.results import MISSING, Path, excerpt, parse_path, size_of, text_of, value_at
-from loadgen.workload.schema import json_type, validator
+from loadgen.workload.schema import json_type
 from loadgen.workload.sources import Constant
 from loadgen.workload.template import Mistake
 
-Test = Callable[[Scope, Json], str | None]
+type Test = Callable[[Scope, Json], str | None]
 
 
 def tests_of(expect: Expect, templates: Templates, tool: Json | None) -> list[Test]:
@@ -33,7 +34,10 @@ def tests_of(expect: Expect, templates: Templates, tool: Json | None) -> list[Te
         tests.append(_sized(expect.min_size or 0, expect.max_size))
     if expect.output_schema and tool is not None:
         with templates.at("expect.output_schema"):
-            tests.append(_follows(tool.get("outputSchema")))
+            if (schema := output_schema(tool)) is None:
+                raise Mistake("the tool declares no output schema")
+            if reason := why_unusable(schema):
+                raise Mistake(f"the tool's output schema cannot be used: {reason}")
     return tests
 
 
@@ -59,16 +63,23 @@ def failing_softly(test: Test) -> Test:
     return softly
 
 
-def saving(variable: str, written: str) -> Test:
-    path = parse_path(written)
+def saving(save: dict[str, str], templates: Templates, then: Test | None) -> Test:
+    """It saves all that it finds, also in a result that fails, since `finally` may need it."""
+    paths = {}
+    for variable, written in save.items():
+        with templates.at(f"save.{variable}"):
+            paths[variable] = parse_path(written)
 
-    def save(scope: Scope, result: Json) -> str | None:
-        if (value := value_at(result, path)) is MISSING:
-            return f"nothing at {written} to save as {variable}, in {_short(text_of(result))}"
-        scope[variable] = value
-        return None
+    def saves(scope: Scope, result: Json) -> str | None:
+        complaint = then(scope, result) if then else None
+        for variable, path in paths.items():
+            if (value := value_at(result, path)) is not MISSING:
+                scope[variable] = value
+            elif not complaint:
+                complaint = f"nothing at {save[variable]} to save as {variable}, in {_short(text_of(result))}"
+        return complaint
 
-    return save
+    return saves
 
 
 def exact_text(wanted: str, result: Json) -> str | None:
@@ -143,20 +154,6 @@ def _sized(least: int, most: int | None) -> Test:
         return f"{size} bytes, over the most of {most}" if most is not None and size > most else None
 
     return sized
-
-
-def _follows(schema: Any) -> Test:
-    if not isinstance(schema, dict):
-        raise Mistake("the tool declares no output schema")
-    complaint = validator(schema)
-
-    def follows(scope: Scope, result: Json) -> str | None:
-        if "structuredContent" not in result:
-            return "no structuredContent, though the tool declares an output schema"
-        broken = complaint(result["structuredContent"])
-        return broken and f"breaks the output schema at {broken}"
-
-    return follows
 
 
 def _short(value: Any) -> str:

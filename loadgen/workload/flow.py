@@ -6,6 +6,7 @@ from typing import Any, Protocol
 from loadgen.load.schedule import think_times
 from loadgen.plan.model import Entry
 from loadgen.protocol.catalog import Catalog
+from loadgen.protocol.failure import Failure
 from loadgen.protocol.request import Json, Request
 from loadgen.workload.call import Call
 from loadgen.workload.render import Scope
@@ -21,6 +22,9 @@ class Caller(Protocol):
 
     def think(self, seconds: float) -> None: ...
 
+    def clean_up(self) -> None:
+        """Says that what follows is a flow's `finally`, which the end of the run must wait for."""
+
 
 Step = Callable[[Caller, Scope], None]
 
@@ -28,17 +32,37 @@ Step = Callable[[Caller, Scope], None]
 class Flow:
     """One turn of a flow, its rows already drawn."""
 
-    __slots__ = ("_scope", "_steps", "name")
+    __slots__ = ("_final_steps", "_scope", "_steps", "name")
 
-    def __init__(self, name: str, steps: list[Step], scope: Scope) -> None:
+    def __init__(self, name: str, steps: list[Step], final_steps: list[Step], scope: Scope) -> None:
         self.name = name
         self._steps = steps
+        self._final_steps = final_steps
         self._scope = scope
 
+    @property
+    def cleans_up(self) -> bool:
+        return bool(self._final_steps)
+
     def run(self, caller: Caller) -> None:
-        """Stops at the first failed call, whose Failure it lets out."""
-        for step in self._steps:
-            step(caller, self._scope)
+        """The steps stop at the first failed call; every `finally` step is then run. Raises the first Failure."""
+        try:
+            for step in self._steps:
+                step(caller, self._scope)
+        finally:
+            failures = self._clean_up(caller) if self._final_steps else None
+        if failures:
+            raise failures[0]
+
+    def _clean_up(self, caller: Caller) -> list[Failure]:
+        caller.clean_up()
+        failures = []
+        for step in self._final_steps:
+            try:
+                step(caller, self._scope)
+            except Failure as failure:
+                failures.append(failure)
+        return failures
 
 
 class Script:
@@ -48,26 +72,28 @@ class Script:
         self.calls: dict[str, Call] = {}
         """By their place in the entry."""
         self._name = entry.label
-        self._steps: list[Step] = []
         self._rows: dict[str, Callable[[], Any]] = {}
         variables: list[str] = []
-        for index, step in enumerate(entry.steps):
+
+        def compiled(place: str, step: Entry) -> Step:
             if step.think:
-                self._steps.append(_thinking(think_times(step.think, sources.rng)))
-                continue
-            places = {f".steps[{index}].parallel[{branch}]": each for branch, each in enumerate(step.parallel)}
+                return _thinking(think_times(step.think, sources.rng))
+            places = {f"{place}.parallel[{branch}]": each for branch, each in enumerate(step.parallel)}
             calls = {
-                place: Call(each, catalog, sources, headers, tuple(variables))
-                for place, each in (places or {f".steps[{index}]": step}).items()
+                at: Call(each, catalog, sources, headers, tuple(variables))
+                for at, each in (places or {place: step}).items()
             }
             for call in calls.values():
                 self._rows |= call.templates.rows
-                variables += call.entry.save
+                variables.extend(call.entry.save)
             self.calls |= calls
-            self._steps.append(_calling(list(calls.values())))
+            return _calling(list(calls.values()))
+
+        self._steps = [compiled(f".steps[{index}]", step) for index, step in enumerate(entry.steps)]
+        self._final_steps = [compiled(f".finally[{index}]", step) for index, step in enumerate(entry.finally_)]
 
     def turn(self) -> Flow:
-        return Flow(self._name, self._steps, {name: draw() for name, draw in self._rows.items()})
+        return Flow(self._name, self._steps, self._final_steps, {name: draw() for name, draw in self._rows.items()})
 
 
 def _thinking(seconds: Callable[[], float]) -> Step:
@@ -75,18 +101,26 @@ def _thinking(seconds: Callable[[], float]) -> Step:
 
 
 def _calling(calls: list[Call]) -> Step:
-    builders = [call.builder() for call in calls]
-    saves = [(index, variable) for index, call in enumerate(calls) for variable in call.entry.save]
+    parts = [(call.builder(), call.templates.variables_read, list(call.entry.save)) for call in calls]
 
     def step(caller: Caller, scope: Scope) -> None:
-        # Each call has a scope of its own, since parallel ones draw values under the same names.
-        scopes = [scope.copy() for _ in builders]
-        requests = [build(own) for build, own in zip(builders, scopes, strict=True)]
-        if len(requests) == 1:
-            caller.call(requests[0])
-        else:
-            caller.gather(requests)
-        for index, variable in saves:
-            scope[variable] = scopes[index][variable]
+        requests, saves = [], []
+        for build, needed, saved in parts:
+            # Only in `finally` can a variable be unset. What it would name was never made, so its call is skipped.
+            if not needed or scope.keys() >= needed:
+                # Each call has a scope of its own, since parallel ones draw values under the same names.
+                own = scope.copy()
+                requests.append(build(own))
+                if saved:
+                    saves.append((own, saved))
+        try:
+            if len(requests) == 1:
+                caller.call(requests[0])
+            elif requests:
+                caller.gather(requests)
+        finally:
+            # A call that failed, or whose sibling did, may still have made something for `finally` to remove.
+            for own, saved in saves:
+                scope.update((variable, own[variable]) for variable in saved if variable in own)
 
     return step

@@ -8,7 +8,7 @@ from uuid import UUID
 
 from loadgen.protocol.request import Json
 
-_WORDS = "account alpha budget cloud design error guide invoice market network order plan report search test".split()  # noqa: SIM905
+_WORDS = "account alpha budget cloud design export guide invoice market network order plan report search test".split()  # noqa: SIM905
 
 
 def _word(rng: Random) -> str:

@@ -3,18 +3,21 @@
 import heapq
 import operator
 import sys
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 from fractions import Fraction
+from functools import partial
 from itertools import count, cycle, islice, repeat
 from math import lcm
+from typing import Any
 
 from loadgen.plan.model import Entry
 from loadgen.protocol.catalog import Catalog
-from loadgen.protocol.request import Request
+from loadgen.protocol.request import Check, Json, Request
 from loadgen.workload.call import Call, compiled_headers, templates_in
 from loadgen.workload.flow import Flow, Script
+from loadgen.workload.outcome import ResultTest, default_test, output_schema
 from loadgen.workload.render import Templates, renderer
-from loadgen.workload.sources import Sources
+from loadgen.workload.sources import Constant, Sources
 from loadgen.workload.table import Table
 from loadgen.workload.template import names_in
 
@@ -41,6 +44,8 @@ class Workload:
         """`tables` are this worker's share, and `headers` those of the target's that hold a template."""
         counter = range(preflight_counter(entries, headers).stop + worker, sys.maxsize, workers)
         self._sources = sources = Sources(tables, seed=seed, worker=worker, run_id=run_id, counter=counter)
+        self._catalog = catalog
+        self._default_tests: dict[tuple[str, str, bool], ResultTest | None] = {}
         self._header_templates = Templates(sources)
         self._headers = compiled_headers(headers, self._header_templates)
         makers = [_maker(entry, catalog, sources, headers) for entry in entries]
@@ -57,10 +62,23 @@ class Workload:
         """The templated headers, for the requests that open, hold and close one session."""
         if self._headers is None:
             return {}
-        scope = {name: self._sources.cursors[name].borrow() for name in self._header_templates.rows}
-        return dict(
-            renderer(self._headers)(scope | {key: draw() for key, draw in self._header_templates.draws.items()})
-        )
+        return self._rendered({name: self._sources.cursors[name].borrow for name in self._header_templates.rows})
+
+    def call_headers(self) -> dict[str, str] | None:
+        """The templated headers for one call that is of no entry. Raises OutOfData."""
+        return None if self._headers is None else self._rendered(self._header_templates.rows)
+
+    def default_check(self, method: str, params: Json, *, expects: bool) -> Check | None:
+        """The check for a call that is of no entry. `expects` says that it has an expectation of its own."""
+        name = params.get("name") if method == "tools/call" else None
+        tool = self._catalog.tool(name) if isinstance(name, str) else None
+        if (key := (method, tool["name"] if tool else "", expects)) not in self._default_tests:
+            self._default_tests[key] = default_test(method, output_schema(tool), guess=not expects)
+        return partial(test, params) if (test := self._default_tests[key]) else None
+
+    def _rendered(self, rows: Mapping[str, Callable[[], Any]]) -> dict[str, str]:
+        scope = {key: draw() for key, draw in {**rows, **self._header_templates.draws}.items()}
+        return dict(renderer(self._headers or Constant({}))(scope))
 
 
 def templated(headers: dict[str, str]) -> dict[str, str]:

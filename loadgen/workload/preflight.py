@@ -1,29 +1,35 @@
 """Settling the workload before any load: what the user named must work, and what we chose is kept only if it does."""
 
-import re
+import time
+from collections.abc import Callable
 
 from msgspec import Struct
 
 from loadgen.errors import CannotStart
 from loadgen.plan.model import Entry, Plan
 from loadgen.protocol.catalog import Catalog, hinted
-from loadgen.protocol.failure import Failure, Kind, advice_for
+from loadgen.protocol.failure import Failure, advice_for
 from loadgen.text import did_you_mean, printable
-from loadgen.workload.call import calls_in
+from loadgen.workload.call import calls_in, checked_schema
 from loadgen.workload.checks import catalog_mistakes, check_templates, refuse, template_mistakes
 from loadgen.workload.flow import Caller
 from loadgen.workload.mix import preflight_counter
+from loadgen.workload.outcome import why_unusable
 from loadgen.workload.results import excerpt
 from loadgen.workload.sources import Sources
 from loadgen.workload.starter import tool_lines
 from loadgen.workload.table import Table
 from loadgen.workload.tools import needs_task, reason_to_avoid
-from loadgen.workload.trial import Sample, Trial, Trials
+from loadgen.workload.trial import EXPLORING_S, REFUSALS, Sample, Trial, Trials
 
 __all__ = ["NothingToCall", "Sample", "Vetted", "check_templates", "vet"]
 
 _MAX_TOOLS_SHOWN = 20
-_READS_AS_AN_ERROR = re.compile(r"""(\S+: )?(Error ?[:-] |\{ ?"error": ?["{])""", re.IGNORECASE)
+_CHOOSING_S = 20.0
+"""How long entries are tried one by one, where we chose them or one has already failed."""
+_MAX_TRIED_AT_ONCE = 100
+_PROGRESS_EVERY_S = 2.0
+_NOT_TRIED = "preflight ran out of time before its turn"
 
 
 class Vetted(Struct):
@@ -42,8 +48,30 @@ class NothingToCall(CannotStart):
         self.left_out = left_out
 
 
+class _Progress:
+    def __init__(self, report: Callable[[str], None] | None) -> None:
+        self._report = report
+        self._began_s = self._reported_s = time.monotonic()
+
+    @property
+    def is_late(self) -> bool:
+        return time.monotonic() - self._began_s > _CHOOSING_S
+
+    def note(self, tried: int, total: int, what: str) -> None:
+        if self._report and (now_s := time.monotonic()) - self._reported_s >= _PROGRESS_EVERY_S:
+            self._reported_s = now_s
+            self._report(f"Preflight: {tried:,} of {total:,} {what} tried")
+
+
 def vet(
-    plan: Plan, catalog: Catalog, tables: dict[str, Table], caller: Caller, *, run_id: str, headers: dict[str, str]
+    plan: Plan,
+    catalog: Catalog,
+    tables: dict[str, Table],
+    caller: Caller,
+    *,
+    run_id: str,
+    headers: dict[str, str],
+    on_progress: Callable[[str], None] | None = None,
 ) -> Vetted:
     """`tables` are those reserved for preflight, and `headers` those of the target's that hold a template."""
     mistakes = template_mistakes(plan, catalog, tables, headers)
@@ -52,62 +80,87 @@ def vet(
     sources = Sources(tables, seed=~plan.load.seed, run_id=run_id, counter=preflight_counter(plan.workload, headers))
     trials = Trials(catalog, sources, headers, caller, plan.load.seed)
     if plan.workload:
-        return _vet_named(plan.workload, catalog, trials, mistakes)
-    return Vetted() if plan.subscribe else _choose_tools(catalog, trials)
+        vetted = _vet_named(plan.workload, catalog, trials, mistakes, _Progress(on_progress))
+    else:
+        vetted = Vetted() if plan.subscribe else _choose_tools(catalog, trials, _Progress(on_progress))
+    vetted.warnings += _unchecked_schemas(vetted.entries, catalog)
+    return vetted
 
 
 def _vet_named(
-    entries: list[Entry], catalog: Catalog, trials: Trials, mistakes: list[tuple[int | None, str]]
+    entries: list[Entry], catalog: Catalog, trials: Trials, mistakes: list[tuple[int | None, str]], progress: _Progress
 ) -> Vetted:
     vetted, problems, untried = Vetted(), [], 0
     for index, entry in enumerate(entries):
+        progress.note(index, len(entries), "entries")
         place = f"workload[{index}] ({printable(entry.label, 80)})"
         known = [f"{place}: {mistake}" for mistake in catalog_mistakes(entry, catalog)]
         if known := known + [mistake for at, mistake in mistakes if at == index]:
             problems += known
-        elif problems and trials.out_of_patience:
+        elif problems and (trials.out_of_patience or progress.is_late):
             untried += 1
         elif (trial := trials.run(_with_tasks(entry, catalog))).worked:
             _keep(trial, vetted)
         else:
             problems.append(f"{place}: {_explained(trial, catalog)}")
     if untried:
-        problems.append(f"After these timeouts, {untried} more of the entries were not tried.")
+        problems.append(f"To save time, {untried} more of the entries were not tried.")
     refuse(problems)
     return vetted
 
 
-def _choose_tools(catalog: Catalog, trials: Trials) -> Vetted:
-    vetted, done, put_off = Vetted(), [], []
-    for name, tool in catalog.tools_by_name.items():
-        if not name or not hinted(tool, "readOnlyHint"):
-            continue
-        entry = Entry(tool=name, task=needs_task(tool))
-        if reason := reason_to_avoid(tool):
-            vetted.left_out[name] = reason
-        elif trials.out_of_patience:
-            put_off.append(entry)
-        else:
-            done.append(trials.run(entry))
-    for trial in done + (trials.run_together(put_off) if put_off else []):
-        if not trial.worked:
-            vetted.left_out[trial.entry.label] = _said(trial.failures[0])
-        elif _READS_AS_AN_ERROR.match(text := trial.samples[0].result):
-            # Its calls would count as ok, and measure how fast the server can refuse.
-            vetted.left_out[trial.entry.label] = f"its result reads as an error, though not marked as one: {text}"
-        else:
+def _choose_tools(catalog: Catalog, trials: Trials, progress: _Progress) -> Vetted:
+    vetted = Vetted()
+    read_only = {name: tool for name, tool in catalog.tools_by_name.items() if name and hinted(tool, "readOnlyHint")}
+    vetted.left_out = {name: reason for name, tool in read_only.items() if (reason := reason_to_avoid(tool))}
+    entries = [
+        Entry(tool=name, task=needs_task(tool)) for name, tool in read_only.items() if name not in vetted.left_out
+    ]
+    done = _try_in_time(entries, trials, progress)
+    for trial in done:
+        if trial.worked:
             _keep(trial, vetted)
+        else:
+            vetted.left_out[trial.entry.label] = _said(trial.failures[0])
+    warnings = [f"Left out {printable(name, 80)}: {reason}" for name, reason in vetted.left_out.items()]
+    vetted.warnings += warnings[:_MAX_TOOLS_SHOWN]
+    if more := len(warnings[_MAX_TOOLS_SHOWN:]):
+        vetted.warnings.append(f"Left out {more:,} more, which `loadgen init` lists with the reasons.")
+    if untried := entries[len(done) :]:
+        vetted.left_out |= {entry.label: _NOT_TRIED for entry in untried}
+        vetted.warnings.append(
+            f"Preflight had time for {len(done):,} of {len(entries):,} tools. The other {len(untried):,}, from "
+            f"{printable(untried[0].label, 80)} on, were not tried and get no load. Choose with a workload."
+        )
     if not vetted.entries:
         raise NothingToCall(_nothing_to_call(catalog, vetted.left_out), vetted.left_out)
-    vetted.warnings += [f"Left out {printable(name, 80)}: {reason}" for name, reason in vetted.left_out.items()]
     return vetted
 
 
+def _try_in_time(entries: list[Entry], trials: Trials, progress: _Progress) -> list[Trial]:
+    """The trials of the first entries, as many as there is time for."""
+    done: list[Trial] = []
+    for entry in entries:
+        progress.note(len(done), len(entries), "tools")
+        if trials.out_of_patience or progress.is_late:
+            return done + trials.run_together(entries[len(done) :][:_MAX_TRIED_AT_ONCE])
+        done.append(trials.run(entry, min(EXPLORING_S, _CHOOSING_S / 2 / len(entries))))
+    return done
+
+
+def _unchecked_schemas(entries: list[Entry], catalog: Catalog) -> list[str]:
+    schemas = {call.label: checked_schema(call, catalog) for entry in entries for call in calls_in(entry)}
+    return [
+        f"The results of {printable(label, 80)} are not checked against its output schema: {reason}."
+        for label, schema in schemas.items()
+        if schema and (reason := why_unusable(schema))
+    ]
+
+
 def _with_tasks(entry: Entry, catalog: Catalog) -> Entry:
-    if entry.tool:
-        return entry.model_copy(update={"task": True}) if needs_task(catalog.tool(entry.tool) or {}) else entry
-    inner = {key: [_with_tasks(each, catalog) for each in getattr(entry, key)] for key in ("steps", "parallel")}
-    return entry.model_copy(update={key: entries for key, entries in inner.items() if entries})
+    if entry.tool and needs_task(catalog.tool(entry.tool) or {}):
+        return entry.model_copy(update={"task": True})
+    return entry.with_inner(lambda each: _with_tasks(each, catalog))
 
 
 def _keep(trial: Trial, vetted: Vetted) -> None:
@@ -127,14 +180,21 @@ def _keep(trial: Trial, vetted: Vetted) -> None:
 
 def _explained(trial: Trial, catalog: Catalog) -> str:
     entry, failure = trial.entry, trial.failures[-1]
-    text = f"at {printable(trial.failed_call, 80)}, {_said(failure)}" if entry.flow else _said(failure)
-    if failure.kind in (Kind.TOOL_ERROR, Kind.JSONRPC_ERROR):
+    text = (
+        f"at {printable(trial.failed_call, 80)}, {_said(failure)}"
+        if trial.failed_call and entry.flow
+        else _said(failure)
+    )
+    if failure.kind in REFUSALS:
         if any(pool and pool != [{}] for pool in trial.pools):
             text += " Its arguments were generated; give it `args`."
         uris = [str(resource.get("uri")) for resource in catalog.resources]
         for call in calls_in(entry):
             if call.resource and call.label == trial.failed_call and call.resource not in uris:
                 text += did_you_mean(call.resource, uris)
+    if trial.failed_clean_up:
+        name, failure = trial.failed_clean_up
+        text += f" Its clean-up failed too, so something may be left behind: at {printable(name, 80)}, {_said(failure)}"
     return text
 
 

@@ -43,7 +43,7 @@ class Templates:
         self.rows: dict[str, Callable[[], Any]] = {}
         """What to put there for each turn."""
         self.mistakes: list[str] = []
-        self.reads_variables = False
+        self.variables_read: set[str] = set()
         self.repeating = False
         """Set for expectations, where a random value is the one that the arguments drew."""
         self._sources = sources
@@ -135,7 +135,7 @@ class Templates:
         """How to get the value; examples of it, each with its origin; and the decimal mark of its numbers."""
         name = expression.name
         if name in self._variables:
-            self.reads_variables = True
+            self.variables_read.add(name)
             return _saved(expression), [], ""
         if name in self._sources.cursors:
             return self._cell(expression)

@@ -1,16 +1,14 @@
 """Reading a server's JSON Schema, which may be malformed, circular or hostile. No reference is ever fetched."""
 
-from collections.abc import Callable
 from itertools import islice
-from typing import Any, NoReturn
+from typing import Any
 from urllib.parse import unquote
 
 from loadgen.protocol.request import Json
-from loadgen.text import printable
-from loadgen.workload.template import Mistake
 
 _MAX_PARTS = 200
 """References and branches followed for one value."""
+_MAX_PATTERNS = 4
 
 _KEYWORD_TYPES = {"properties": "object", "required": "object", "items": "array", "prefixItems": "array"}
 _TIGHTER = dict.fromkeys(["minimum", "exclusiveMinimum", "minLength", "minItems"], max) | dict.fromkeys(
@@ -73,6 +71,11 @@ class Schema:
         each = [types_of(plain) for plain in self.alternatives()]
         return set().union(*each) if all(each) else set()
 
+    def format(self) -> str:
+        """The format that any string here must have, or ""."""
+        formats = {str(plain.get("format", "")) for plain in self._of_type("string")}
+        return formats.pop() if len(formats) == 1 else ""
+
     def requires(self, name: str) -> bool:
         return any(name in listing(plain.get("required")) for plain in self._of_type("object"))
 
@@ -92,12 +95,16 @@ class Schema:
     def _referred(self, reference: Any) -> Any:
         if not isinstance(reference, str) or not reference.startswith("#"):
             return {}
-        node = self.root
-        for step in unquote(reference).split("/")[1:]:
-            if isinstance(node, list):
-                node = {str(index): item for index, item in enumerate(node)}
+        return pointed_at(self.root, reference[1:])
+
+
+def pointed_at(node: Any, pointer: str) -> Any:
+    for step in unquote(pointer).split("/")[1:]:
+        if isinstance(node, list):
+            node = node[int(step)] if step.isdecimal() and len(step) < 9 and int(step) < len(node) else None
+        else:
             node = mapping(node).get(step.replace("~1", "/").replace("~0", "~"))
-        return node
+    return node
 
 
 def types_of(plain: Json) -> list[str]:
@@ -107,6 +114,12 @@ def types_of(plain: Json) -> list[str]:
     values = [plain["const"]] if "const" in plain else listing(plain.get("enum"))
     implied = [kind for keyword, kind in _KEYWORD_TYPES.items() if keyword in plain]
     return list(dict.fromkeys(kinds or [json_type(value) for value in values] or implied))
+
+
+def patterns_of(plain: Json) -> list[str]:
+    """Merging may leave a plain schema with several."""
+    named = plain.get("pattern")
+    return [pattern for pattern in listing(named) or [named] if isinstance(pattern, str)]
 
 
 def member_of(plain: Json, name: str) -> Any:
@@ -130,36 +143,12 @@ def _merged(first: Json, second: Json) -> Json:
             merged[keyword] = one | other | {name: {"allOf": [one[name], other[name]]} for name in one if name in other}
         elif keyword == "required":
             merged[keyword] = listing(one) + listing(other)
+        elif keyword == "pattern":
+            merged[keyword] = [*patterns_of(first), *patterns_of(second)][:_MAX_PATTERNS]
+        elif keyword == "enum":
+            merged[keyword] = [value for value in listing(one)[:_MAX_PARTS] if value in listing(other)] or one
         elif keyword == "type":
             merged[keyword] = [kind for kind in types_of(first) if kind in types_of(second)] or "integer"
         elif keyword in _TIGHTER and isinstance(one, int | float) and isinstance(other, int | float):
             merged[keyword] = _TIGHTER[keyword](one, other)
     return merged
-
-
-def validator(schema: Json) -> Callable[[Any], str | None]:
-    """A function that says how a value breaks the schema, if it does."""
-    import jsonschema_rs
-
-    refused: list[str] = []
-
-    def refuse(uri: str) -> NoReturn:
-        refused.append(uri)
-        raise LookupError(uri)
-
-    try:
-        compiled = jsonschema_rs.validator_for(schema, retriever=refuse)
-    except (ValueError, jsonschema_rs.ReferencingError) as error:
-        reason = f"a remote reference is never fetched: {refused[0]}" if refused else str(error).partition("\n")[0]
-        raise Mistake(printable(reason, 200)) from None
-
-    def complaint(value: Any) -> str | None:
-        try:
-            compiled.validate(value)
-        except jsonschema_rs.ValidationError as error:
-            return printable(f"{'.'.join(map(str, error.instance_path)) or 'top level'}: {error.message}", 160)
-        except ValueError as error:
-            return printable(str(error), 160)
-        return None
-
-    return complaint

@@ -2,7 +2,8 @@
 
 import re
 import time
-from contextlib import suppress
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field
 
 from msgspec import Struct
@@ -11,6 +12,7 @@ from loadgen.plan.credentials import is_credential_name
 from loadgen.plan.model import Entry
 from loadgen.protocol.catalog import Catalog
 from loadgen.protocol.failure import Failure, Kind, retry_after_s
+from loadgen.protocol.messages import MISSING_CAPABILITY
 from loadgen.protocol.request import Json, Request
 from loadgen.workload.call import POOL, Call, calls_in, pool_of, templates_in
 from loadgen.workload.checks import is_read_only, is_repeatable
@@ -25,12 +27,12 @@ from loadgen.workload.tools import may_return_secrets
 
 _MAX_TIMEOUTS = 3
 _MAX_BAD_GUESSES = 6
-_EXPLORING_S = 0.5
+EXPLORING_S = 0.5
 """How long more generated arguments are tried for an entry that already works."""
 _MAX_RETRY_AFTER_S = 3.0
 
 _NEVER_ARRIVED = {Kind.CONNECT_FAILED, Kind.GENERATOR_LIMIT}
-_REFUSALS = {Kind.TOOL_ERROR, Kind.JSONRPC_ERROR, Kind.TASK_FAILED}
+REFUSALS = {Kind.TOOL_ERROR, Kind.JSONRPC_ERROR, Kind.TASK_FAILED, Kind.ERROR_TEXT}
 _LASTING = {Kind.AUTH, Kind.TLS, Kind.INPUT_REQUIRED, Kind.TOO_LARGE, Kind.CANCELLED}
 _LASTING_CODES = (-32600, -32601, -32602)
 _ASSIGNMENT = re.compile(r"""(?<![\w-])([\w-]{1,60})(\\?"?\s?[:=]\s?)(\\?"[^"]*"?|[^\s,{\[]+)""")
@@ -54,6 +56,8 @@ class Trial:
     """Places in the pools."""
     failures: list[Failure] = field(default_factory=list)
     failed_call: str = ""
+    failed_clean_up: tuple[str, Failure] | None = None
+    """A `finally` call that failed after another call had."""
     samples: list[Sample] = field(default_factory=list)
     narrowed: bool = True
     """Whether the run keeps to the generated arguments that worked."""
@@ -67,8 +71,8 @@ class Trial:
         pools = iter(self.pools)
 
         def pinned(entry: Entry) -> Entry:
-            if inner := "steps" if entry.steps else "parallel" if entry.parallel else "":
-                return entry.model_copy(update={inner: [pinned(step) for step in getattr(entry, inner)]})
+            if entry.inner:
+                return entry.with_inner(pinned)
             if entry.think or not (pool := next(pools)):
                 return entry
             return entry.model_copy(update={"args": {POOL: [pool[place % len(pool)] for place in places]}})
@@ -91,13 +95,15 @@ class Trials:
         """So many calls have run to their deadline that entries can no longer be tried one by one."""
         return self._timeouts >= _MAX_TIMEOUTS
 
-    def run(self, entry: Entry) -> Trial:
+    def run(self, entry: Entry, exploring_s: float = EXPLORING_S) -> Trial:
         trial, repeatable = self._new(entry), is_repeatable(entry, self._catalog)
         most = self._most_tries(trial, repeatable)
         started_s, place, thinks = time.monotonic(), 0, not repeatable or most == 1
         for _ in range(most):
             witness = _Witness(self._caller, self._catalog, thinks)
             failure = self._try(trial.with_arguments([place]), witness)
+            if failure and failure.error.get("code") == MISSING_CAPABILITY and self._may_resend_as_task(trial, witness):
+                return self.run(_with_task(entry, witness.failed_call), exploring_s)
             if failure is None:
                 trial.worked.append(place)
                 trial.samples = trial.samples or witness.samples
@@ -106,12 +112,13 @@ class Trials:
                     break
             else:
                 trial.failures.append(failure)
-                trial.failed_call = witness.latest
+                trial.failed_call = witness.failed_call
+                trial.failed_clean_up = witness.failed_clean_up
                 self._timeouts += failure.kind == Kind.TIMEOUT
                 self._rate_limited |= failure.status == 429
-            other_arguments = place + 1 < trial.variants and (failure is None or failure.kind in _REFUSALS)
+            other_arguments = place + 1 < trial.variants and (failure is None or failure.kind in REFUSALS)
             if trial.worked:
-                if not other_arguments or self._rate_limited or time.monotonic() - started_s > _EXPLORING_S:
+                if not other_arguments or self._rate_limited or time.monotonic() - started_s > exploring_s:
                     break
             elif failure and not self._goes_on(trial, failure, repeatable, other_arguments, witness):
                 break
@@ -127,7 +134,7 @@ class Trials:
             self._caller.gather([self._noting(trial) for trial in trials])
         for trial in trials:
             trial.failures = (
-                [] if trial.worked else [Failure("no result", "it was tried along with others, after several timeouts")]
+                [] if trial.worked else [Failure("no result", "it was tried along with others, to save time")]
             )
         return trials
 
@@ -135,7 +142,7 @@ class Trials:
         request = self._request(trial.with_arguments([0]))
         check = request.check
 
-        def note(result: Json) -> str | None:
+        def note(result: Json) -> str | Failure | None:
             if check and (complaint := check(result)):
                 return complaint
             trial.worked, trial.samples = [0], [_sample(request, result, self._catalog)]
@@ -148,12 +155,21 @@ class Trials:
         return Trial(entry, [pool_of(call, self._catalog, self._seed) for call in calls_in(entry)])
 
     def _most_tries(self, trial: Trial, repeatable: bool) -> int:
-        cursors, names = self._sources.cursors, names_in(templates_in(trial.entry))
-        if any(cursors[name].table.order == "once" for name in (names | names_in(self._headers)) & cursors.keys()):
+        if self._uses_once_table(trial.entry):
             return 1
-        if trial.entry.flow or not repeatable or "counter" in names:
+        if trial.entry.flow or not repeatable or "counter" in names_in(templates_in(trial.entry)):
             return PREFLIGHT_TRIES
         return trial.variants + PREFLIGHT_TRIES - 1
+
+    def _may_resend_as_task(self, trial: Trial, witness: _Witness) -> bool:
+        """A tool that asks to be a task has not run, but the steps before it have."""
+        entry = trial.entry
+        is_safe = witness.sent == 1 or is_repeatable(entry, self._catalog)
+        return is_safe and not self._uses_once_table(entry) and _with_task(entry, witness.failed_call) != entry
+
+    def _uses_once_table(self, entry: Entry) -> bool:
+        cursors, names = self._sources.cursors, names_in([templates_in(entry), self._headers])
+        return any(cursors[name].table.order == "once" for name in names & cursors.keys())
 
     def _goes_on(
         self, trial: Trial, failure: Failure, repeatable: bool, other_arguments: bool, witness: _Witness
@@ -191,12 +207,19 @@ class Trials:
         return Call(entry, self._catalog, self._sources, self._headers).maker()()
 
 
+def _with_task(entry: Entry, label: str) -> Entry:
+    if entry.tool and entry.label == label:
+        return entry.model_copy(update={"task": True})
+    return entry.with_inner(lambda each: _with_task(each, label))
+
+
 class _Witness:
     """A caller that keeps a sample of each call."""
 
     def __init__(self, caller: Caller, catalog: Catalog, thinks: bool) -> None:
         self.samples: list[Sample] = []
-        self.latest = ""
+        self.failed_call = ""
+        self.failed_clean_up: tuple[str, Failure] | None = None
         self.sent = 0
         self.skipped_a_pause = False
         self._caller = caller
@@ -204,18 +227,31 @@ class _Witness:
         self._thinks = thinks
 
     def call(self, request: Request) -> Json:
-        self.latest = request.name
-        self.sent += 1
-        result = self._caller.call(request)
+        with self._sending([request]):
+            result = self._caller.call(request)
         self.samples.append(_sample(request, result, self._catalog))
         return result
 
     def gather(self, requests: list[Request]) -> list[Json]:
-        self.latest = " or ".join(dict.fromkeys(request.name for request in requests))
-        self.sent += len(requests)
-        results = self._caller.gather(requests)
+        with self._sending(requests):
+            results = self._caller.gather(requests)
         self.samples += [_sample(*pair, self._catalog) for pair in zip(requests, results, strict=True)]
         return results
+
+    @contextmanager
+    def _sending(self, requests: list[Request]) -> Iterator[None]:
+        self.sent += len(requests)
+        try:
+            yield
+        except Failure as failure:
+            names = " or ".join(dict.fromkeys(request.name for request in requests))
+            if self.failed_call:
+                self.failed_clean_up = self.failed_clean_up or (names, failure)
+            self.failed_call = self.failed_call or names
+            raise
+
+    def clean_up(self) -> None:
+        self._caller.clean_up()
 
     def think(self, seconds: float) -> None:
         if self._thinks:

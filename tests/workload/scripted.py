@@ -33,7 +33,7 @@ class Scripted:
         if isinstance(result, Failure):
             raise result
         if request.check and (complaint := request.check(result)):
-            raise Failure(Kind.EXPECTATION, complaint)
+            raise complaint if isinstance(complaint, Failure) else Failure(Kind.EXPECTATION, complaint)
         return result
 
     def gather(self, requests):
@@ -50,6 +50,9 @@ class Scripted:
 
     def think(self, seconds):
         self.pauses.append(seconds)
+
+    def clean_up(self):
+        self.cleaned_up_at = len(self.requests)
 
     @property
     def arguments(self):
@@ -80,7 +83,7 @@ def arguments_of(workload, turns):
     return [workload.next().params["arguments"] for _ in range(turns)]
 
 
-def vetted(plan, server, *tools, catalog=None):
+def vetted(plan, server, *tools, catalog=None, **options):
     tables, _ = reserve_for_preflight(plan, read_tables(plan))
     catalog = catalog or Catalog(tools=list(tools))
-    return vet(plan, catalog, tables, server, run_id="run", headers=templated(plan.target.headers))
+    return vet(plan, catalog, tables, server, run_id="run", headers=templated(plan.target.headers), **options)

@@ -36,7 +36,8 @@ def structured(**content):
     ],
 )
 def test_an_expectation_tells_a_good_result_from_a_bad_one(expect, good, bad):
-    check = workload_of(plan_of({"tool": "t", "expect": expect}), TYPED).next().check
+    described = TYPED if "output_schema" in expect else tool("t")
+    check = workload_of(plan_of({"tool": "t", "expect": expect}), described).next().check
     assert check(good) is None
     assert check(bad)
 
@@ -74,4 +75,4 @@ def test_the_reference_server_is_checked_unasked():
         ]
     assert request.check(result) is None
     assert request.check(text(result["content"][0]["text"][:-1]))
-    assert workload_of(plan).next().check is None
+    assert workload_of(plan).next().check(text("anything")) is None
