@@ -1,8 +1,8 @@
 """Opens sessions with one target. There is one connector for each target on each worker."""
 
+from collections import deque
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from importlib import import_module
 from typing import Literal
 
 from msgspec import Struct
@@ -11,12 +11,12 @@ from loadgen.client.answers import capabilities
 from loadgen.client.dialects import Dialects
 from loadgen.client.fast import FastSession
 from loadgen.client.negotiation import is_stateless_refusal, negotiate
-from loadgen.client.session import Session
+from loadgen.client.session import MAX_SKIPPED, Session
 from loadgen.measure.meter import Meter
 from loadgen.plan.model import Target
 from loadgen.protocol.catalog import Catalog
 from loadgen.protocol.dialect import HANDSHAKE_REVISIONS, STATELESS_REVISION
-from loadgen.protocol.failure import Failure, Kind
+from loadgen.protocol.failure import Failure, Kind, excerpt
 from loadgen.transport.base import Transport
 from loadgen.transport.credentials import Credential
 from loadgen.transport.http import HttpClient
@@ -24,6 +24,8 @@ from loadgen.transport.legacy import LegacySse
 from loadgen.transport.origin import Origin
 from loadgen.transport.stdio import Stdio
 from loadgen.transport.streamable import StreamableHttp
+lazy from loadgen.client.sdk import open_session
+lazy from loadgen.transport.oauth import ClientCredentials
 
 TransportName = Literal["stdio", "http", "sse"]
 
@@ -55,16 +57,14 @@ class Connector:
         self.origin = Origin(target, meter) if target.url else None
         self.children: set[int] = set()
         """The process ids of the stdio servers now running."""
+        self.skipped: deque[bytes] = deque(maxlen=MAX_SKIPPED)
         self._on_secret = on_secret
         self.dialects = Dialects(capabilities(target.answers), meter, over_http=self.origin is not None)
         self._credentials = [Credential(token) for token in target.tokens] or [Credential()]
         if target.oauth:
-            from loadgen.transport.oauth import ClientCredentials
-
             self._credentials = [ClientCredentials(target, meter, on_secret)]
-        if target.client == "sdk":
-            # The import takes a second, which would otherwise be timed as the opening of a session.
-            import_module("loadgen.client.sdk")
+        # Its import takes a second, which must not be timed as the opening of a session.
+        self._open_sdk_session = open_session if target.client == "sdk" else None
 
     def detect(self) -> tuple[FastSession, Route]:
         """Open a first session, trying whatever the plan leaves open. Blocks. Raises Failure."""
@@ -129,10 +129,8 @@ class Connector:
 
     def open(self, route: Route, number: int) -> Session:
         """`number` is the session's place in the whole fleet, which picks its token. Blocks. Raises Failure."""
-        if self.target.client == "sdk":
-            from loadgen.client.sdk import open_session
-
-            return open_session(self, route, number)
+        if self._open_sdk_session:
+            return self._open_sdk_session(self, route, number)
         with self._opening(route.transport, number) as session:
             session.begin(route.revision)
         return session
@@ -159,12 +157,18 @@ class Connector:
         else:
             transport = Stdio(self.target, self.meter, self.children)
         session = FastSession(self.target, self.meter, transport, self.dialects, stand_ins)
+        session.skipped = self.skipped
         try:
             transport.open(session)
             yield session
         except BaseException:
             session.close()
             raise
+
+    def skipped_output(self) -> str:
+        """Lines to add to a failed preflight's message, or "". Close the sessions first, and redact it after."""
+        lines = "".join(f"\n  {excerpt(data)}" for data in self.skipped)
+        return lines and f"\nThe server also wrote this, which we skipped, since it is not a whole MCP message:{lines}"
 
     def close(self) -> None:
         for credential in self._credentials:

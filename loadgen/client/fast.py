@@ -1,6 +1,5 @@
 """Our own client: JSON-RPC over any transport, in both eras."""
 
-from collections.abc import Callable
 from contextlib import suppress
 
 import gevent
@@ -16,7 +15,16 @@ from loadgen.protocol.dialect import (
     response,
 )
 from loadgen.protocol.failure import Failure, Kind, excerpt, unencodable
-from loadgen.protocol.messages import METHOD_NOT_FOUND, UNDECODABLE, UNENCODABLE, Message, decode, error_failure
+from loadgen.protocol.messages import (
+    METHOD_NOT_FOUND,
+    UNDECODABLE,
+    UNENCODABLE,
+    Message,
+    decode,
+    decode_leniently,
+    error_failure,
+    id_of_broken_reply,
+)
 from loadgen.transport.base import Transport
 
 _NEVER_CANCELLED = ("initialize", "server/discover")
@@ -80,25 +88,32 @@ class FastSession(Session):
         # In the stateless era a hang-up is the cancellation; in the other it is not.
         hung_up = self._dialect.stateless and self.transport.hangs_up_to_cancel
         if not hung_up and call.request.method not in _NEVER_CANCELLED:
-            self._run_errand(self._tell, notification("notifications/cancelled", {"requestId": call.id}))
+            self._say_cancelled(call)
 
     def receive(self, data: bytes, asked_by: int | None) -> bool:
         try:
             message = decode(data)
-        except UNDECODABLE as error:
-            if asked_by is None:
-                self.note_noise(data)
-                return False
-            self.fail(asked_by, Failure(Kind.MALFORMED, f"not JSON-RPC ({error}): {excerpt(data)}"))
-            return True
+        except UNDECODABLE:
+            try:
+                message = decode_leniently(data)
+            except UNDECODABLE as error:
+                return self._take_broken(data, asked_by, error)
         if type(message) is list:
             return any([self._take(each, data, asked_by) for each in message])  # noqa: C419 - all must be taken
         return self._take(message, data, asked_by)  # type: ignore[arg-type]
 
+    def _take_broken(self, data: bytes, asked_by: int | None, error: Exception) -> bool:
+        request_id = asked_by or id_of_broken_reply(data)
+        if request_id not in self._pending:
+            self.note_noise(data)
+            return False
+        self.fail(request_id, Failure(Kind.MALFORMED, f"not JSON-RPC ({error}): {excerpt(data)}"))
+        return True
+
     def _take(self, message: Message, data: bytes, asked_by: int | None) -> bool:
         # The server's own requests have ids too, which may equal ours.
         if message.method is not None:
-            self._hear(message)
+            self._hear(message, len(data))
             return False
         request_id = message.id
         if type(request_id) is not int:
@@ -129,11 +144,11 @@ class FastSession(Session):
             self.note_noise(data)
         return 0
 
-    def _hear(self, message: Message) -> None:
+    def _hear(self, message: Message, size: int) -> None:
         method = str(message.method)
         if message.id is not None:
-            self.meter.count(Count.SERVER_REQUESTS)
-            self._run_errand(self._answer, message)
+            if self.admit_question(size):
+                self.errands.spawn(self._answer, message)
         elif method == "notifications/progress":
             if call := self._call_named(message, "progressToken"):
                 self.note_progress(call)
@@ -156,15 +171,16 @@ class FastSession(Session):
         result = answer(self.target.answers, question.method, question.params)
         refusal = {"code": METHOD_NOT_FOUND, "message": "The plan has no answer to this (target.answers)"}
         self._tell(response(question.id, {"error": refusal} if result is None else {"result": result}))
+        self.question_answered()
 
     def _tell(self, body: bytes) -> None:
         # If it is not delivered, the call that it concerns shows that.
         with suppress(Failure):
             self.transport.tell(body)
 
-    def _run_errand(self, errand: Callable[..., None], *arguments: object) -> None:
+    def _say_cancelled(self, call: Call) -> None:
         if not self.lost and len(self.errands) < _MAX_ERRANDS:
-            self.errands.spawn(errand, *arguments)
+            self.errands.spawn(self._tell, notification("notifications/cancelled", {"requestId": call.id}))
 
     def open_stream(self) -> None:
         self.transport.listen()

@@ -7,8 +7,9 @@ from msgspec.structs import replace
 from loadgen.protocol.catalog import Catalog
 from loadgen.protocol.dialect import META, STATELESS_REVISION
 from loadgen.protocol.failure import Failure, Kind
-from loadgen.protocol.messages import LISTS, METHOD_NOT_FOUND
+from loadgen.protocol.messages import LISTS, METHOD_NOT_FOUND, encode
 from loadgen.protocol.request import Json, Request
+from loadgen.transport.budget import Share
 
 if TYPE_CHECKING:
     from loadgen.client.session import Session
@@ -55,24 +56,39 @@ def read_list(session: Session, method: str) -> list[Json]:
 
 
 def whole_list(session: Session, request: Request, page: Json, timeout_s: float | None = None) -> Json:
-    """From the first page on, as one result. Blocks. Raises Failure."""
-    method, member = request.method, LISTS[request.method]
+    """From the first page on, as one result, which may be as large as one message. Blocks. Raises Failure."""
+    method, member, limit = request.method, LISTS[request.method], session.target.max_message
     entries: list[object] = []
     cursors: set[str] = set()
-    while True:
-        if not isinstance(page.get(member), list):
-            raise Failure(Kind.MALFORMED, f"the result of {method} has no `{member}` list")
-        entries += page[member]
-        cursor = page.get("nextCursor")
-        # An empty cursor is a cursor, but older servers write one for "no more", and then it repeats the first page.
-        if cursor is None or (cursor == "" and session.revision != STATELESS_REVISION):
-            return page | {member: entries}
-        if repr(cursor) in cursors:
-            raise Failure(Kind.MALFORMED, f"{method} repeats the cursor {cursor!r}, so its pages go round in a loop")
-        cursors.add(repr(cursor))
-        if len(cursors) >= MAX_PAGES or len(entries) > MAX_ENTRIES:
-            raise Failure(Kind.TOO_LARGE, f"{method} has more than {MAX_PAGES:,} pages or {MAX_ENTRIES:,} entries")
-        page = session.ask(replace(request, params=request.params | {"cursor": cursor}, wire=None), timeout_s)
+    given_up: list[Failure] = []
+
+    def give_up(failure: Failure) -> None:
+        given_up.append(failure)
+        entries.clear()
+
+    share = Share(limit, give_up)
+    try:
+        while not given_up:
+            if not isinstance(page.get(member), list):
+                raise Failure(Kind.MALFORMED, f"the result of {method} has no `{member}` list")
+            entries += page[member]
+            cursor = page.get("nextCursor")
+            # An empty cursor is a cursor, but older servers write one for "no more", and then repeat the first page.
+            if cursor is None or (cursor == "" and session.revision != STATELESS_REVISION):
+                share.resize(0)
+                return page | {member: entries}
+            if repr(cursor) in cursors:
+                raise Failure(Kind.MALFORMED, f"{method} repeats the cursor {cursor!r}, so its pages never end")
+            cursors.add(repr(cursor))
+            size = share.size + len(encode(page))
+            if len(cursors) >= MAX_PAGES or len(entries) > MAX_ENTRIES or size > limit:
+                most = f"{MAX_PAGES:,} pages, {MAX_ENTRIES:,} entries or {limit:,} bytes (target.max_message)"
+                raise Failure(Kind.TOO_LARGE, f"{method} has more than {most}")
+            share.resize(size)
+            page = session.ask(replace(request, params=request.params | {"cursor": cursor}, wire=None), timeout_s)
+        raise given_up[0]
+    finally:
+        share.release()
 
 
 def _object(value: object) -> Json:

@@ -1,5 +1,7 @@
 """Finding out which era a server speaks. Preflight does it once, and every later session goes straight there."""
 
+import gevent
+
 from loadgen.client.fast import FastSession
 from loadgen.protocol.dialect import HANDSHAKE_REVISIONS, STATELESS_REVISION
 from loadgen.protocol.failure import Failure, Kind
@@ -8,7 +10,9 @@ from loadgen.protocol.request import Request
 
 # An older stdio server may ignore the probe. A newer one that is merely slow shows itself once it has started.
 _STDIO_PROBE_S = 3.0
+_PAUSE_BEFORE_SECOND_PROBE_S = 0.2
 _NO_VERDICT_STATUSES = (401, 403, 407, 421, 429)
+_PASSING_STATUSES = (408, 429, 502, 503, 504)
 _OLDER_SERVER_KINDS = (Kind.JSONRPC_ERROR, Kind.MALFORMED, Kind.NO_REPLY, Kind.TIMEOUT)
 
 
@@ -69,8 +73,7 @@ def _probe(session: FastSession, timeout_s: float, *, retry: bool = True) -> lis
         return _listed(session.discover(timeout_s), "supportedVersions")
     except Failure as failure:
         if not is_stateless_refusal(failure):
-            _raise_unless_older_server(failure)
-            return []
+            return _after_failed_probe(session, failure, timeout_s, retry=retry)
         if failure.error["code"] != UNSUPPORTED_REVISION:
             # Discovery is optional. If the trouble is not with discovery alone, the next request reports it.
             return [STATELESS_REVISION]
@@ -80,6 +83,22 @@ def _probe(session: FastSession, timeout_s: float, *, retry: bool = True) -> lis
         if any(revision in HANDSHAKE_REVISIONS for revision in supported):
             return [revision for revision in supported if revision != STATELESS_REVISION]
         raise Failure(failure.kind, f"the server accepts none of our revisions, and lists {supported}") from None
+
+
+def _after_failed_probe(session: FastSession, failure: Failure, timeout_s: float, *, retry: bool) -> list[object]:
+    """Servers and gateways refuse a method that they do not know in every way. A real fault fails `initialize` too."""
+    status = failure.status or 0
+    dropped = failure.kind == Kind.CONNECTION_LOST
+    if session.lost or not (status >= 400 or dropped or failure.kind in _OLDER_SERVER_KINDS):
+        raise failure
+    if retry and (dropped or status >= 500 or status in _PASSING_STATUSES):
+        # One bad moment must not decide which era is measured.
+        gevent.sleep(_PAUSE_BEFORE_SECOND_PROBE_S)
+        return _probe(session, timeout_s, retry=False)
+    if dropped or status in _PASSING_STATUSES:
+        text = f"server/discover failed twice ({failure.kind}), so the server may speak {STATELESS_REVISION} too."
+        session.meter.notice("discover", f"{text} Set target.protocol to choose the revision.")
+    return []
 
 
 def _raise_unless_older_server(failure: Failure) -> None:

@@ -1,5 +1,6 @@
 """Calls that take several rounds: requests for input, lists in pages, and tasks in both of their forms."""
 
+from collections.abc import Callable
 from contextlib import suppress
 from time import perf_counter
 from typing import TYPE_CHECKING, Any
@@ -21,7 +22,9 @@ MAX_INPUT_ROUNDS = 10
 _PAUSE_BEFORE_STATE_ONLY_ROUND_S = 0.05
 _DEFAULT_POLL_S = 0.5
 _LEAST_POLL_S = 0.01
+_LONGEST_POLL_MS = 3_600_000
 _CANCEL_TIMEOUT_S = 2.0
+_NO_REASON = "it gave no reason"
 _UNFINISHED = ("working", "input_required")
 
 
@@ -34,13 +37,15 @@ def final_result(session: Session, call: Call, result: Json) -> Json:
         result = _next_round(session, call, result)
     match result.get("resultType", "complete"):
         case "complete" if request.task and isinstance(result.get("task"), dict):
-            return _await_task(session, request, result["task"], inlined=False)
+            return _await_task(session, call, result["task"], inlined=False)
         case "complete" if request.method in LISTS and result.get("nextCursor") is not None:
             return _all_pages(session, request, result)
         case "complete":
             return result
+        case "task" if request.task:
+            return _await_task(session, call, result, inlined=True)
         case "task":
-            return _await_task(session, request, result, inlined=True)
+            raise Failure(Kind.MALFORMED, "the server answered with a task, which the call did not allow (task: true)")
         case "input_required":
             raise Failure(Kind.INPUT_REQUIRED, f"the server still asked for input after {MAX_INPUT_ROUNDS} rounds")
         case other:
@@ -81,48 +86,66 @@ def _responses(session: Session, questions: Any) -> Json:
     return responses
 
 
-def _await_task(session: Session, request: Request, task: Json, *, inlined: bool) -> Json:
+def _await_task(session: Session, call: Call, task: Json, *, inlined: bool) -> Json:
     """The tasks extension has the outcome `inlined` in the task; 2025-11-25 has it behind `tasks/result`."""
     task_id = task.get("taskId")
     if not isinstance(task_id, str):
         raise Failure(Kind.MALFORMED, "a task with no taskId")
 
     def ask(method: str, timeout_s: float | None = None, **params: Any) -> Json:
-        return session.ask(Request(method, {"taskId": task_id} | params, headers=request.headers), timeout_s)
+        return session.ask(Request(method, {"taskId": task_id} | params, headers=call.request.headers), timeout_s)
+
+    def poll() -> Json:
+        session.meter.count(Count.TASK_POLLS)
+        return ask("tasks/get")
 
     def cancel() -> None:
         with suppress(Failure):
             ask("tasks/cancel", _CANCEL_TIMEOUT_S)
 
     answered: set[str] = set()
+    pause_s = 0.0
     try:
-        while True:
-            status = task.get("status")
-            if status == "cancelled":
-                raise Failure(Kind.TASK_FAILED, f"the server cancelled the task: {task.get('statusMessage', '')}")
-            if not inlined and status in ("completed", "failed", "input_required"):
-                return ask("tasks/result")
-            if status == "completed" and isinstance(result := task.get("result"), dict):
-                return result
-            if status == "failed":
-                reason = error_failure(task["error"]).detail if "error" in task else task.get("statusMessage", "")
-                raise Failure(Kind.TASK_FAILED, str(reason))
-            if status not in _UNFINISHED:
-                raise Failure(Kind.MALFORMED, f"a task with the status {status!r} and no result")
-            if status == "input_required" and isinstance(questions := task.get("inputRequests"), dict):
+        if inlined and task.get("status") != "working" and not task.keys() & {"result", "error", "inputRequests"}:
+            # A new task's handle gives only its status, however far it has come.
+            task = poll()
+        while (result := _result_of(task, ask, inlined=inlined)) is None:
+            if task["status"] == "input_required" and isinstance(questions := task.get("inputRequests"), dict):
                 fresh = {key: question for key, question in questions.items() if key not in answered}
                 if fresh:
                     answered.update(fresh)
                     ask("tasks/update", inputResponses=_responses(session, fresh))
-            gevent.sleep(_poll_interval_s(task))
-            session.meter.count(Count.TASK_POLLS)
-            task = ask("tasks/get")
+                    pause_s = 0.0
+            # Short pauses first, or a quick task would seem to take the server's whole interval.
+            pause_s = max(_LEAST_POLL_S, min(2 * pause_s, _poll_interval_s(task)))
+            gevent.sleep(pause_s)
+            task = poll()
     except gevent.GreenletExit, Failure:
         if task.get("status") in _UNFINISHED:
             session.errands.spawn(cancel)
         raise
+    session.meter.time(Phase.TASK, perf_counter() - call.sent)
+    session.meter.time(Phase.TASK_POLL_WAIT, pause_s)
+    return result
+
+
+def _result_of(task: Json, ask: Callable[[str], Json], *, inlined: bool) -> Json | None:
+    """None while the task goes on. Blocks. Raises Failure."""
+    status = task.get("status")
+    if status == "cancelled":
+        raise Failure(Kind.TASK_FAILED, f"the server cancelled the task: {task.get('statusMessage') or _NO_REASON}")
+    if not inlined and status in ("completed", "failed", "input_required"):
+        return ask("tasks/result")
+    if status == "completed" and isinstance(result := task.get("result"), dict):
+        return result
+    if status == "failed":
+        reason = error_failure(task["error"]).detail if "error" in task else task.get("statusMessage") or _NO_REASON
+        raise Failure(Kind.TASK_FAILED, str(reason))
+    if status not in _UNFINISHED:
+        raise Failure(Kind.MALFORMED, f"a task with the status {status!r} and no result")
+    return None
 
 
 def _poll_interval_s(task: Json) -> float:
     interval_ms = task.get("pollIntervalMs", task.get("pollInterval"))
-    return max(interval_ms / 1000, _LEAST_POLL_S) if isinstance(interval_ms, int | float) else _DEFAULT_POLL_S
+    return min(interval_ms, _LONGEST_POLL_MS) / 1000 if isinstance(interval_ms, int | float) else _DEFAULT_POLL_S

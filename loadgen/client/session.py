@@ -1,9 +1,10 @@
 """What every MCP session does, whichever client carries it: it takes a call to its end, and judges it."""
 
+from collections import deque
 from collections.abc import Callable
 from contextlib import suppress
 from time import perf_counter
-from typing import TYPE_CHECKING, Any, Protocol
+from typing import Any, Protocol
 
 import gevent
 from gevent.event import AsyncResult
@@ -15,14 +16,15 @@ from loadgen.client.answers import capabilities
 from loadgen.measure.meter import Count, Meter, Phase
 from loadgen.plan.model import Target
 from loadgen.protocol.dialect import CLIENT_INFO, HANDSHAKE_REVISIONS, STATELESS_REVISION
-from loadgen.protocol.failure import Failure, Kind, excerpt
+from loadgen.protocol.failure import EXCERPT_BYTES, Failure, Kind, excerpt
 from loadgen.protocol.messages import METHOD_NOT_FOUND, judge
 from loadgen.protocol.request import Json, Request
-
-if TYPE_CHECKING:
-    from loadgen.client.subscription import Subscription
+from loadgen.transport.budget import Share
+lazy from loadgen.client.subscription import Subscription
 
 Outcome = Json | Failure
+MAX_SKIPPED = 4
+_MAX_OPEN_QUESTIONS = 4096
 
 
 class Holder(Protocol):
@@ -58,6 +60,10 @@ class Session:
         self.subscription: Subscription | None = None
         self.followed: dict[int, Call] = {}
         """By id, the calls that have had a first result and go on. A task reports progress under that id."""
+        self.skipped: deque[bytes] = deque(maxlen=MAX_SKIPPED)
+        """The last of the server's output that was not MCP."""
+        self._question_sizes: deque[int] = deque()
+        self._questions = Share(target.max_message, self.lose)
         self._holds_stream = False
         self._follow_ups: dict[Call, gevent.Greenlet[..., object]] = {}
 
@@ -77,7 +83,7 @@ class Session:
         raise NotImplementedError
 
     def open_stream(self) -> None:
-        """The handshake era's GET stream. Blocks. Raises Failure."""
+        """The handshake era's GET stream, where the server offers one. Blocks. Raises Failure."""
         raise NotImplementedError
 
     def fail_all(self, failure: Failure) -> None:
@@ -127,20 +133,15 @@ class Session:
                 self.hold_stream()
 
     def hold_stream(self) -> None:
-        if self._holds_stream:
-            return
-        try:
+        if not self._holds_stream:
             self.open_stream()
-        except Failure as failure:
-            if failure.status != 405:
-                raise
-            self.meter.notice("no-get-stream", "The server offers no GET stream, so none is held open.")
-        self._holds_stream = True
+            self._holds_stream = True
 
     def lose(self, failure: Failure) -> None:
         if self.lost:
             return
         self.lost = failure
+        self._questions.release()
         # Told first, so that the calls which these failures set off go to the next session.
         if self.on_lost:
             self.on_lost(failure)
@@ -148,8 +149,6 @@ class Session:
 
     def listen(self, uris: list[str]) -> None:
         """Hold open the stream of change events, and subscribe to those resources. Blocks. Raises Failure."""
-        from loadgen.client.subscription import Subscription
-
         try:
             if self.revision == STATELESS_REVISION:
                 self.subscription = Subscription(self, uris, self.lose)
@@ -159,7 +158,8 @@ class Session:
                 for uri in uris:
                     self.ask(Request("resources/subscribe", {"uri": uri}), self.target.open_timeout)
         except Failure as failure:
-            if uris or failure.error.get("code") != METHOD_NOT_FOUND:
+            unknown = failure.error.get("code") == METHOD_NOT_FOUND or failure.status in (404, 405, 501)
+            if uris or not unknown or self.revision != STATELESS_REVISION:
                 wanted = f"subscribe to {', '.join(uris)}" if uris else "listen"
                 raise Failure(failure.kind, f"cannot {wanted}: {failure.detail}", error=failure.error) from None
             self.meter.notice("no-listen", "The server offers no subscriptions/listen, so no stream is held open.")
@@ -208,7 +208,8 @@ class Session:
             result = rounds.final_result(self, call, first_result)
             outcome = judge(call.request, result) or result
         except Failure as failure:
-            outcome = failure
+            # It may be kept as a sample, and its traceback would keep the results with it.
+            outcome = failure.with_traceback(None)
         if self._follow_ups.pop(call, None) is not None:
             self.followed.pop(call.id, None)
             call.done(call, outcome)
@@ -220,8 +221,29 @@ class Session:
             call.progressed = True
             self.meter.time(Phase.FIRST_PROGRESS, perf_counter() - call.sent)
 
+    def admit_question(self, size: int) -> bool:
+        """Whether to answer a request of the server's. If so, `question_answered` must follow."""
+        self.meter.count(Count.SERVER_REQUESTS)
+        if self.lost or len(self._question_sizes) >= _MAX_OPEN_QUESTIONS:
+            return False
+        self._question_sizes.append(size)
+        self._questions.resize(self._questions.size + size)
+        return True
+
+    def question_answered(self) -> None:
+        if self._question_sizes and not self.lost:
+            # They may be answered in another order, which the sum soon forgets.
+            held = self._questions.size - self._question_sizes.popleft()
+            self._questions.release()
+            self._questions.resize(held)
+
+    def skip(self, data: bytes) -> None:
+        if (start := data[:EXCERPT_BYTES].strip()) and start not in self.skipped:
+            self.skipped.append(start)
+
     def note_noise(self, data: bytes) -> None:
         if data.strip():
+            self.skip(data)
             self.meter.count(Count.NOISE_LINES)
             self.meter.notice("noise", f"The server sent output that is not MCP, which we skipped: {excerpt(data)}")
 

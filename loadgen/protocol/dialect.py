@@ -5,13 +5,14 @@ There are two eras. Up to 2025-11-25 a session opens with a handshake; from 2026
 
 from loadgen import __version__
 from loadgen.protocol.http import header_lines
-from loadgen.protocol.messages import encode
+from loadgen.protocol.messages import TASKS_EXTENSION, encode
 from loadgen.protocol.mirror import Mirrored, mirror_headers
 from loadgen.protocol.request import Json, Request
 
 HANDSHAKE_REVISIONS = ("2024-11-05", "2025-03-26", "2025-06-18", "2025-11-25")
 STATELESS_REVISION = "2026-07-28"
 META = "io.modelcontextprotocol/"
+CAPABILITIES_KEY = f"{META}clientCapabilities"
 CLIENT_INFO = {"name": "mcp-loadgen", "version": __version__}
 _TASK_TTL_MS = 600_000
 
@@ -32,11 +33,11 @@ class Dialect:
             self._meta = {
                 f"{META}protocolVersion": revision,
                 f"{META}clientInfo": CLIENT_INFO,
-                f"{META}clientCapabilities": capabilities | {"extensions": {f"{META}tasks": {}}},
+                CAPABILITIES_KEY: capabilities,
             }
 
     def write(self, request: Request, progress_token: int | None = None) -> Wire:
-        params, meta = params_in(self.revision, request), self._meta
+        params, meta = params_in(self.revision, request), meta_for(request, self._meta)
         if progress_token is not None:
             meta = meta | {"progressToken": progress_token}
         if meta:
@@ -47,8 +48,15 @@ class Dialect:
         return self, encode({"method": request.method, "params": params})[1:], headers
 
 
+def meta_for(request: Request, meta: Json) -> Json:
+    """A stateless server may turn any call that declares the tasks extension into a task, so only some declare it."""
+    if CAPABILITIES_KEY in meta and (request.task or request.method.startswith("tasks/")):
+        return meta | {CAPABILITIES_KEY: meta[CAPABILITIES_KEY] | {"extensions": {TASKS_EXTENSION: {}}}}
+    return meta
+
+
 def params_in(revision: str, request: Request) -> Json:
-    """Only before the stateless era is a task the client's to ask for."""
+    """Before the stateless era, a task is asked for by a parameter."""
     if request.task and revision != STATELESS_REVISION:
         return request.params | {"task": {"ttl": _TASK_TTL_MS}}
     return request.params

@@ -3,6 +3,8 @@
 from collections.abc import Mapping
 from enum import StrEnum
 
+EXCERPT_BYTES = 16384
+
 
 class Kind(StrEnum):
     JSONRPC_ERROR = "jsonrpc_error"
@@ -26,7 +28,7 @@ class Kind(StrEnum):
     SESSION_LOST = "session_lost"
     CHILD_EXIT = "child_exit"
     GENERATOR_LIMIT = "generator_limit"
-    """We ran out of descriptors or ports: never the server's fault."""
+    """We ran out of descriptors, ports or memory for replies: never the server's fault."""
     GENERATOR_ERROR = "generator_error"
     """A request could not be encoded, or our own code raised: never the server's fault."""
     TASK_EXCEPTION = "task_exception"
@@ -48,6 +50,7 @@ class Failure(Exception):
         headers: dict[str, str] | None = None,
     ) -> None:
         """`kind` is a `Kind` or `http_kind(status)`. `error` is the JSON-RPC error, `headers` the HTTP reply's."""
+        detail = detail[:EXCERPT_BYTES]
         super().__init__(f"{kind}: {detail}" if detail else kind)
         self.kind = str(kind)
         self.detail = detail
@@ -78,7 +81,7 @@ def excerpt(data: bytes) -> str:
 
     It is much longer than anything shown, so that a secret within the part shown is whole when it is redacted.
     """
-    return data[:16384].decode(errors="replace").strip()
+    return data[:EXCERPT_BYTES].decode(errors="replace").strip()
 
 
 _ADVICE = {
@@ -90,6 +93,8 @@ _ADVICE = {
     http_kind(429): "A rate limit was reached before any load: wait, or use credentials with a higher one.",
     Kind.TIMEOUT: "If it is meant to take so long, raise load.deadline for a call, or target.open_timeout.",
     Kind.SESSION_LOST: "If several replicas serve this URL, the gateway needs session affinity.",
+    Kind.ERROR_TEXT: "If this is a good result, give the entry an `expect`, which replaces this guess.",
+    Kind.OUTPUT_SCHEMA: "The official clients reject it too. To go on regardless, set expect.output_schema to false.",
     Kind.INPUT_REQUIRED: "Script the reply in target.answers.",
 }
 # By OpenSSL's names for what went wrong.

@@ -1,18 +1,14 @@
 """HTTP/1.1 replies: bytes in; status, headers and decoded pieces of the body out."""
 
-import zlib
 from collections.abc import Mapping
 
 from httptools import HttpParserError, HttpParserUpgrade, HttpResponseParser
 
+from loadgen.protocol.compression import Decompressor
 from loadgen.protocol.failure import Failure, Kind
 
 MAX_HEAD_BYTES = 256 << 10
-MAX_INFLATED_BYTES = 64 << 10
-"""By one `feed`, so that a compression bomb takes neither much memory nor much time at once."""
 _MAX_REPEATED_HEADER_BYTES = 32 << 10
-_GZIP_OR_ZLIB = 32 + zlib.MAX_WBITS
-_GZIP_START = b"\x1f"
 
 
 def header_lines(headers: Mapping[str, str]) -> bytes:
@@ -29,7 +25,6 @@ class ReplyParser:
     def __init__(self) -> None:
         self.backlog = False
         """Whether there is more to decompress. Feed nothing but b"" until there is not."""
-        self._compressed = b""
         self._last_byte_is_in = False
         self._pieces: list[bytes] = []
         self.on_body = self._pieces.append
@@ -44,7 +39,7 @@ class ReplyParser:
         """Names are in lower case. Values of a repeated header are joined by LF, which none can hold."""
         self.complete = False
         self._bytes_since_body = 0
-        self._inflater: zlib._Decompress | None = None
+        self._decompressor: Decompressor | None = None
 
     def feed(self, data: bytes | memoryview) -> bytes:
         """What `data` adds to the body. Raises Failure."""
@@ -65,36 +60,33 @@ class ReplyParser:
             if self._bytes_since_body > MAX_HEAD_BYTES:
                 raise _head_too_large()
             return body
-        return self._inflate(body) if b"content-encoding" in self.headers else body
+        return self._decompress(body) if b"content-encoding" in self.headers else body
 
     @property
     def ends_by_closing(self) -> bool:
         return bool(self.status) and not self.headers.keys() & {b"content-length", b"transfer-encoding"}
 
-    def _inflate(self, body: bytes) -> bytes:
-        encoding = self.headers[b"content-encoding"].strip().lower()
-        if encoding in (b"identity", b""):
-            return body
-        body = self._compressed + body
-        if self._inflater is None or (self._inflater.eof and body.startswith(_GZIP_START)):
-            # Some servers leave the zlib header out of "deflate", and clients have come to accept that.
-            bare = encoding == b"deflate" and body[0] & 0x0F != zlib.DEFLATED
-            self._inflater = zlib.decompressobj(-zlib.MAX_WBITS if bare else _GZIP_OR_ZLIB)
-        inflater = self._inflater
-        try:
-            plain = b"" if inflater.eof else inflater.decompress(body, MAX_INFLATED_BYTES)
-        except zlib.error as error:
-            reason = f"cannot decode Content-Encoding {encoding.decode('latin-1')}: {error}"
-            raise Failure(Kind.MALFORMED, reason) from None
-        if inflater.eof:
-            self.backlog = inflater.unused_data.startswith(_GZIP_START)
-            self._compressed = inflater.unused_data if self.backlog else b""
-        else:
-            self._compressed = inflater.unconsumed_tail
-            self.backlog = len(plain) == MAX_INFLATED_BYTES
+    @property
+    def held_bytes(self) -> int:
+        return self._bytes_since_body + (self._decompressor.window_bytes if self._decompressor else 0)
+
+    def discard(self) -> None:
+        """Let go of a reply that will not be read to its end."""
+        self._decompressor = None
+
+    def _decompress(self, body: bytes) -> bytes:
+        if self._decompressor is None:
+            encoding = self.headers[b"content-encoding"].strip().lower()
+            if encoding in (b"identity", b""):
+                return body
+            self._decompressor = Decompressor(encoding)
+        plain = self._decompressor.feed(body)
+        self.backlog = self._decompressor.backlog
         # The reply is not complete before all of it has been handed over.
         ended = self.complete or self._last_byte_is_in
         self.complete, self._last_byte_is_in = ended and not self.backlog, ended and self.backlog
+        if self.complete:
+            self._decompressor = None
         return plain
 
     def on_message_begin(self) -> None:

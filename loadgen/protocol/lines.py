@@ -4,11 +4,12 @@ from loadgen.protocol.failure import too_large
 
 
 class LineSplitter:
-    __slots__ = ("_limit", "_partial")
+    __slots__ = ("_limit", "partial")
 
     def __init__(self, limit: int) -> None:
         self._limit = limit
-        self._partial = bytearray()
+        self.partial = bytearray()
+        """The line that has yet to end."""
 
     def feed(self, data: bytes) -> list[bytes]:
         """The lines that `data` completes, without their LF. Raises Failure for one over the limit."""
@@ -18,7 +19,7 @@ class LineSplitter:
         while (end := data.find(b"\n", start)) >= 0:
             lines.append(data[start:end])
             start = end + 1
-        partial = self._partial
+        partial = self.partial
         if partial and lines:
             lines[0] = b"".join((partial, lines[0]))
             partial.clear()

@@ -1,5 +1,7 @@
 """JSON-RPC messages as they arrive, and the judgement of a result."""
 
+import json
+import re
 from typing import Any
 
 import msgspec
@@ -11,6 +13,7 @@ METHOD_NOT_FOUND = -32601
 HEADER_MISMATCH = -32020
 MISSING_CAPABILITY = -32021
 UNSUPPORTED_REVISION = -32022
+TASKS_EXTENSION = "io.modelcontextprotocol/tasks"
 
 LISTS = {
     "tools/list": "tools",
@@ -43,8 +46,38 @@ class Message(msgspec.Struct, gc=False):
 
 decode = msgspec.json.Decoder(Message | list[Message]).decode
 encode = msgspec.json.Encoder().encode
-UNDECODABLE = (msgspec.MsgspecError, UnicodeDecodeError, RecursionError)
+UNDECODABLE = (msgspec.MsgspecError, ValueError, RecursionError)
 UNENCODABLE = (msgspec.MsgspecError, TypeError, ValueError, OverflowError, RecursionError)
+
+_VERSION = rb'(?:"jsonrpc"\s*:\s*"2\.0"\s*,\s*)?'
+_ID = rb'"id"\s*:\s*"?(\d{1,18})"?\s*'
+_OUTCOME = rb'"(?:result|error)"\s*:'
+_REPLY_ID_FIRST = re.compile(rb"\s*\{\s*%b%b,\s*%b%b" % (_VERSION, _ID, _VERSION, _OUTCOME))
+_REPLY_ID_LAST = re.compile(rb'\s*\{\s*%b%b.*,\s*%b(?:,\s*"jsonrpc"\s*:\s*"2\.0"\s*)?\}\s*' % (_VERSION, _OUTCOME, _ID))
+
+
+def decode_leniently(data: bytes) -> Message | list[Message]:
+    """Also takes what one of the official clients does: half a surrogate pair, broken UTF-8, a BOM, and NaN.
+
+    It is several times slower than `decode`. Raises one of UNDECODABLE.
+    """
+    value = json.loads(data.decode("utf-8-sig", "replace"), parse_constant=lambda _: None)
+    return decode(json.dumps(value, ensure_ascii=False).encode(errors="replace"))
+
+
+def id_of_broken_reply(data: bytes) -> int:
+    """The request that undecodable data is plainly the reply to, or 0. A log line that quotes a reply is not one."""
+    found = _REPLY_ID_FIRST.match(data) or (b'"jsonrpc"' in data and _REPLY_ID_LAST.fullmatch(data))
+    return int(found[1]) if found else 0
+
+
+def requires_task(failure: Failure) -> bool:
+    """Whether a tool was not run because it runs only as a task, which the call did not ask for."""
+    match failure.error:
+        case {"code": code, "data": {"requiredCapabilities": {"extensions": dict(extensions)}}}:
+            return code == MISSING_CAPABILITY and TASKS_EXTENSION in extensions
+        case _:
+            return False
 
 
 def error_failure(error: Any) -> Failure:
@@ -84,7 +117,7 @@ def _is_whole_without_list(payload: str, result: Json) -> bool:
 
 def _text_of(result: Json) -> str:
     match result.get("content"):
-        case [{"text": str(text)}, *_]:
+        case [{"text": str(text)}, *_] if text.strip():
             return text
         case _:
             return excerpt(encode(result))

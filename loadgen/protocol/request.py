@@ -30,7 +30,7 @@ class Request(Struct):
     progress: bool = False
     """Ask for progress notifications."""
     task: bool = False
-    """Ask for the call to run as a task, in the revision where that is the client's choice."""
+    """Ask for the call to run as a task. A stateless server may still answer it directly."""
     retry: Retry | None = None
     headers: dict[str, str] | None = None
     """HTTP headers for this request alone."""

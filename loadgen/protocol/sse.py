@@ -1,11 +1,14 @@
 """Server-sent events, by the HTML standard. It works on bytes, so a raw U+2028 in JSON ends no line."""
 
-from loadgen.protocol.failure import too_large
+from loadgen.protocol.failure import EXCERPT_BYTES, too_large
 from loadgen.protocol.lines import LineSplitter
 
 MESSAGE = b"message"
 _BOM = b"\xef\xbb\xbf"
 _LONGEST_PREFIX = len(_BOM + b"data: ")
+# A longer one could not go back in a header.
+_LONGEST_ID = 16 << 10
+_LONGEST_NAME = 256
 
 
 class SseParser:
@@ -44,6 +47,17 @@ class SseParser:
                 self._set_field(line)
         return events
 
+    @property
+    def held_bytes(self) -> int:
+        return len(self._lines.partial) + len(self._data or b"")
+
+    def discard(self) -> bytes:
+        """Let go of the event that has yet to end. Returns its start."""
+        start = bytes((self._data or self._lines.partial)[:EXCERPT_BYTES])
+        self._lines.partial.clear()
+        self._name, self._data = MESSAGE, None
+        return start
+
     def _with_lf_endings(self, chunk: bytes) -> bytes:
         rest = chunk.removeprefix(b"\n") if self._after_cr else chunk
         self._after_cr = chunk.endswith(b"\r")
@@ -74,8 +88,8 @@ class SseParser:
         if name == b"data":
             self._add_data(value)
         elif name == b"event":
-            self._name = value or MESSAGE
-        elif name == b"id" and 0 not in value:
+            self._name = value[:_LONGEST_NAME] or MESSAGE
+        elif name == b"id" and 0 not in value and len(value) <= _LONGEST_ID:
             self._id = value or None
         elif name == b"retry" and value.isdigit() and len(value) < 10:
             self.retry_s = int(value) / 1000

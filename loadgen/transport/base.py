@@ -29,6 +29,9 @@ class Receiver(Protocol):
     def fail(self, request_id: int, failure: Failure) -> None:
         """That request will get no answer."""
 
+    def skip(self, data: bytes) -> None:
+        """The start of a message that never ended."""
+
     def lose(self, failure: Failure) -> None:
         """The session is gone."""
 

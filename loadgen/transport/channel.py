@@ -28,6 +28,7 @@ class Channel:
     def __init__(self, read_fd: int, write_fd: int, meter: Meter, on_data: OnData, on_end: OnEnd) -> None:
         self.closed = False
         self.unsent = bytearray()
+        self._inboxes = _INBOXES
         self._read_fd = read_fd
         self._write_fd = write_fd
         self._meter = meter
@@ -43,7 +44,7 @@ class Channel:
     def read(self) -> None:
         """Take whatever has arrived."""
         try:
-            size = os.readv(self._read_fd, _INBOXES)
+            size = os.readv(self._read_fd, self._inboxes)
         except BlockingIOError:
             return
         except OSError as error:
@@ -54,6 +55,9 @@ class Channel:
             self._on_data(_INBOX[:size])
         else:
             self._end(None)
+
+    def read_at_most(self, size: int) -> None:
+        self._inboxes = [_INBOX[:size]]
 
     def pause(self) -> None:
         if not self.closed:

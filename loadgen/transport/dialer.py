@@ -7,12 +7,15 @@ import ssl
 import urllib.request
 from contextlib import ExitStack, suppress
 from functools import cached_property
+from itertools import chain, zip_longest
 from time import perf_counter
 from typing import Any
 from urllib.parse import SplitResult, unquote, urlsplit
 
 from gevent import socket
 from gevent.lock import Semaphore
+from gevent.pool import Group
+from gevent.queue import Empty, Queue
 
 from loadgen.errors import CannotStart
 from loadgen.measure.meter import Meter, Phase
@@ -22,9 +25,12 @@ from loadgen.protocol.failure import Failure, Kind, advice_for, http_kind
 from loadgen.protocol.http import ReplyParser, header_lines
 from loadgen.transport.base import leave_spare_descriptors, our_limit
 from loadgen.transport.channel import Tls
+from loadgen.transport.trust import server_names
+from loadgen.transport.trust import tls_context as tls_context
 
 _ADDRESSES_LAST_S = 30.0
-_PATIENCE_WITH_ONE_OF_SEVERAL_S = 3.0
+_HEAD_START_S = 0.25
+_ROUND_TRIP_TIMEOUT_S = 3.0
 
 
 def port_of(url: SplitResult) -> int:
@@ -64,27 +70,12 @@ def _is_exempt(url: SplitResult, proxies: dict[str, str]) -> bool:
     return bool(urllib.request.proxy_bypass_environment(url.netloc, proxies))  # type: ignore[attr-defined]
 
 
-def _authority(url: SplitResult) -> str:
+def authority_of(url: SplitResult) -> str:
     try:
         host = (url.hostname or "").encode("idna").decode()
     except UnicodeError:
         raise CannotStart(f"{url.hostname!r} is not a valid host name.") from None
     return (f"[{host}]" if ":" in host else host) + (f":{url.port}" if url.port else "")
-
-
-def tls_context(target: Target) -> ssl.SSLContext:
-    try:
-        context = ssl.create_default_context(cafile=target.ca_file)
-    except OSError as error:
-        raise CannotStart(f"Cannot use target.ca_file {target.ca_file}: {error}") from None
-    if target.cert_file:
-        try:
-            # An empty password, or OpenSSL would ask for one on the terminal.
-            context.load_cert_chain(target.cert_file, target.key_file, password="")
-        except OSError as error:
-            raise CannotStart(f"Cannot use the client certificate {target.cert_file} and its key: {error}") from None
-    context.set_alpn_protocols(["http/1.1"])
-    return context
 
 
 class Dialer:
@@ -93,9 +84,10 @@ class Dialer:
         self.url = urlsplit(target.url)
         proxy = proxy_for(target, target.url)
         self.proxy = urlsplit(proxy) if proxy else None
-        self.authority = _authority(self.url)
-        self._peer_name = _authority(self.proxy or self.url)
+        self.authority = authority_of(self.url)
+        self._peer_name = authority_of(self.proxy or self.url)
         self.tls_version: str | None = None
+        self._server_names = server_names(target)
         self._target = target
         self._context = tls_context(target) if self.url.scheme == "https" else None
         self._meter = meter
@@ -112,8 +104,31 @@ class Dialer:
         login = f"{unquote(self.proxy.username)}:{unquote(self.proxy.password or '')}"
         return {"Proxy-Authorization": f"Basic {base64.b64encode(login.encode()).decode()}"}
 
+    @property
+    def server_name(self) -> str:
+        """For SNI and the certificate's check."""
+        return self._server_names[0]
+
+    @server_name.setter
+    def server_name(self, name: str) -> None:
+        self._server_names = [name]
+
     def dial(self) -> tuple[int, Tls | None]:
         """A connected descriptor, with its TLS state. Blocks. Raises Failure."""
+        failures = []
+        for name in self._server_names:
+            try:
+                dialed = self._dial(name)
+            except Failure as failure:
+                failures.append(failure)
+                if failure.kind != Kind.TLS:
+                    break
+            else:
+                self.server_name = name
+                return dialed
+        raise failures[0]
+
+    def _dial(self, server_name: str) -> tuple[int, Tls | None]:
         kind = Kind.PROXY if self.proxy else Kind.CONNECT_FAILED
         peer = self.proxy or self.url
         try:
@@ -123,11 +138,11 @@ class Dialer:
                     if self.proxy:
                         self._tunnel(connection)
                     kind = Kind.TLS
-                    tls = self._shake_hands(connection, self._context)
+                    tls = self._shake_hands(connection, Tls(self._context, server_name))
                 return connection.detach(), tls
         except ssl.SSLCertVerificationError as error:
             reason = f"the certificate was not accepted: {error.verify_message.rstrip('.')}"
-            if "issuer" in reason or "signed" in reason:
+            if any(word in reason for word in ("issuer", "signed", "not trusted")):
                 reason += ". For a private CA, set target.ca_file or --mcp-ca-file"
             raise Failure(Kind.TLS, reason) from None
         except OSError as error:
@@ -145,7 +160,7 @@ class Dialer:
             with suppress(OSError, IndexError):
                 started = perf_counter()
                 with socket.socket(self._addresses[0][0]) as connection:
-                    connection.settimeout(_PATIENCE_WITH_ONE_OF_SEVERAL_S)
+                    connection.settimeout(_ROUND_TRIP_TIMEOUT_S)
                     connection.connect(self._addresses[0][4])
                     times_s.append(perf_counter() - started)
         return min(times_s, default=None)
@@ -171,18 +186,42 @@ class Dialer:
         self._turn += 1
         first, *others = _rotated(addresses, self._turn)
         # The others take turns at standing in too, or the neighbour of a dead address would get twice its share.
-        ordered = [first, *_rotated(others, self._turn // len(addresses)), *self._sitting_out]
-        errors: list[OSError] = []
-        for address in ordered:
-            patience_s = self._target.open_timeout if address is ordered[-1] else _PATIENCE_WITH_ONE_OF_SEVERAL_S
+        others = _rotated(others, self._turn // len(addresses))
+        ordered = [*_families_in_turn([first, *others]), *self._sitting_out]
+        if len(ordered) == 1:
+            return self._connect_to(first)
+        place, connection = self._race(ordered)
+        if place:
+            self._sit_out(ordered[:place], ordered[place])
+        return connection
+
+    def _race(self, addresses: list[Any]) -> tuple[int, socket.socket]:
+        """Happy Eyeballs (RFC 8305): an attempt that is slow goes on, while the next begins. Returns the winner."""
+        outcomes: Queue[tuple[int, socket.socket | OSError]] = Queue()
+
+        def attempt(place: int) -> None:
             try:
-                connection = self._connect_to(address, patience_s)
+                outcomes.put((place, self._connect_to(addresses[place])))
             except OSError as error:
-                errors.append(error)
-            else:
-                if errors:
-                    self._sit_out(ordered[: len(errors)], address)
-                return connection
+                outcomes.put((place, error))
+
+        attempts, begun = Group(), 0
+        errors: list[OSError] = []
+        try:
+            while len(errors) < len(addresses):
+                if begun < len(addresses):
+                    attempts.spawn(attempt, begun)
+                    begun += 1
+                with suppress(Empty):
+                    place, outcome = outcomes.get(timeout=_HEAD_START_S if begun < len(addresses) else None)
+                    if not isinstance(outcome, OSError):
+                        return place, outcome
+                    errors.append(outcome)
+        finally:
+            attempts.kill()
+            while not outcomes.empty():
+                if not isinstance(runner_up := outcomes.get()[1], OSError):
+                    runner_up.close()
         # A machine without IPv6 says that it has no address to give, which is no shortage of ports.
         raise next((error for error in errors if not our_limit(error)), errors[0])
 
@@ -197,15 +236,14 @@ class Dialer:
                 f"The address {dead[0]} of {self._peer_name} took no connection, so its others got that share.",
             )
 
-    def _connect_to(self, address: Any, patience_s: float) -> socket.socket:
+    def _connect_to(self, address: Any) -> socket.socket:
         started = perf_counter()
         with ExitStack() as on_error:
             connection = on_error.enter_context(socket.socket(address[0], socket.SOCK_STREAM))
             leave_spare_descriptors(connection.fileno())
             connection.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
-            connection.settimeout(patience_s)
-            connection.connect(address[4])
             connection.settimeout(self._target.open_timeout)
+            connection.connect(address[4])
             on_error.pop_all()
         self._meter.time(Phase.TCP, perf_counter() - started)
         return connection
@@ -223,9 +261,8 @@ class Dialer:
             raise Failure(Kind.PROXY, f"the proxy answered CONNECT with HTTP {reply.status}. {advice}".strip())
         self._meter.time(Phase.PROXY, perf_counter() - started)
 
-    def _shake_hands(self, connection: socket.socket, context: ssl.SSLContext) -> Tls:
+    def _shake_hands(self, connection: socket.socket, tls: Tls) -> Tls:
         started = perf_counter()
-        tls = Tls(context, self.url.hostname or "")
         while True:
             try:
                 tls.engine.do_handshake()
@@ -242,6 +279,13 @@ class Dialer:
 def _rotated(addresses: list[Any], turn: int) -> list[Any]:
     start = turn % (len(addresses) or 1)
     return addresses[start:] + addresses[:start]
+
+
+def _families_in_turn(addresses: list[Any]) -> list[Any]:
+    """Where one IPv6 address drops packets, the others are likely to."""
+    same = [each for each in addresses if each[0] == addresses[0][0]]
+    other = [each for each in addresses if each[0] != addresses[0][0]]
+    return list(filter(None, chain.from_iterable(zip_longest(same, other))))
 
 
 def _receive(connection: socket.socket) -> bytes:

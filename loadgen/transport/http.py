@@ -6,6 +6,7 @@ import time
 from collections.abc import Callable
 from contextlib import suppress
 from email.utils import mktime_tz, parsedate_tz
+from http.client import responses
 
 from gevent.event import AsyncResult
 from msgspec import field
@@ -23,6 +24,10 @@ POST_HEADERS = {"Content-Type": "application/json", "Accept": "application/json,
 STREAM_HEADERS = {"Accept": "text/event-stream"}
 DELETE_TIMEOUT_S = 5.0
 _MAX_COOKIES = 50
+# As in browsers.
+_MAX_COOKIE_BYTES = 4096
+_FIRST_STREAM_WAIT_S = 1.0
+_OVERLOAD_STATUSES = (408, 429, 503)
 _EXPIRED = re.compile(rb";\s*(max-age=(0|-\d+)|expires=[^;]*\b1970\b[^;]*)\s*(;|$)", re.IGNORECASE)
 
 
@@ -32,6 +37,10 @@ def lost_session(failure: Failure) -> Failure | None:
     if failure.status == 404 or (failure.status == 400 and "session" in failure.detail.lower()):
         return Failure(Kind.SESSION_LOST, f"HTTP {failure.status}: {failure.detail}")
     return None
+
+
+def _no_body(status: int) -> str:
+    return f"{responses.get(status, 'an unknown status')}, with an empty body"
 
 
 class HttpClient:
@@ -67,8 +76,12 @@ class HttpClient:
         return self.origin.request_line(method, location) + header_lines(kept)
 
     def send(self, exchange: Exchange, head: bytes, headers: bytes, body: bytes) -> None:
-        parts = (head, self.credential.line, self.cookie_line, headers, len(body), body)
-        self.pool.send(exchange, b"%b%b%b%bContent-Length: %d\r\n\r\n%b" % parts)
+        if body:
+            parts = (head, self.credential.line, self.cookie_line, headers, len(body), body)
+            self.pool.send(exchange, b"%b%b%b%bContent-Length: %d\r\n\r\n%b" % parts)
+        else:
+            # Some gateways refuse a GET or DELETE that has a Content-Length, even of 0.
+            self.pool.send(exchange, b"%b%b%b%b\r\n" % (head, self.credential.line, self.cookie_line, headers))
 
     def fetch(self, head: bytes, body: bytes, timeout_s: float) -> None:
         """Send a request whose reply matters only for its status. Blocks. Raises Failure."""
@@ -85,8 +98,34 @@ class HttpClient:
         with suppress(ValueError, OverflowError):
             if date := parsedate_tz(headers.get("retry-after", "")):
                 headers["retry-after"] = str(max(0, math.ceil(mktime_tz(date) - time.time())))
-        detail = f"{error.get('code')} {error.get('message')}" if error else excerpt(body)
+        detail = f"{error.get('code')} {error.get('message')}" if error else excerpt(body) or _no_body(status)
         return Failure(http_kind(status), detail, status=status, error=error, headers=headers)
+
+    def await_listening(self, opened: AsyncResult[Failure | None]) -> None:
+        """Wait for the outcome of a GET for events. Blocks. Raises Failure.
+
+        The official clients go on without the stream, whatever became of it. So do we, unless the server is shedding
+        load or has given the stream to another session: then it has failed this one.
+        """
+        origin = self.origin
+        timeout_s = origin.target.open_timeout
+        opened.wait(min(_FIRST_STREAM_WAIT_S, timeout_s))
+        if not opened.ready() and not origin.has_streamed:
+            text = "The server, or a proxy that buffers, had not answered the GET for events after a second. "
+            origin.meter.notice("slow-get-stream", text + "We left it open, and went on.")
+            return
+        opened.wait(timeout_s)
+        if not opened.ready():
+            raise Failure(Kind.TIMEOUT, f"no reply to the GET for events within {timeout_s:g} s")
+        if (failure := opened.get()) is None:
+            return
+        refused = failure.kind == Kind.MALFORMED or failure.status not in (None, *_OVERLOAD_STATUSES)
+        if failure.status != 405 and (origin.has_streamed or not refused):
+            raise failure
+        answer = f"HTTP {failure.status}" if failure.status else "no event stream"
+        origin.meter.notice(
+            "no-get-stream", f"The server offers no GET stream (it answers with {answer}), so none is held open."
+        )
 
     def note_failed_delete(self, failure: Failure) -> None:
         # 405 is how a server says that it ends sessions itself.
@@ -101,6 +140,8 @@ class HttpClient:
             name, equals, value = line.partition(b";")[0].strip().partition(b"=")
             if _EXPIRED.search(line):
                 self._cookies.pop(name, None)
+            elif len(name) + len(value) > _MAX_COOKIE_BYTES:
+                continue
             elif equals and (name in self._cookies or len(self._cookies) < _MAX_COOKIES):
                 if self._cookies.get(name) != value:
                     self._on_secret(value.strip(b'"').decode(errors="replace"))
@@ -132,6 +173,17 @@ class Reading(Exchange, kw_only=True):
     def on_end(self, document: bytes) -> None:
         """`document` is empty after an event stream."""
         raise NotImplementedError
+
+    def on_unfinished(self, start: bytes) -> None:
+        """The start of an event that never ended."""
+
+    def held_bytes(self) -> int:
+        return self.events.held_bytes if self.events else len(self._document or b"")
+
+    def discard(self) -> None:
+        self._document = None
+        if self.events and (start := self.events.discard()):
+            self.on_unfinished(start)
 
     def on_body(self, reply: ReplyParser, piece: bytes) -> None:
         # Read now: whatever an event sets off may reuse the connection, and with it `reply`.
@@ -167,21 +219,21 @@ class Reading(Exchange, kw_only=True):
 class Awaited(Reading, kw_only=True):
     """A reading that a greenlet waits on, until it is `settled`."""
 
-    _outcome: AsyncResult[Failure | None] = field(default_factory=AsyncResult)
+    outcome: AsyncResult[Failure | None] = field(default_factory=AsyncResult)
 
     def settle(self, failure: Failure | None = None) -> None:
-        if not self._outcome.ready():
-            self._outcome.set(failure)
+        if not self.outcome.ready():
+            self.outcome.set(failure)
 
     def wait(self, timeout_s: float) -> None:
         try:
-            self._outcome.wait(timeout_s)
+            self.outcome.wait(timeout_s)
         finally:
-            if not self._outcome.ready():
+            if not self.outcome.ready():
                 self.abandon()
-        if self.abandoned and not self._outcome.ready():
+        if self.abandoned and not self.outcome.ready():
             raise Failure(Kind.TIMEOUT, f"no HTTP reply within {timeout_s:g} s")
-        if failure := self._outcome.get():
+        if failure := self.outcome.get():
             raise failure
 
 
@@ -203,17 +255,21 @@ class Stream(Awaited):
 
     hear: Callable[[bytes, bytes], None]
     on_close: Callable[[Failure], None]
+    skip: Callable[[bytes], None]
     _open: bool = False
 
     def on_head(self, reply: ReplyParser) -> None:
         if self.events is None:
             raise Failure(Kind.MALFORMED, "a GET for events was not answered with an event stream")
-        self._open = True
+        self._open = self.client.origin.has_streamed = True
         self.client.origin.meter.count(Count.STREAMS_OPENED)
         self.settle()
 
     def on_event(self, name: bytes, data: bytes) -> None:
         self.hear(name, data)
+
+    def on_unfinished(self, start: bytes) -> None:
+        self.skip(start)
 
     def on_end(self, document: bytes) -> None:
         self.on_failure(Failure(Kind.CONNECTION_LOST, "the server ended its event stream"))

@@ -14,7 +14,7 @@ class LegacySse:
     def __init__(self, client: HttpClient) -> None:
         self.client = client
         self.posts: dict[int, _Post] = {}
-        self._stream = Stream(self._on_event, self._on_close, client=client)
+        self._stream = Stream(self._on_event, self._on_close, self._skip, client=client)
         self._endpoint: AsyncResult[str | Failure] = AsyncResult()
 
     def open(self, receiver: Receiver) -> None:
@@ -35,6 +35,9 @@ class LegacySse:
             self.receiver.receive(data, None)
         elif name == b"endpoint" and not self._endpoint.ready():
             self._endpoint.set(data.decode(errors="replace"))
+
+    def _skip(self, start: bytes) -> None:
+        self.receiver.skip(start)
 
     def _on_close(self, failure: Failure) -> None:
         if not self._endpoint.ready():

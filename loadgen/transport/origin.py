@@ -5,9 +5,11 @@ from urllib.parse import quote, urljoin, urlsplit
 from loadgen import __version__
 from loadgen.measure.meter import Meter
 from loadgen.plan.model import Target
+from loadgen.protocol.compression import ACCEPTED_ENCODINGS
 from loadgen.protocol.failure import Failure, Kind
 from loadgen.transport.dialer import Dialer, same_origin
 from loadgen.transport.idle import IdleTimeouts
+from loadgen.transport.trust import public_url
 
 
 class Origin:
@@ -18,6 +20,9 @@ class Origin:
         self.path = self.dialer.url.path or "/"
         """Preflight moves it where the server redirects. The query, which may hold a secret, stays as given."""
         self.idle_timeouts = IdleTimeouts()
+        self.public_url = public_url(target)
+        self.has_streamed = False
+        """Whether a GET for events has ever been answered with a stream."""
 
     @property
     def location(self) -> str:
@@ -28,7 +33,8 @@ class Origin:
         url = self.dialer.url
         try:
             other = urlsplit(urljoin(url._replace(path=self.path).geturl(), reference))
-            if same_origin(url, other):
+            # Only the path is taken: connections go to the plan's address, whichever name the server used.
+            if same_origin(url, other) or same_origin(self.public_url, other):
                 return (other.path or "/") + (f"?{other.query}" if other.query else "")
         except ValueError:
             raise Failure(Kind.MALFORMED, f"{what} {reference!r}, which is not a URL") from None
@@ -51,7 +57,7 @@ class Origin:
     def default_headers(self) -> dict[str, str]:
         headers = {"Host": self.dialer.authority, "User-Agent": f"mcp-loadgen/{__version__}"}
         if self.target.compression:
-            headers["Accept-Encoding"] = "gzip, deflate"
+            headers["Accept-Encoding"] = ACCEPTED_ENCODINGS
         if not self.target.reuse_connections:
             headers["Connection"] = "close"
         return headers | (self.dialer.proxy_headers if self._through_proxy else {})

@@ -10,6 +10,7 @@ from msgspec import Struct
 from loadgen.measure.meter import Count
 from loadgen.protocol.failure import Failure, Kind
 from loadgen.protocol.http import ReplyParser
+from loadgen.transport.budget import Share
 from loadgen.transport.channel import Tls, socket_channel
 from loadgen.transport.origin import Origin
 
@@ -30,8 +31,17 @@ class Exchange(Struct, eq=False, kw_only=True):
     def on_failure(self, failure: Failure) -> None:
         raise NotImplementedError
 
+    def held_bytes(self) -> int:
+        """What it keeps of a message that has yet to end."""
+        raise NotImplementedError
+
+    def discard(self) -> None:
+        """Let go of those bytes."""
+        raise NotImplementedError
+
     def abandon(self) -> None:
         self.abandoned = True
+        self.discard()
         if self.connection:
             self.connection.close()
 
@@ -44,6 +54,7 @@ class Connection:
         self.channel = socket_channel(fd, tls, pool.origin.meter, self._on_data, self._on_end)
         self._pool = pool
         self._reusable = pool.origin.target.reuse_connections
+        self._share = Share(pool.origin.target.max_message, self._give_up)
         self._was_reused = False
         self._linger: Any = None
         self._end_behind_backlog: list[OSError | None] = []
@@ -82,8 +93,21 @@ class Connection:
 
     def close(self) -> None:
         self._detach()
+        self._share.release()
+        self.reply.discard()
         self.channel.close()
         self._pool.forget(self)
+
+    def _give_up(self, failure: Failure) -> None:
+        if self.exchange:
+            self._fail(self.exchange, failure)
+
+    def _fail(self, exchange: Exchange, failure: Failure) -> None:
+        if self.exchange is exchange:
+            self.close()
+        exchange.discard()
+        # A failure may be kept as a sample, and its traceback would keep the reply with it.
+        exchange.on_failure(failure.with_traceback(None))
 
     def _detach(self) -> None:
         if self.exchange:
@@ -101,6 +125,8 @@ class Connection:
         try:
             piece = reply.feed(data)
             if reply.complete:
+                if self._share.size:
+                    self._share.resize(0)
                 # Released first, so that the call which this answer sets off can use it.
                 if reply.keep_alive and self._reusable and not (self.channel.unsent or self.channel.closed):
                     self._detach()
@@ -115,9 +141,9 @@ class Connection:
             if reply.status:
                 exchange.on_body(reply, piece)
         except Failure as failure:
-            if self.exchange is exchange:
-                self.close()
-            exchange.on_failure(failure)
+            self._fail(exchange, failure)
+        if self.exchange is exchange and (size := exchange.held_bytes() + reply.held_bytes) != self._share.size:
+            self._share.resize(size)
 
     def _work_off_backlog(self) -> None:
         if self.exchange:
@@ -144,15 +170,15 @@ class Connection:
             self._end_behind_backlog.append(error)
         elif error is None and self.reply.ends_by_closing:
             self.reply.complete = True
+            self._share.resize(0)
             self._close_after_reply()
             try:
                 exchange.on_body(self.reply, b"")
             except Failure as failure:
-                exchange.on_failure(failure)
+                self._fail(exchange, failure)
         else:
-            self.close()
             kind = Kind.TLS if isinstance(error, ssl.SSLError) else Kind.CONNECTION_LOST
-            exchange.on_failure(Failure(kind, str(error or "the server closed the connection before its reply ended")))
+            self._fail(exchange, Failure(kind, str(error or "the server closed the connection before its reply ended")))
 
 
 class _Dialing:

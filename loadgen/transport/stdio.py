@@ -6,13 +6,15 @@ import gevent
 
 from loadgen.measure.meter import Count, Meter, Phase
 from loadgen.plan.model import Target
-from loadgen.protocol.failure import Failure, Kind
+from loadgen.protocol.failure import EXCERPT_BYTES, Failure, Kind
 from loadgen.protocol.lines import LineSplitter
 from loadgen.transport.base import Receiver
+from loadgen.transport.budget import Share
 from loadgen.transport.channel import Channel
 from loadgen.transport.child import Child, child_environment
 
 _MAX_UNREAD_BYTES = 256 << 20
+_NEWLINE_WAIT_S = 0.5
 
 
 class Stdio:
@@ -25,6 +27,8 @@ class Stdio:
         self._meter = meter
         self._running = running
         self._lines = LineSplitter(target.max_message)
+        self._share = Share(target.max_message, self._give_up)
+        self._ends_its_lines = False
         self._outbox: list[bytes] = []
         self._soon = gevent.get_hub().loop.run_callback
         self._closing = False
@@ -70,13 +74,41 @@ class Stdio:
         try:
             lines = self._lines.feed(bytes(data))
         except Failure as failure:
-            # Which call it answers is unknown, so all of them fail with the child.
-            self._channel.close()
-            self._receiver.lose(failure)
+            self._give_up(failure.with_traceback(None))
             return
         receive = self._receiver.receive
         for line in lines:
             receive(line, None)
+        if not self._ends_its_lines:
+            self._watch_framing(lines)
+        if (self._lines.partial or self._share.size) and not self._closing:
+            self._share.resize(len(self._lines.partial))
+
+    def _watch_framing(self, lines: list[bytes]) -> None:
+        """Only until a first message has come: later, a late newline is just a busy server."""
+        self._ends_its_lines = any(line.startswith((b"{", b"[{")) for line in lines)
+        if self._lines.partial.endswith(b"}"):
+            gevent.spawn_later(_NEWLINE_WAIT_S, self._refuse_unended_message)
+
+    def _refuse_unended_message(self) -> None:
+        if not self._channel.closed:
+            # If we are the busy one, the newline may be waiting.
+            self._channel.read()
+        line = self._lines.partial
+        if not self._ends_its_lines and line.startswith(b"{") and line.endswith(b"}") and b'"jsonrpc"' in line:
+            reason = "the server wrote a message with no newline after it. On stdio, each message is one line"
+            self._give_up(Failure(Kind.MALFORMED, f"{reason}, with no Content-Length header"))
+
+    def _give_up(self, failure: Failure) -> None:
+        # Which call it answers is unknown, so all of them fail with the child.
+        self._stop_reading()
+        self._receiver.lose(failure)
+
+    def _stop_reading(self) -> None:
+        self._channel.close()
+        self._receiver.skip(bytes(self._lines.partial[:EXCERPT_BYTES]))
+        self._lines.partial.clear()
+        self._share.release()
 
     def _on_end(self, _: OSError | None) -> None:
         gevent.spawn(self._report_end)
@@ -101,4 +133,4 @@ class Stdio:
             try:
                 self.child.end(self._channel.close_output, politely=politely)
             finally:
-                self._channel.close()
+                self._stop_reading()

@@ -103,12 +103,12 @@ class StreamableHttp:
         self.client.send(reading, self._head("GET", STREAM_HEADERS), self.client.stand_in_headers + headers, b"")
 
     def listen(self) -> None:
-        self._open_stream(None)
+        self.client.await_listening(self._open_stream(None).outcome)
 
-    def _open_stream(self, after_event_id: bytes | None) -> None:
-        self._stream = Stream(self._on_stream_event, self._on_stream_close, client=self.client)
+    def _open_stream(self, after_event_id: bytes | None) -> Stream:
+        self._stream = Stream(self._on_stream_event, self._on_stream_close, self.receiver.skip, client=self.client)
         self._get(self._stream, after_event_id)
-        self._stream.wait(self.client.origin.target.open_timeout)
+        return self._stream
 
     def _on_stream_event(self, name: bytes, data: bytes) -> None:
         if name == MESSAGE:
@@ -126,7 +126,7 @@ class StreamableHttp:
         while True:
             gevent.sleep(max(self._retry_s or 0, backoff_s(failures + 2)))
             try:
-                return self._open_stream(self._stream_last_id)
+                return self._open_stream(self._stream_last_id).wait(self.client.origin.target.open_timeout)
             except Failure as failure:
                 if lost := self._as_lost_session(failure):
                     return self.receiver.lose(lost)
@@ -169,6 +169,9 @@ class _Answer(Reading):
             self.transport.answers.pop(self.request_id, None)
             if self.connection:
                 self.connection.linger()
+
+    def on_unfinished(self, start: bytes) -> None:
+        self.transport.receiver.skip(start)
 
     def on_end(self, document: bytes) -> None:
         if self._answered:

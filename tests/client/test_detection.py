@@ -1,11 +1,8 @@
 """Which era and revision a server is taken to speak, for each way that it can answer the probe."""
 
-import json
-import subprocess
-import sys
-from pathlib import Path
-
 import pytest
+
+from tests.client.cases import run_cases
 
 NEW, OLD = "2026-07-28", "2025-11-25"
 ALL_TOOLS = 9
@@ -20,8 +17,8 @@ AGREED = {
     "http era=both,probe=mismatch auto": NEW,
     "http era=both,probe=capability auto": NEW,
     "http era=old,probe=unknown auto": OLD,
-    "http era=old,probe=400 auto": OLD,
-    "http era=old,probe=404 auto": OLD,
+    **{f"http era=old,probe={status} auto": OLD for status in (400, 401, 403, 404, 429, 500, 501, 503)},
+    "http era=both,probe=hiccup auto": NEW,
     "http era=old,probe=silent auto": OLD,
     "http era=old,revision=2024-11-05 auto": "2024-11-05",
     "stdio era=new auto": NEW,
@@ -40,7 +37,6 @@ AGREED = {
 REFUSED = {
     "http probe=only-future auto": "none of our revisions, and lists ['2099-01-01']",
     "http probe=refuses-own auto": "none of our revisions",
-    **{f"http probe={status} auto": f"http_{status}" for status in (401, 403, 429, 500, 503)},
     "http era=old,revision=2099-01-01 auto": "unknown revision '2099-01-01'",
     f"http era=old,revision=2025-03-26 {OLD}": f"target.protocol is {OLD}, but the server offers 2025-03-26",
     f"http era=old,probe=lists-old {NEW}": "but the server offers 2025-03-26",
@@ -54,14 +50,12 @@ REFUSED = {
 
 @pytest.fixture(scope="module")
 def detected(features):
-    servers, targets = {}, {}
+    servers, cases = {}, {}
     for case in AGREED | REFUSED:
         transport, habits, protocol = case.split()
         servers[case] = features(habits, transport)
-        targets[case] = servers[case].target | {"protocol": protocol}
-    script = Path(__file__).with_name("detect.py")
-    printed = subprocess.check_output([sys.executable, script], input=json.dumps(targets), text=True)
-    return {case: found | {"server": servers[case]} for case, found in json.loads(printed).items()}
+        cases[case] = {"target": servers[case].target | {"protocol": protocol}, "sessions": 0}
+    return {case: found | {"server": servers[case]} for case, found in run_cases(cases).items()}
 
 
 def test_each_answer_to_the_probe_leads_to_its_revision_or_to_a_clear_refusal(detected):

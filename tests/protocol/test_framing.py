@@ -3,14 +3,16 @@
 import gzip
 import random
 import zlib
+from compression import zstd
 from contextlib import suppress
 
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+from loadgen.protocol.compression import MAX_PIECE_BYTES
 from loadgen.protocol.failure import Failure
-from loadgen.protocol.http import MAX_INFLATED_BYTES, ReplyParser
+from loadgen.protocol.http import ReplyParser
 from loadgen.protocol.lines import LineSplitter
 from loadgen.protocol.sse import SseParser
 
@@ -34,12 +36,15 @@ def in_chunks(body, headers=b""):
 
 
 GZIP, DEFLATE = b"Content-Encoding: gzip\r\n", b"Content-Encoding: deflate\r\n"
+ZSTD = b"Content-Encoding: zstd\r\n"
 REPLIES = {
     "length": with_length(BODY),
     "chunked": in_chunks(BODY),
     "interim": b"HTTP/1.1 100 Continue\r\nSet-Cookie: early\r\n\r\n" + with_length(BODY),
     "gzip": in_chunks(gzip.compress(BODY), GZIP),
     "gzip members": with_length(gzip.compress(BODY[:5]) + gzip.compress(BODY[5:]), GZIP),
+    "zstd": in_chunks(zstd.compress(BODY), ZSTD),
+    "zstd frames": with_length(zstd.compress(BODY[:5]) + zstd.compress(b"") + zstd.compress(BODY[5:]), ZSTD),
     "deflate": with_length(zlib.compress(BODY), DEFLATE),
     "bare deflate": with_length(zlib.compress(BODY, wbits=-15), DEFLATE),
 }
@@ -109,13 +114,20 @@ def test_replies_on_one_connection_do_not_depend_on_where_a_read_ends(wire):
         assert parser.headers[b"set-cookie"] == b"a=1\nb=2"
 
 
-@pytest.mark.parametrize("size", [MAX_INFLATED_BYTES, MAX_INFLATED_BYTES + 1, 3 * MAX_INFLATED_BYTES])
-def test_a_highly_compressed_body_comes_whole_in_bounded_pieces(size):
-    for reads in every_cut(with_length(gzip.compress(bytes(size)), GZIP)):
+@pytest.mark.parametrize("size", [MAX_PIECE_BYTES, MAX_PIECE_BYTES + 1, 3 * MAX_PIECE_BYTES])
+@pytest.mark.parametrize(("compress", "header"), [(gzip.compress, GZIP), (zstd.compress, ZSTD)], ids=["gzip", "zstd"])
+def test_a_highly_compressed_body_comes_whole_in_bounded_pieces(size, compress, header):
+    for reads in every_cut(with_length(compress(bytes(size)), header)):
         parser = ReplyParser()
         sizes = list(map(len, pieces_of(parser, reads)))
         assert (sum(sizes), parser.complete) == (size, True)
-        assert max(sizes) <= MAX_INFLATED_BYTES
+        assert max(sizes) <= MAX_PIECE_BYTES
+
+
+def test_zstd_may_not_ask_for_a_larger_window_than_http_allows():
+    packer = zstd.ZstdCompressor(options={zstd.CompressionParameter.window_log: 27})
+    with pytest.raises(Failure, match="cannot decode Content-Encoding zstd"):
+        ReplyParser().feed(with_length(packer.compress(BODY) + packer.flush(), ZSTD))
 
 
 def test_bytes_after_a_reply_cost_the_connection_but_not_the_reply():

@@ -107,6 +107,8 @@ class Server:
             raise RefusedError(code, data, 200 if code in (-32601, -32602) else 400)
         if probe.isdigit():
             raise RefusedError(-32000, status=int(probe))
+        if probe == "hiccup" and self.probes == 1:
+            raise RefusedError(-32000, status=503)
         if probe == "once" and self.probes == 1:
             raise RefusedError(-32022, {"supported": [NEW]}, 400)
         if probe == "die":
@@ -149,6 +151,9 @@ class Server:
         if "task" in name and (self.new or "task" in params):
             task_id = uuid.uuid4().hex
             self.tasks[task_id] = {"name": name, "ends": time.monotonic() + TASK_S, "token": token}
+            if "instant" in self.habits:
+                self.tasks[task_id]["ends"] = 0
+                return {"resultType": "task", "taskId": task_id, "status": self.status(task_id)["status"]}
             return {"resultType": "task"} | self.status(task_id) if self.new else {"task": self.status(task_id)}
         return text("done")
 

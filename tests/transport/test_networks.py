@@ -95,6 +95,7 @@ def test_each_session_keeps_its_own_token_and_cookies_over_ipv6_without_reuse(tm
     def gate(ask):
         if ask.seen.method == "initialize":
             ask.extra_headers = {"Set-Cookie": f"route=r{next(numbers)}; Path=/; HttpOnly", "set-cookie": "once=1"}
+            ask.extra_headers["SET-COOKIE"] = "huge=" + "x" * 5000
         elif ask.seen.method == "notifications/initialized":
             ask.extra_headers = {"Set-Cookie": "once=; Max-Age=0"}
 

@@ -5,6 +5,7 @@ import itertools
 import json
 import zlib
 from collections import Counter
+from compression import zstd
 
 import pytest
 
@@ -12,6 +13,7 @@ from tests.servers.scripted import CHUNKED, JSON, SSE, TEXT, fine, scripted, str
 from tests.transport.plans import outcomes, run_tools, series_of, warned
 
 GZIP = {"Content-Encoding": "gzip"}
+ZSTD = {"Content-Encoding": "zstd"}
 
 
 def stream_of(*chunks, headers=SSE):
@@ -86,6 +88,7 @@ SCRIPTS = {
         stream_of(gzip.compress(b": hi\n\n"), lambda ask: gzip.compress(ask.event()), headers=SSE | GZIP),
         "ok",
     ),
+    "zstd_large": (lambda ask: ask.reply(zstd.compress(ask.result(TEXT + "x" * 1_000_000)), 200, JSON | ZSTD), "ok"),
     "deflate": (deflated(15), "ok"),
     "deflate_bare": (deflated(-15), "ok"),
     "jsonrpc_error": (lambda ask: ask.reply(ask.envelope(error={"code": -32603, "message": "no"})), "jsonrpc_error"),
@@ -185,6 +188,7 @@ def test_memory_stays_flat_and_other_calls_go_on_whatever_has_no_end(tmp_path):
         "trailers": (endless(lambda ask: stream(ask) + b"0\r\n", b"A: b\r\n" * 10_000), "too_large"),
         "interim": (endless(lambda ask: b"", b"HTTP/1.1 102 Processing\r\n\r\n" * 1000), "too_large"),
         "json_bomb": (bomb(JSON, b" "), "too_large"),
+        "zstd_bomb": (endless(lambda ask: ask.head(200, JSON | ZSTD), zstd.compress(bytes(1 << 24))), "too_large"),
         "blank_line_bomb": (bomb(SSE, b"\n"), "timeout"),
     }
     with scripted({name: script for name, (script, _) in scripts.items()}) as server:

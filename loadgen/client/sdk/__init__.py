@@ -30,6 +30,7 @@ def open_session(connector: Connector, route: Route, number: int) -> Session:
     else:
         link = StdioLink(Stdio(target, connector.meter, connector.children))
     session = SdkSession(target, connector.meter, link, connector.dialects)
+    session.skipped = connector.skipped
     try:
         session.connect()
         session.begin(route.revision)

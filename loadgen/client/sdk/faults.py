@@ -42,6 +42,8 @@ def failure_of(error: BaseException, max_message: int) -> Failure:
     match error:
         case BaseExceptionGroup():
             return failure_of(error.exceptions[0], max_message)
+        case Failure():
+            return error
         case Undelivered():
             return error.failure
         case httpx2.SSEError():
@@ -51,7 +53,7 @@ def failure_of(error: BaseException, max_message: int) -> Failure:
 
 def rejection(error: ValidationError, message: object) -> Failure:
     first = error.errors(include_input=False)[0]
-    reason = f"{'.'.join(map(str, first['loc']))}: {first['msg']}"
+    reason = f"{'.'.join(map(str, first['loc']))}: {first['msg']}".removeprefix(": ")
     return Failure(Kind.MALFORMED, f"the official client rejects the reply ({reason}): {excerpt(encode(message))}")
 
 

@@ -14,7 +14,7 @@ from pydantic import BaseModel, TypeAdapter
 from loadgen.client.answers import answer
 from loadgen.client.sdk.loop import process_loop
 from loadgen.plan.model import Answers
-from loadgen.protocol.dialect import CLIENT_INFO, META, STATELESS_REVISION
+from loadgen.protocol.dialect import CLIENT_INFO, STATELESS_REVISION
 from loadgen.protocol.request import Json
 
 AnyRequest = types.Request[Json, str]
@@ -37,7 +37,6 @@ def new_client(read: Any, write: Any, answers: Answers) -> ClientSession:
         elicitation_capabilities=types.ElicitationCapability(),
         list_roots_callback=callback("roots/list", answers.roots),
         client_info=types.Implementation.model_validate(CLIENT_INFO),
-        extensions={f"{META}tasks": {}},
     )
 
 

@@ -25,6 +25,7 @@ from loadgen.measure.meter import Count
 from loadgen.protocol.failure import Failure, Kind, excerpt
 from loadgen.protocol.http import header_lines
 from loadgen.protocol.mirror import Mirrored, mirror_headers
+from loadgen.transport.dialer import authority_of
 from loadgen.transport.http import DELETE_TIMEOUT_S, HttpClient, lost_session
 
 # As long as httpx2 does by default.
@@ -64,7 +65,8 @@ class HttpLink(httpx2.AsyncBaseTransport):
 
     @asynccontextmanager
     async def streams(self) -> AsyncIterator[tuple[Any, Any]]:
-        url = f"{self._origin.dialer.url.scheme}://{self._origin.dialer.authority}{self._origin.location}"
+        public = self._origin.public_url
+        url = f"{public.scheme}://{authority_of(public)}{self._origin.location}"
         limit = self._target.max_message
         http = httpx2.AsyncClient(transport=self, timeout=None, trust_env=False)
         del http.headers["Accept-Encoding"]
@@ -87,7 +89,7 @@ class HttpLink(httpx2.AsyncBaseTransport):
             self._meter.notice("no-get-stream", "The official client holds no GET stream where there is no session.")
             return
         process_loop().soon(self._stream_wanted.set)
-        self._stream_open.wait(self._target.open_timeout)
+        self._client.await_listening(self._stream_open.outcome)
 
     def fall_silent(self) -> None:
         self._silent = True
@@ -176,7 +178,7 @@ class HttpLink(httpx2.AsyncBaseTransport):
             raise
         response.body.on_close = partial(self._meter.count, Count.STREAMS_CLOSED)
         self._meter.count(Count.STREAMS_OPENED)
-        self._has_streamed = True
+        self._has_streamed = self._origin.has_streamed = True
         self._stream_open.settle()
         return response
 

@@ -52,6 +52,8 @@ class Undelivered(PerRequestError):
 class Owner(Protocol):
     def lose(self, failure: Failure) -> None: ...
 
+    def skip(self, data: bytes) -> None: ...
+
 
 class Link(Protocol):
     def open(self, owner: Owner) -> None:

@@ -8,14 +8,12 @@ from collections.abc import Callable, Coroutine
 from contextvars import Context
 from functools import cache
 from time import perf_counter
-from typing import Any, TypeVar
+from typing import Any
 
 import gevent
 from gevent.event import AsyncResult, Event
 
 from loadgen.protocol.failure import Failure, Kind
-
-T = TypeVar("T")
 
 # The longest that a busy loop keeps gevent, and with it the sockets and the pacer, waiting between its own turns.
 _TURN_S = 0.0005
@@ -47,7 +45,7 @@ class Loop:
         # After a second Ctrl-C there are unfinished tasks, and each would be reported as it is collected.
         atexit.register(self._loop.set_exception_handler, lambda *_: None)
 
-    def spawn(self, work: Coroutine[Any, Any, T]) -> asyncio.Task[T]:
+    def spawn[T](self, work: Coroutine[Any, Any, T]) -> asyncio.Task[T]:
         self.nudge()
         # An empty context, or a task would inherit the variables of whichever call set it off.
         return self._loop.create_task(work, context=Context())
@@ -63,7 +61,7 @@ class Loop:
             self.spawn(asyncio.wait(set(tasks))).add_done_callback(lambda _: ended.set())
             ended.wait(timeout_s)
 
-    async def in_greenlet(self, blocking: Callable[..., T], *arguments: object) -> T:
+    async def in_greenlet[T](self, blocking: Callable[..., T], *arguments: object) -> T:
         """Await a function of ours that blocks, and that may raise Failure."""
         ended = asyncio.Event()
 
@@ -92,16 +90,16 @@ class Milestone:
 
     def __init__(self, what: str) -> None:
         self._what = what
-        self._outcome: AsyncResult[Failure | None] = AsyncResult()
-        self.settled = self._outcome.ready
+        self.outcome: AsyncResult[Failure | None] = AsyncResult()
+        self.settled = self.outcome.ready
 
     def settle(self, failure: Failure | None = None) -> None:
         if not self.settled():
-            self._outcome.set(failure)
+            self.outcome.set(failure)
 
     def wait(self, timeout_s: float) -> None:
         """Raises Failure."""
-        failure = self._outcome.wait(timeout_s)
+        failure = self.outcome.wait(timeout_s)
         if not self.settled():
             raise Failure(Kind.TIMEOUT, f"no {self._what} within {timeout_s:g} s")
         if failure:

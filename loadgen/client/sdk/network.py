@@ -16,6 +16,8 @@ from loadgen.transport.origin import Origin
 
 # Shorter than any server's idle timeout.
 _SURELY_FRESH_S = 0.1
+# As much as httpcore2 takes at once. Two such reads wait for it at most.
+_READ_BYTES = 64 << 10
 
 
 class Network(httpcore2.AsyncNetworkBackend):
@@ -50,9 +52,10 @@ class _Connection(httpcore2.AsyncNetworkStream):
         self._unread: deque[memoryview] = deque()
         self._arrived = asyncio.Event()
         self._was_used = False
-        self._error: OSError | None = None
+        self._failure: Failure | None = None
         self._quiet_since = perf_counter()
         self._channel = socket_channel(fd, tls, meter, self._on_data, self._on_end)
+        self._channel.read_at_most(_READ_BYTES)
         network.connections.add(self)
         meter.count(Count.CONNECTIONS_OPENED)
 
@@ -67,7 +70,13 @@ class _Connection(httpcore2.AsyncNetworkStream):
         self._nudge()
 
     def _on_end(self, error: OSError | None) -> None:
-        self._error = error
+        if error:
+            self._failure = Failure(Kind.TLS if isinstance(error, ssl.SSLError) else Kind.CONNECTION_LOST, str(error))
+        self.close()
+
+    def give_up(self, failure: Failure) -> None:
+        self._failure = failure
+        self._unread.clear()
         self.close()
 
     async def read(self, max_bytes: int, timeout: float | None = None) -> bytes:
@@ -81,8 +90,8 @@ class _Connection(httpcore2.AsyncNetworkStream):
             elif not self._unread:
                 self._channel.resume()
             return bytes(data[:max_bytes])
-        if self._error:
-            raise Failure(Kind.TLS if isinstance(self._error, ssl.SSLError) else Kind.CONNECTION_LOST, str(self._error))
+        if self._failure:
+            raise self._failure
         return b""
 
     async def write(self, buffer: bytes, timeout: float | None = None) -> None:

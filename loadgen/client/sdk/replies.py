@@ -8,10 +8,12 @@ import httpx2
 
 from loadgen.client.sdk.link import FLIGHT, Undelivered
 from loadgen.protocol.failure import Failure, Kind, too_large
+from loadgen.transport.budget import Share
 
 BROKEN = (Failure, httpcore2.ProtocolError, httpx2.DecodingError)
 # More is likely to be waiting behind such a piece, and the other calls get their turn first.
 _LARGE_PIECE_BYTES = 32 << 10
+_EVENT_ENDS = (b"\n\n", b"\n\r", b"\r\r")
 
 
 def broken(error: Exception) -> Failure:
@@ -50,24 +52,38 @@ class Reply(httpx2.Response):
         self.media_type = self.headers.get("content-type", "").lower()
         self.is_events = reply.status < 300 and self.media_type.startswith("text/event-stream")
         self._max_message = max_message
+        self._share = Share(max_message, reply.extensions["network_stream"].give_up)
 
     async def aiter_bytes(self, chunk_size: int | None = None) -> AsyncGenerator[bytes]:
-        size = 0
+        held, tail = 0, b""
         pieces = super().aiter_bytes(chunk_size)
         try:
             async for piece in pieces:
-                size += len(piece)
-                # The SDK limits the size of an event, but not of a JSON reply.
-                if size > self._max_message and not self.is_events:
+                held += len(piece)
+                if self.is_events:
+                    # A blank line may straddle two pieces.
+                    recent = tail + piece
+                    tail = recent[-2:]
+                    if (end := max(map(recent.rfind, _EVENT_ENDS))) >= 0:
+                        held = len(recent) - end
+                elif held > self._max_message:
+                    # The SDK limits the size of an event, but not of a JSON reply.
                     raise too_large(self._max_message)
+                self._share.resize(held)
                 yield piece
                 if len(piece) >= _LARGE_PIECE_BYTES:
                     await asyncio.sleep(0)
+            self._share.resize(0)
         except BROKEN as error:
-            failure = broken(error)
+            failure = broken(error).with_traceback(None)
             # In an event stream the SDK swallows the exception, and says only that the stream ended.
             if flight := FLIGHT.get():
                 flight.trouble = failure
             raise Undelivered(failure) from None
         finally:
+            self._share.release()
             await pieces.aclose()
+
+    async def aclose(self) -> None:
+        self._share.release()
+        await super().aclose()

@@ -19,9 +19,9 @@ from loadgen.client.sdk.taps import Inbound, Incoming, Outbound
 from loadgen.client.session import Call, Session
 from loadgen.measure.meter import Count, Meter
 from loadgen.plan.model import Target
-from loadgen.protocol.dialect import STATELESS_REVISION, params_in
-from loadgen.protocol.failure import Failure, Kind, excerpt
-from loadgen.protocol.messages import encode
+from loadgen.protocol.dialect import STATELESS_REVISION, meta_for, params_in
+from loadgen.protocol.failure import Failure, Kind, excerpt, unencodable
+from loadgen.protocol.messages import UNENCODABLE, encode, id_of_broken_reply
 from loadgen.protocol.request import Json, Request
 
 _GRACE_S = 1.0
@@ -94,6 +94,7 @@ class SdkSession(Session):
         FLIGHT.set(flight)
         request, failure = call.request, None
         try:
+            _check_encodable(request)
             await self._client.send_request(
                 AnyRequest(method=request.method, params=params_in(self.revision, request)),
                 result_type(request.method),
@@ -131,6 +132,11 @@ class SdkSession(Session):
         if isinstance(item.message, types.JSONRPCRequest) and (flight := FLIGHT.get()):
             flight.id = flight.call.id = int(item.message.id)
             self._unanswered[flight.id] = flight
+            # The SDK declares one set of capabilities for the whole session.
+            if (params := item.message.params) and "_meta" in params:
+                params["_meta"] = meta_for(flight.call.request, params["_meta"])
+        elif isinstance(item.message, types.JSONRPCResponse | types.JSONRPCError):
+            self.question_answered()
         return not self.lost
 
     def _hear(self, item: Incoming, context: Context | None) -> Incoming:
@@ -146,7 +152,8 @@ class SdkSession(Session):
                 wrong = excerpt(message.model_dump_json().encode())
                 return _in_place_of_answer(flight, Failure(Kind.MALFORMED, f"not an answer to this request: {wrong}"))
         elif isinstance(message, types.JSONRPCRequest):
-            self.meter.count(Count.SERVER_REQUESTS)
+            if not self.admit_question(len(message.model_dump_json())):
+                return ValueError("more requests than we can answer")
         elif isinstance(message, types.JSONRPCNotification):
             return self._hear_notification(message.method, message.params or {}) or item
         return item
@@ -173,6 +180,8 @@ class SdkSession(Session):
             is_reply = isinstance(part, dict) and "method" not in part
             if is_reply and (flight := self._unanswered.get(_as_id(part.get("id")))):
                 return _in_place_of_answer(flight, rejection(error, message))
+        if isinstance(message, str) and (flight := self._unanswered.get(id_of_broken_reply(message.encode()))):
+            return _in_place_of_answer(flight, rejection(error, message))
         self.note_noise(message.encode() if isinstance(message, str) else encode(message))
         return error
 
@@ -199,6 +208,14 @@ class SdkSession(Session):
             self._loop.join({self._holder} if self._holder else set(), _GOODBYE_S)
         finally:
             self._link.close(politely=politely)
+
+
+def _check_encodable(request: Request) -> None:
+    """The SDK would find out only in its writing task, and end the session."""
+    try:
+        encode(request.params)
+    except UNENCODABLE as error:
+        raise unencodable(request.method, error) from None
 
 
 async def _ask_for_progress(progress: float, total: float | None, message: str | None) -> None:

@@ -60,6 +60,9 @@ class StdioLink:
     def fail(self, request_id: int, failure: Failure) -> None:
         """Pipes fail as a whole."""
 
+    def skip(self, data: bytes) -> None:
+        self._owner.skip(data)
+
     def lose(self, failure: Failure) -> None:
         self._post(failure)
 
