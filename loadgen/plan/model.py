@@ -37,8 +37,10 @@ from loadgen.plan.values import (
 __all__ = [
     "Answers",
     "DataFile",
+    "Entries",
     "Entry",
     "Expect",
+    "Labels",
     "Load",
     "OAuth",
     "Plan",
@@ -179,6 +181,10 @@ def _with_safe_labels(workload: list[Entry]) -> list[Entry]:
     return [named(entry) for entry in workload]
 
 
+Entries = Annotated[list[Entry], AfterValidator(_with_safe_labels)]
+Labels = Annotated[dict[str, Text], AfterValidator(masked_labels)]
+
+
 class Plan(Section):
     """A load test of an MCP server. Every section is optional."""
 
@@ -190,7 +196,7 @@ class Plan(Section):
     )
 
     target: Target = Target.model_construct()
-    workload: Annotated[list[Entry], AfterValidator(_with_safe_labels)] = []
+    workload: Entries = []
     """What to call. If absent: every tool that is marked read-only, with generated arguments."""
     subscribe: Names = []
     """Resources that every session subscribes to."""
@@ -198,7 +204,7 @@ class Plan(Section):
     """Files of rows, by the name that templates use for them."""
     load: Load = Load.model_construct()
     slo: Slo = Slo.model_construct()
-    labels: Annotated[dict[str, Text], AfterValidator(masked_labels)] = {}
+    labels: Labels = {}
     """Notes of your own that are stored with the results."""
     raw: Switch = False
     """Write a row for each call."""

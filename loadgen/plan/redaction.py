@@ -24,6 +24,11 @@ _MOST_ARGUMENTS = 100
 _LONGEST_ARGUMENT = 4000
 # Not ours, but a server may quote its own: a token of a well-known form, or the password in a URL.
 _EVIDENT = re.compile(rf"{KNOWN_TOKEN.pattern}|(?P<user>://[^/?#:@\s]{{0,200}}:)[^/@\s${{]{{1,200}}(?=@)", re.ASCII)
+# As JSON, Python or a query writes it. Prose such as "token: expired" is left alone.
+_NAMED = re.compile(
+    r"""(?<![\w-])(?P<name>[\w-]{3,60})(?:(?P<quoted>(?:=|\\?["']: ?)\\?["'])|=)"""
+    r"""(?P<value>[^\s"'\\&;,?${}\[]{4,500}+)(?(quoted)(?=\\?["']))"""
+)
 _SHORTEST = 4
 _SHORTEST_WITHIN_A_WORD = 8
 _NEVER_SECRET = re.compile(r"true|false|null|none|bearer|basic", re.IGNORECASE)
@@ -125,7 +130,8 @@ class Redactor:
             self._forget(stalest)
 
     def __call__(self, text: str) -> str:
-        return _EVIDENT.sub(lambda match: (match["user"] or "") + MASK, self._without_known(text))
+        text = _EVIDENT.sub(lambda match: (match["user"] or "") + MASK, self._without_known(text))
+        return _NAMED.sub(_without_value, text)
 
     def _without_known(self, text: str) -> str:
         if not self._forms:
@@ -160,6 +166,11 @@ class Redactor:
                 del lengths[len(form)]
             if not lengths:
                 del self._lengths[form[:_SHORTEST]]
+
+
+def _without_value(match: re.Match[str]) -> str:
+    is_secret = is_credential_argument(match["name"]) and not _NEVER_SECRET.fullmatch(match["value"])
+    return match[0].removesuffix(match["value"]) + MASK if is_secret else match[0]
 
 
 def _leaves(value: Any, name: str) -> Iterator[tuple[str, str]]:

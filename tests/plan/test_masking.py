@@ -147,6 +147,8 @@ def test_values_that_fill_a_request_are_redacted_from_an_echo():
 def test_a_servers_own_evident_secrets_are_redacted():
     said = "cannot reach postgres://app:pw@db/x with sk-proj-a1b2c3d4e5f6g7h8, token: expired"
     assert Redactor()(said) == "cannot reach postgres://app:***@db/x with ***, token: expired"
+    said = """{"token": "abcd", "password": "This is required"} F(api_key='abcd') u=/a?secret=abcd&n=1"""
+    assert Redactor()(said) == said.replace("abcd", "***")
 
 
 def test_the_command_line_is_stored_without_secrets(monkeypatch):
