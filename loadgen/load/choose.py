@@ -4,6 +4,7 @@ from collections.abc import Iterator
 
 from loadgen.errors import CannotStart
 from loadgen.load import wording
+from loadgen.load.ceiling import Ceiling
 from loadgen.load.fixed import FixedLoad
 from loadgen.load.knee import KneeSearch
 from loadgen.load.step import Mode, Step
@@ -12,8 +13,6 @@ from loadgen.plan.model import Load, Plan, Stage
 
 DURATION_S = 30.0
 LONGEST_WARMUP_S = 3.0
-REMOTE_MAX = 1000.0
-"""Somebody else may be using a server on another machine, so a search of it has a ceiling unless told otherwise."""
 MOST_RATE_A_WORKER = 500_000
 MOST_SESSIONS_A_WORKER = 100_000
 
@@ -27,7 +26,7 @@ def strategy_for(plan: Plan, *, nearby: bool) -> Strategy:
     if named:
         seconds = DURATION_S if load.duration is None else load.duration
         return FixedLoad("steady", [Step(*named, seconds, "steady", _warmup_s(load, seconds))], plan)
-    return KneeSearch(plan, load.knee or "rate", REMOTE_MAX if load.max is None and not nearby else load.max)
+    return KneeSearch(plan, Ceiling.of(plan, load.knee or "rate", nearby=nearby))
 
 
 def refuse_beyond_reach(load: Load, workers: int) -> None:

@@ -1,16 +1,19 @@
 """What a search found, in words and as an exit code."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 
 from loadgen.errors import ExitCode
-from loadgen.load import generator, wording
+from loadgen.load import generator, leaks, wording
 from loadgen.load.bracket import Finding
+from loadgen.load.ceiling import Ceiling
 from loadgen.load.objectives import Objectives, describe_all, flow_warnings
 from loadgen.load.rules import ERROR_RISE
 from loadgen.load.step import Mode, StepResult
 from loadgen.load.strategy import Conclusion, Knee, KneeOutcome
 from loadgen.load.trials import Trial, Trials
-from loadgen.measure.tally import Tally
+from loadgen.measure.interval import exceeds_share
+from loadgen.measure.tally import Series, Tally, tally_in
+from loadgen.protocol.failure import Kind
 
 ROUGH_BELOW_PER_S = 10
 EXIT_CODES: dict[KneeOutcome, ExitCode] = {
@@ -48,18 +51,36 @@ def method(over: Mode, objectives: Objectives) -> str:
 
 
 def conclude(
-    finding: Finding, history: Sequence[StepResult], trials: Trials, objectives: Objectives, over: Mode, how: str
+    finding: Finding, history: Sequence[StepResult], trials: Trials, objectives: Objectives, ceiling: Ceiling, how: str
 ) -> Conclusion:
-    outcome, best, failure = finding
+    (outcome, best, failure), over = finding, ceiling.over
     if outcome == "refusing":
         failure = next((trial for trial in trials.all[-1:] if not trial.passed), None)
     is_knee, on_plateau = outcome in ("found", "rate_limited"), bool(best and failure and failure.passed)
     verdict, reason = _words(Finding(outcome, best, failure), history, objectives, over)
     exit_code = EXIT_CODES[outcome]
+    if outcome == "refusing" and (own := generator.out_of_resources(history[-1])):
+        outcome, exit_code, reason, verdict = "generator_limited", ExitCode.INVALID, own, f"No knee: {own}."
+    elif outcome != "refusing" and (broken := _fails_at_any_load(history, objectives)):
+        # Only the steps that happened to pick it failed, so where they lie says nothing of capacity.
+        outcome, best, failure, on_plateau = "below_range", None, None, False
+        exit_code, reason, verdict = ExitCode.FELL_SHORT, broken, f"No knee: {broken}."
+    sustained = best.load if best else _highest_pass(trials.standing()) if outcome != "below_range" else None
+    if outcome == "above_range" and best and ceiling.held_back(best):
+        # Paced sessions show nothing about how many the server can serve at their own speed.
+        sustained = _highest_pass(trial for trial in trials.standing() if not ceiling.held_back(trial))
+        most = f"{wording.figure(ceiling.calls_per_s)} calls/s, the configured maximum"
+        reason = f"{wording.amount(over, best.load)} reached {most}"
+        verdict = f"No knee: {reason} (load.max_rate). There: {wording.performance(best.result)}."
 
     shown = best or (failure if outcome == "below_range" else None)
     assessed = objectives.assess(shown.result) if shown else ()
+    growth = leaks.growth_in([best.result]) if best else ()
     if exit_code is ExitCode.OK:
+        passed = trials.baseline.passed
+        if objectives.error_share is None:
+            assessed += tuple(objectives.errors_of_each(passed))
+        assessed += (*objectives.unproven(passed), *leaks.growth_objectives(growth, objectives.memory_growth))
         if missed := describe_all(assessed, "fail"):
             exit_code, verdict = ExitCode.FELL_SHORT, f"{verdict} It falls short there: {missed}."
         elif unknown := describe_all(assessed, "no_data"):
@@ -72,17 +93,34 @@ def conclude(
         reason,
         how,
         over,
-        sustained=best.load if best else _highest_pass(trials) if outcome != "below_range" else None,
+        sustained=sustained,
         rule="throughput" if on_plateau else failure.judgement.rule if failure else None,
         culprit=failure.judgement.culprit if failure else None,
         step=best.index if best else None,
         failed_step=failure.index if failure else None,
     )
-    return Conclusion(exit_code, verdict, how, knee, assessed, warnings=tuple(_warnings(finding, history, objectives)))
+    warnings = tuple(_warnings(finding, history, objectives))
+    return Conclusion(exit_code, verdict, how, knee, assessed, warnings=warnings, growth=growth)
 
 
-def _highest_pass(trials: Trials) -> float | None:
-    return max((trial.load for trial in trials.standing() if trial.passed), default=None)
+def _fails_at_any_load(history: Sequence[StepResult], objectives: Objectives) -> str | None:
+    """A rare tool that never succeeded, even in steps in which all else did."""
+    answered = {series for result in history for series, tally in result.series.items() if tally.ok}
+    tallies: dict[Series, Tally] = {}
+    for result in history:
+        others = Tally.of_calls({series: tally for series, tally in result.series.items() if series in answered})
+        if others.ok and not exceeds_share(others.not_ok, others.offered, ERROR_RISE):
+            for series, tally in result.series.items():
+                tally_in(tallies, series).add_outcomes(tally)
+    failing = {objective.scope for objective in objectives.errors_of_each(tallies)}
+    for series, tally in tallies.items():
+        if series not in answered and series.label in failing:
+            return f"`{series.label}` failed all {tally.not_ok:,} times, whatever the load{wording.mostly(tally)}"
+    return None
+
+
+def _highest_pass(trials: Iterable[Trial]) -> float | None:
+    return max((trial.load for trial in trials if trial.passed), default=None)
 
 
 def _words(finding: Finding, history: Sequence[StepResult], objectives: Objectives, over: Mode) -> tuple[str, str]:
@@ -132,8 +170,8 @@ def _why_refusing(history: Sequence[StepResult], objectives: Objectives, where: 
 
 
 def _warnings(finding: Finding, history: Sequence[StepResult], objectives: Objectives) -> Iterator[str]:
-    outcome, best, _ = finding
-    if outcome == "generator_limited":
+    outcome, best, failure = finding
+    if outcome == "generator_limited" and not (failure and Kind.GENERATOR_ERROR in failure.result.calls.errors):
         yield f"The server's knee lies beyond what this generator could offer. {generator.ADVICE}"
     if (crashes := sum(result.crashes for result in history)) and objectives.forgives_crashes:
         yield f"{wording.crash(crashes)} during the search. Its lost calls count towards slo.errors."
@@ -143,8 +181,5 @@ def _warnings(finding: Finding, history: Sequence[StepResult], objectives: Objec
     if outcome in ("found", "rate_limited") and best.goodput < ROUGH_BELOW_PER_S:
         yield f"The knee is rough: it rests on {wording.counted(calls.offered, 'call')}. Search again to compare."
     if objectives.error_share is None and (share := calls.error_share or 0.0) > ERROR_RISE:
-        yield (
-            f"{wording.percent(share)} of calls failed at the highest load that passed{wording.mostly(calls)}. "
-            "The search allows for errors that light load has too; slo.errors sets a fixed limit."
-        )
+        yield f"{wording.percent(share)} of calls failed at the highest load that passed{wording.mostly(calls)}."
     yield from flow_warnings(best.result)

@@ -3,7 +3,7 @@
 from collections.abc import Iterator, Sequence
 
 from loadgen.errors import ExitCode
-from loadgen.load import generator, wording
+from loadgen.load import backlog, generator, leaks, wording
 from loadgen.load.objectives import (
     DEFAULT_ERROR_SHARE,
     WHOLE_RUN,
@@ -12,10 +12,9 @@ from loadgen.load.objectives import (
     flow_warnings,
     share_objective,
 )
-from loadgen.load.recovery import recoveries
-from loadgen.load.rules import backlog
+from loadgen.load.recovery import recoveries, recovery_objective
 from loadgen.load.step import Step, StepResult
-from loadgen.load.strategy import Conclusion, Judgement, Objective, Recovery
+from loadgen.load.strategy import Conclusion, Judgement, Objective
 from loadgen.measure.meter import Count, Readings
 from loadgen.measure.tally import Tally, add_counts
 from loadgen.plan.model import Plan, Slo
@@ -39,7 +38,11 @@ class FixedLoad:
         self._steps = steps
         self._objectives = Objectives(plan, default_errors=DEFAULT_ERROR_SHARE)
         self._flows = any(entry.flow for entry in plan.workload)
-        self._only_listens = bool(plan.subscribe) and not plan.workload and plan.slo == Slo()
+        self._only_listens = bool(plan.subscribe) and not plan.workload and not self._judges_calls(plan.slo)
+
+    @staticmethod
+    def _judges_calls(slo: Slo) -> bool:
+        return bool(slo.percentiles) or slo.errors is not None or slo.goodput is not None
 
     def announce(self) -> str:
         loads = ", then ".join(
@@ -59,27 +62,38 @@ class FixedLoad:
     def judge(self, history: Sequence[StepResult]) -> Judgement:
         if limit := self._generator_limit(history[-1]):
             return Judgement(False, limit, "generator")
-        objectives = self._assess(history[-1:])
+        objectives = (*self._assess(history[-1:]), *backlog.backlog_objective(history[-1:]))
         if len(self._steps) > 1:
             # A goodput objective is about the whole run, and a light stage is not at fault for being light.
             objectives = tuple(objective for objective in objectives if objective.metric != "goodput")
         if missed := describe_all(objectives, "fail"):
-            return Judgement(False, missed, "objective")
+            metrics = {objective.metric for objective in objectives if objective.verdict == "fail"}
+            return Judgement(False, missed, "backlog" if metrics == {"backlog"} else "objective")
         unknown = describe_all(objectives, "no_data")
         return Judgement(None, unknown) if unknown else Judgement(True)
 
     def conclude(self, history: Sequence[StepResult]) -> Conclusion:
         """Also of a run that was stopped before its last step, given at least one."""
-        objectives, recovered = self._assess(history), tuple(recoveries(history))
+        recovered, growth = tuple(recoveries(history)), leaks.growth_in(history)
+        objectives, whole = self._assess(history), _combined(history)
+        objectives += tuple(backlog.backlog_objective(history)) or tuple(recovery_objective(history))
+        objectives += tuple(leaks.growth_objectives(growth, self._objectives.memory_growth))
+        if whole.calls.ok:
+            objectives += tuple(self._objectives.unproven(whole.series))
         exit_code, verdict = self._verdict(history, objectives)
+        notes = [
+            *(_describe_recovery(each.stage, each.seconds) for each in recovered[-1:] if each.seconds is not None),
+            *leaks.unsettled(growth, self._objectives.memory_growth),
+        ]
         modes = {result.step.mode for result in history}
         return Conclusion(
             exit_code,
-            " ".join([verdict, *map(_describe_recovery, recovered[:1] if exit_code != ExitCode.INVALID else ())]),
+            " ".join([verdict, *(notes if exit_code != ExitCode.INVALID else ())]),
             " ".join([OPEN_LOOP] * ("rate" in modes) + [CLOSED_LOOP] * (modes != {"rate"})),
             objectives=objectives,
             recoveries=recovered,
-            warnings=(*self._warnings(history), *flow_warnings(_combined(history))),
+            warnings=(*self._warnings(history), *flow_warnings(whole)),
+            growth=growth,
         )
 
     def _assess(self, history: Sequence[StepResult]) -> tuple[Objective, ...]:
@@ -102,17 +116,20 @@ class FixedLoad:
             if limit := self._generator_limit(result):
                 offered = self._describe_load([result])
                 return ExitCode.INVALID, f"Not a valid measurement of {offered}: {limit}."
+        if limit := _goodput_held_down(history, objectives):
+            return ExitCode.INVALID, f"Not a valid measurement of {load}: {limit}."
         if missed := describe_all(objectives, "fail"):
             errors = f" Commonest error: {error}." if (error := wording.commonest_error(calls)) else ""
             return ExitCode.FELL_SHORT, f"Fell short under {load}: {missed}.{errors}"
-        if not objectives and whole.seconds:
-            return _listening_verdict(history)
-        if calls.error_share is None:
+        listened = self._only_listens and not whole.series and whole.seconds
+        if calls.error_share is None and not listened:
             return ExitCode.INVALID, f"No data: no call was measured under {load}."
+        if calls.not_ok and not calls.ok:
+            return ExitCode.FELL_SHORT, f"Fell short under {load}: no call succeeded{wording.mostly(calls)}."
         if unknown := describe_all(objectives, "no_data"):
             return ExitCode.INVALID, f"Not every objective could be judged under {load}: {unknown}."
-        if len(history) == 1 and _fell_behind(whole):
-            return ExitCode.OK, f"The server did not keep up with {load}: {wording.performance(whole)}."
+        if listened:
+            return _listening_verdict(history)
         return ExitCode.OK, f"Met its objectives under {load}: {wording.performance(whole)}."
 
     def _generator_limit(self, result: StepResult) -> str | None:
@@ -120,7 +137,7 @@ class FixedLoad:
             return evidence
         calls = result.calls
         if (overworked := generator.overworked(result)) and (
-            calls.dropped or _fell_behind(result) or generator.late(result, NOTICEABLE_LAG_S)
+            calls.dropped or backlog.shortfall(result) or generator.late(result, NOTICEABLE_LAG_S)
         ):
             return f"{overworked} and could not keep its schedule"
         # The quickest answer shows what the server needs in flight at best. Drops beyond that are its own doing.
@@ -144,8 +161,8 @@ class FixedLoad:
                 yield f"{where}{overworked}, so goodput is the generator's limit, not the server's. {generator.ADVICE}"
             elif strain := overworked or generator.late(result):
                 yield f"{where}{strain}, so latency includes its own delay. {generator.ADVICE}"
-            elif shortfall := _fell_behind(result):
-                yield f"{where}{shortfall}. The backlog grew, so latency depends on how long the load lasts."
+            elif grew := backlog.growing(result):
+                yield f"{where}{grew.evidence}. Latency there depends on how long the load lasts."
             if dropped := result.calls.dropped:
                 or_late = ", or with the generator far behind" if generator.dropped_after_freeze(result) else ""
                 yield (
@@ -160,18 +177,6 @@ class FixedLoad:
         if len(history) > 1:
             return f"{len(history)} stages in {wording.duration(seconds)}"
         return f"{wording.amount(step.mode, step.load, flows=wording.has_flows(history))} {wording.length(seconds)}"
-
-
-def _fell_behind(result: StepResult) -> str | None:
-    if result.step.mode != "rate":
-        return None
-    for series, tally in result.series.items():
-        # Calls still on their way at the end are no backlog if the window opened before the pipe had filled.
-        filling_s = max(0.0, tally.latency.min_s - result.step.warmup_s) if tally.ok else 0.0
-        filling = tally.sent * filling_s / result.seconds if result.seconds else tally.sent
-        if shortfall := backlog(result, series, spare=filling):
-            return shortfall
-    return None
 
 
 def _outage_s(result: StepResult) -> float:
@@ -196,12 +201,18 @@ def _combined(history: Sequence[StepResult]) -> StepResult:
     return whole
 
 
-def _describe_recovery(recovery: Recovery) -> str:
-    if recovery.seconds is None:
-        return f"It had not recovered from {recovery.stage} by the end."
-    if not recovery.seconds:
-        return f"It was as before straight after {recovery.stage}."
-    return f"It recovered {wording.duration(recovery.seconds)} after {recovery.stage}."
+def _goodput_held_down(history: Sequence[StepResult], objectives: Sequence[Objective]) -> str | None:
+    """A closed loop goes only as fast as the generator, so a goodput that is missed then is not the server's doing."""
+    if {objective.metric for objective in objectives if objective.verdict == "fail"} != {"goodput"}:
+        return None
+    strains = (generator.overworked(result) for result in history if result.step.mode != "rate")
+    return next((f"{strain}, so the goodput objective cannot be judged" for strain in strains if strain), None)
+
+
+def _describe_recovery(stage: str, seconds: float) -> str:
+    if not seconds:
+        return f"It was as before straight after {stage}."
+    return f"It recovered {wording.duration(seconds)} after {stage}."
 
 
 def _listening_verdict(history: Sequence[StepResult]) -> tuple[ExitCode, str]:

@@ -8,6 +8,7 @@ from loadgen.load.objectives import Objectives, percentile_s
 from loadgen.load.step import StepResult
 from loadgen.measure.histogram import Histogram
 from loadgen.measure.tally import Tally
+from loadgen.protocol.failure import Kind
 
 BUSY_SHARE = 0.9
 THROTTLED_SHARE = 0.1
@@ -18,6 +19,11 @@ MATERIAL_SHARE = 0.2
 """Lag under this share of a limit is not why it was missed: at a knee, any lag at all would tip the balance."""
 
 ADVICE = "Add workers (--processes) or machines."
+
+_OWN_FAILURES = {
+    Kind.GENERATOR_LIMIT: "at a limit of the generator, such as open files",
+    Kind.GENERATOR_ERROR: f"in the generator and not in the server (see the errors of class {Kind.GENERATOR_ERROR})",
+}
 
 
 def overworked(result: StepResult) -> str | None:
@@ -45,10 +51,15 @@ def late(result: StepResult, threshold_s: float = LATE_S) -> str | None:
 
 
 def out_of_resources(result: StepResult) -> str | None:
-    lost = sum(
-        tally.errors.get("generator_limit", 0) for series, tally in result.series.items() if not series.is_flow
-    ) + result.warmup.errors.get("generator_limit", 0)
-    return f"{wording.counted(lost, 'call')} failed at a limit of the generator, such as open files" if lost else None
+    """Calls failed on our own side, so the server was not offered them and cannot be judged."""
+    calls, flows = [result.warmup], list[Tally]()
+    for series, tally in result.series.items():
+        (flows if series.is_flow else calls).append(tally)
+    for kind, cause in _OWN_FAILURES.items():
+        for noun, tallies in (("call", calls), ("flow", flows)):
+            if lost := sum(tally.errors.get(kind, 0) for tally in tallies):
+                return f"{wording.counted(lost, noun)} failed {cause}"
+    return None
 
 
 def capped(result: StepResult, needed: float) -> str | None:

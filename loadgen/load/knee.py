@@ -3,14 +3,14 @@
 import math
 from collections.abc import Sequence
 
-from loadgen.load import wording
 from loadgen.load.bracket import Finding, Probe, Scale, highest_passing
+from loadgen.load.ceiling import Ceiling
 from loadgen.load.findings import conclude, method
 from loadgen.load.objectives import Objectives
 from loadgen.load.plateau import smallest_sufficient
 from loadgen.load.rules import CRASHED, hopeless
 from loadgen.load.schedule import mean_think_s
-from loadgen.load.step import Mode, Step, StepResult
+from loadgen.load.step import Step, StepResult
 from loadgen.load.strategy import Conclusion, Judgement
 from loadgen.load.trials import HOLD, SCOUT, Trials
 from loadgen.plan.model import Plan
@@ -19,6 +19,7 @@ MOST_STEPS = 40
 SILENT_STEPS = 3
 FIRST_RATE = 10.0
 WARMUP_S = 1.0
+MEMORY_HOLD_S = 20.0
 GOODPUT_ERROR = 0.018
 """The standard error at which a step can tell 95% of the peak from the peak."""
 
@@ -27,22 +28,18 @@ class KneeSearch:
     kind = "knee"
     repeats_lost_steps = True
 
-    def __init__(self, plan: Plan, over: Mode, most: float | None) -> None:
-        self._over = over
-        self._most = math.inf if most is None else most if over == "rate" else max(1, int(most))
+    def __init__(self, plan: Plan, ceiling: Ceiling) -> None:
+        self._over = over = ceiling.over
+        self._ceiling = ceiling
+        self._max_calls_per_s = None if math.isinf(ceiling.calls_per_s) else ceiling.calls_per_s
         self._warmup_s = WARMUP_S if plan.load.warmup is None else plan.load.warmup
         self._think_s = mean_think_s(plan.load.think) if over == "agents" else 0.0
-        self._flows = any(entry.flow for entry in plan.workload)
         self._objectives = Objectives(plan)
         self._seeks_plateau = over != "rate" and not self._objectives.bound_latency
         self._trials = Trials(self._objectives)
 
     def announce(self) -> str:
-        ceiling = (
-            "with no upper limit (load.max sets one)"
-            if math.isinf(self._most)
-            else f"to at most {wording.amount(self._over, self._most, flows=self._flows)} (load.max)"
-        )
+        ceiling = self._ceiling.describe()
         return f"Searching for the knee over {self._over}: the load doubles until the server gives way, {ceiling}."
 
     def next(self, history: Sequence[StepResult]) -> Step | Conclusion:
@@ -54,7 +51,7 @@ class KneeSearch:
             return self._sized(move)
         if isinstance(move, Finding):
             return conclude(
-                move, history, self._trials, self._objectives, self._over, method(self._over, self._objectives)
+                move, history, self._trials, self._objectives, self._ceiling, method(self._over, self._objectives)
             )
         return move
 
@@ -79,12 +76,24 @@ class KneeSearch:
             # More load tells nothing about a server that does not answer. See whether it comes back.
             return self._one_at_a_time("check", seconds=2.0)
         scale = self._scale()
-        move = (smallest_sufficient(trials, scale) if self._seeks_plateau else None) or highest_passing(trials, scale)
+        # Goodput levels off at the ceiling too, and that is no plateau of the server's.
+        seeks_plateau = self._seeks_plateau and not any(map(self._ceiling.held_back, trials.all))
+        move = (smallest_sufficient(trials, scale) if seeks_plateau else None) or highest_passing(trials, scale)
         return Finding("unstable") if isinstance(move, Probe) and len(trials.all) >= MOST_STEPS else move
 
     def _one_at_a_time(self, purpose: str, seconds: float, warmup_s: float = 0.0) -> Step:
-        rate = min(FIRST_RATE, self._most) if self._over == "rate" else FIRST_RATE
-        return Step("concurrency", 1, max(seconds, 2 / rate), purpose, warmup_s, 15, scored=False, spacing_s=1 / rate)
+        rate = min(FIRST_RATE, self._ceiling.calls_per_s)
+        return Step(
+            "concurrency",
+            1,
+            max(seconds, 2 / rate),
+            purpose,
+            warmup_s,
+            15,
+            scored=False,
+            spacing_s=1 / rate,
+            max_calls_per_s=self._max_calls_per_s,
+        )
 
     def _scale(self) -> Scale:
         turn_s = self._trials.baseline.turn_s
@@ -95,7 +104,7 @@ class KneeSearch:
         return Scale(
             self._over,
             self._trials.all[0].load if self._trials.all else first,
-            self._most,
+            self._ceiling.most(self._trials),
             1 / (self._think_s + turn_s) if self._think_s > 4 * turn_s and single_calls else None,
         )
 
@@ -115,8 +124,13 @@ class KneeSearch:
             seconds = max(2.5, min(300 / rate, 15.0), 5 * slowest_s, 8 / rate)
             if probe.purpose == HOLD:
                 seconds = max(8.0, 2 * seconds, min(self._calls_to_hold() / rate, 20.0))
+                if self._objectives.memory_growth is not None:
+                    seconds = max(seconds, MEMORY_HOLD_S)
             settle_s = max(settle_s, seconds / 4, min(1.5 * self._think_s, 30.0))
-        return Step(self._over, probe.load, round(seconds, 1), probe.purpose, round(settle_s, 1))
+        paced_at = None if self._over == "rate" else self._max_calls_per_s
+        return Step(
+            self._over, probe.load, round(seconds, 1), probe.purpose, round(settle_s, 1), max_calls_per_s=paced_at
+        )
 
     def _calls_to_hold(self) -> float:
         """A hundred of the rarest tool, and ten beyond the highest percentile that has an objective."""

@@ -1,15 +1,20 @@
 """The plan's objectives, set against what was measured. One with no data never passes."""
 
 import math
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass
+
+from msgspec.structs import replace
 
 from loadgen.load import wording
 from loadgen.load.step import StepResult
 from loadgen.load.strategy import Objective
 from loadgen.measure.histogram import Histogram
+from loadgen.measure.interval import exceeds_share
 from loadgen.measure.tally import Series, Tally
+from loadgen.measure.window import OTHER
 from loadgen.plan.model import Entry, Plan, Slo
+from loadgen.protocol.failure import Kind
 from loadgen.text import some
 
 DEFAULT_ERROR_SHARE = 0.01
@@ -42,6 +47,9 @@ class Objectives:
         self._deadline_s = plan.load.deadline
         self.error_share = default_errors if plan.slo.errors is None else plan.slo.errors
         self.forgives_crashes = plan.slo.errors is not None
+        self.memory_growth = plan.slo.memory_growth
+        self._default_errors = plan.slo.errors is None
+        self._workload = plan.workload
         self.goals = [Goal(plan.slo.model_copy(update={"errors": self.error_share}))]
         for entry in _entries(plan.workload):
             if entry.slo and (goal := Goal(entry.slo, entry.label, entry.flow is not None)) not in self.goals:
@@ -67,10 +75,67 @@ class Objectives:
 
     def assess(self, result: StepResult) -> tuple[Objective, ...]:
         found = [objective for goal in self.goals for objective in self._assess(goal, result)]
-        if own_share := _flows_own_error_share(result):
-            limit = DEFAULT_ERROR_SHARE if self.error_share is None else self.error_share
-            found.append(share_objective(ALL_FLOWS, "errors", limit, own_share))
+        if self.error_share is not None:
+            found += self.errors_of_each(result.series)
+        if own := _flows_own_failures(result):
+            flows = _flows(result)
+            found.append(self._errors(ALL_FLOWS, self._error_limit, Tally(flows.ok + flows.not_ok - own, own)))
         return tuple(found)
+
+    @property
+    def _error_limit(self) -> float:
+        return DEFAULT_ERROR_SHARE if self.error_share is None else self.error_share
+
+    def errors_of_each(self, tallies: Mapping[Series, Tally]) -> Iterator[Objective]:
+        """The tools and flows that are over the run's error limit beyond chance, which a sum over all would hide."""
+        if self.error_share is not None and len(tallies) == 1 and not next(iter(tallies)).is_flow:
+            return
+        for series, tally in tallies.items():
+            if not tally.not_ok or (limit := self._limit_for(series)) is None:
+                continue
+            # A task that raises is counted among all flows, at any load.
+            raised = tally.errors.get(Kind.TASK_EXCEPTION, 0)
+            if exceeds_share(tally.not_ok - raised, tally.ok + tally.not_ok, limit, len(tallies)):
+                yield share_objective(series.label, "errors", limit, tally.error_share)
+
+    def _limit_for(self, series: Series) -> float | None:
+        """None if it has its own. A flow may fail as often as its steps may, and a step as often as its flow."""
+        if any(goal.label and goal.slo.errors is not None and goal.covers(series) for goal in self.goals):
+            return None
+        limit = self._error_limit
+        for flow in self._workload:
+            steps = list(_entries(flow.inner))
+            if series.is_flow and flow.label == series.label:
+                limit += sum(map(_own_error_limit, steps))
+            elif not series.is_flow and any(step.label == series.label for step in steps):
+                limit = max(limit, _own_error_limit(flow))
+        return limit
+
+    def unproven(self, tallies: Mapping[Series, Tally]) -> Iterator[Objective]:
+        """What the plan names, or the run called, and of which no ok answer was seen. Nobody can vouch for it."""
+        for series, tally in tallies.items():
+            limit = self._limit_for(series)
+            judged = exceeds_share(tally.not_ok, tally.not_ok, self._error_limit, len(tallies))
+            if tally.offered and not tally.ok and limit is not None and not judged:
+                how = f"{tally.not_ok:,} failed" if tally.not_ok else f"{tally.cancelled:,} were cancelled unfinished"
+                yield self._no_data(series.label, f"of {tally.offered:,} tried, {how}")
+        named, seen = dict.fromkeys(entry.label for entry in self._workload), {series.label for series in tallies}
+        # With none of them seen, Python tasks took the place of the plan's workload.
+        if OTHER not in seen and seen & named.keys():
+            for label in named:
+                if label not in seen and not any(goal.label == label for goal in self.goals):
+                    yield self._no_data(label, "it was never picked, so run longer or raise its weight")
+
+    def _no_data(self, label: str, why: str) -> Objective:
+        detail = f"`{label}` has no ok answer: {why}"
+        return Objective(label, "errors", "%", self._error_limit * 100, None, "no_data", detail)
+
+    def _errors(self, scope: str, limit: float, tally: Tally) -> Objective:
+        objective = share_objective(scope, "errors", limit, tally.error_share)
+        by_default = self._default_errors and scope in (WHOLE_RUN, ALL_FLOWS)
+        if objective.verdict == "fail" and by_default and tally.not_ok == 1 and tally.ok:
+            return replace(objective, verdict="pass", detail="one stray failure is within chance")
+        return objective
 
     def _assess(self, goal: Goal, result: StepResult) -> Iterator[Objective]:
         tally = goal.tally(result)
@@ -85,7 +150,7 @@ class Objectives:
                     goal.scope, metric, "ms", limit_s * 1000, shown_s * 1000, "pass" if seconds <= limit_s else "fail"
                 )
         if goal.slo.errors is not None:
-            yield share_objective(goal.scope, "errors", goal.slo.errors, tally.error_share)
+            yield self._errors(goal.scope, goal.slo.errors, tally)
         if (floor := goal.slo.goodput) is not None:
             if not result.seconds or not tally.offered:
                 yield Objective(goal.scope, "goodput", "/s", floor, None, "no_data")
@@ -112,6 +177,8 @@ def percentile_s(tally: Tally, rank: float, timed: Histogram | None = None) -> f
 
 def describe(objective: Objective) -> str:
     """Such as "p99 of `search` 310 ms, limit 250 ms"."""
+    if objective.detail:
+        return objective.detail
     scope = objective.scope
     subject = objective.metric + {WHOLE_RUN: "", ALL_FLOWS: " of flows and tasks"}.get(scope, f" of `{scope}`")
     if objective.observed is None:
@@ -129,25 +196,33 @@ def describe_all(objectives: Iterable[Objective], verdict: str) -> str:
 
 
 def flow_warnings(result: StepResult) -> list[str]:
-    flows = _flows(result)
-    if not flows.not_ok:
-        return []
-    return [f"{flows.not_ok:,} of {flows.offered:,} flows and tasks failed{wording.mostly(flows)}."]
+    flows, warnings = _flows(result), []
+    if flows.not_ok:
+        warnings.append(f"{flows.not_ok:,} of {flows.offered:,} flows and tasks failed{wording.mostly(flows)}.")
+    if flows.cancelled > DEFAULT_ERROR_SHARE * flows.offered:
+        warnings.append(
+            f"{flows.cancelled:,} of {flows.offered:,} flows and tasks were cancelled unfinished, so their latency "
+            "leaves out the longest. A flow has load.deadline to finish once the load stops."
+        )
+    return warnings
 
 
 def _flows(result: StepResult) -> Tally:
     return Tally.merged(tally for series, tally in result.series.items() if series.is_flow)
 
 
-def _flows_own_error_share(result: StepResult) -> float:
-    """Of flows that failed with no failed call to account for it, which a share of calls would never show."""
+def _flows_own_failures(result: StepResult) -> int:
+    """Flows that failed with no failed call to account for it, which a share of calls would never show."""
     flows = _flows(result)
     failed_calls = sum(tally.not_ok for series, tally in result.series.items() if not series.is_flow)
-    own = max(flows.errors.get("task_exception", 0), flows.not_ok - failed_calls)
-    return own / (flows.ok + flows.not_ok) if own else 0.0
+    return max(flows.errors.get(Kind.TASK_EXCEPTION, 0), flows.not_ok - failed_calls)
+
+
+def _own_error_limit(entry: Entry) -> float:
+    return (entry.slo and entry.slo.errors) or 0.0
 
 
 def _entries(entries: Iterable[Entry]) -> Iterator[Entry]:
     for entry in entries:
         yield entry
-        yield from _entries([*entry.steps, *entry.parallel])
+        yield from _entries(entry.inner)

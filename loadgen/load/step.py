@@ -3,16 +3,19 @@
 A *turn* is one pick from the workload: a single call, or a whole flow. A rate counts turns.
 """
 
+from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Literal
 
 from msgspec import Struct
 
+from loadgen.measure.growth import Samples
 from loadgen.measure.histogram import Histogram
 from loadgen.measure.meter import Readings
 from loadgen.measure.tally import Series, Tally
 
 Mode = Literal["rate", "concurrency", "agents"]
+QUICKEST = 10
 
 
 class Step(Struct, frozen=True):
@@ -65,6 +68,18 @@ class WorkerHealth:
 
 
 @dataclass
+class Trends:
+    """Levels over a scored window, about one sample a second, by seconds from its start."""
+
+    in_flight: Samples = ()
+    memory_bytes: Samples = ()
+    descriptors: Samples = ()
+    """Both of the server."""
+    quickest_s: Mapping[Series, Samples] = field(default_factory=dict)
+    """In an open loop, each call's `QUICKEST` percentile of latency among the answers of that moment."""
+
+
+@dataclass
 class StepResult:
     """It is filled in about twice a second while the step runs."""
 
@@ -97,6 +112,7 @@ class StepResult:
     """Why the strategy cut the step short."""
     timeline: list[tuple[float, Tally]] = field(default_factory=list)
     """The calls that ended in each slice of the window, with the slice's end in seconds from the window's start."""
+    trends: Trends = field(default_factory=Trends)
 
     @property
     def calls(self) -> Tally:

@@ -48,10 +48,12 @@ class Objective(Struct, frozen=True):
     """"all", or the name of a tool or flow."""
     metric: str
     """Such as "p99", "errors" or "goodput"."""
-    unit: Literal["ms", "%", "/s", ""]
+    unit: Literal["ms", "%", "/s", "MiB/min", "/min", ""]
     limit: float
     observed: float | None
     verdict: Literal["pass", "fail", "no_data"]
+    detail: str = ""
+    """What was seen, where the figures alone do not explain the verdict."""
 
 
 class Recovery(Struct, frozen=True):

@@ -9,7 +9,7 @@ from typing import Annotated, Any
 from pydantic import Field
 
 from loadgen.plan.section import Mistake, Section
-from loadgen.plan.values import Duration, Rate, Share, latency_s
+from loadgen.plan.values import Duration, GrowthRate, Rate, Share, latency_s
 
 PERCENTILE_KEY = r"^[pP](\d+(?:[._]\d+)?)$"
 
@@ -27,6 +27,8 @@ class Slo(Section):
     """The largest share of calls that may be other than ok, timeouts and drops included."""
     goodput: Rate | None = None
     """The fewest ok calls a second."""
+    memory_growth: GrowthRate | None = None
+    """How fast the server's memory may still be growing after a constant load, such as 5MiB/min."""
 
     @classmethod
     def spelled_out(cls, written: Any, mistakes: list[Mistake]) -> Any:

@@ -245,4 +245,5 @@ class Ledger:
         """Bring up to date the parts of a result that are too dear to keep so with every bulletin."""
         self.post()
         record.result.timeline = [(end_s, Tally.of_calls(slot.series)) for end_s, slot in record.slices.slots()]
+        record.result.trends = record.slices.trends(with_latency=record.result.step.mode == "rate")
         return record.result

@@ -1,14 +1,17 @@
 """Figures over time, in a bounded number of slots: when they run out, neighbours merge and slots double in width."""
 
+from collections import defaultdict
 from collections.abc import Collection, Iterator
 from dataclasses import dataclass, field
 
 from msgspec import msgpack
 
+from loadgen.load.step import QUICKEST, Trends
 from loadgen.measure.resources import Usage
 from loadgen.measure.tally import Series, Tally, tally_in
 from loadgen.report.summary import Point, milliseconds, rounded
 
+_LEAST_SAMPLE_S = 0.25
 _unpack = msgpack.Decoder(dict[Series, Tally]).decode
 
 
@@ -106,6 +109,22 @@ class Timeline:
         for index in sorted(self._slots):
             if self._slots[index].seconds:
                 yield (index + 1) * self.width_s, self._slots[index]
+
+    def trends(self, *, with_latency: bool) -> Trends:
+        levels: dict[str, list[tuple[float, float]]] = defaultdict(list)
+        quickest_s: dict[Series, list[tuple[float, float]]] = defaultdict(list)
+        for end_s, slot in self.slots():
+            if slot.seconds < _LEAST_SAMPLE_S:
+                continue
+            # The last slot may be only partly filled.
+            at_s = end_s - self.width_s + min(slot.seconds, self.width_s) / 2
+            for name, level in slot.levels.items():
+                if level.mean is not None:
+                    levels[name].append((at_s, level.mean))
+            for series, tally in slot.series.items() if with_latency else ():
+                if not series.is_flow and (latency_s := tally.latency.percentile_s(QUICKEST)) is not None:
+                    quickest_s[series].append((at_s, latency_s))
+        return Trends(levels["in_flight"], levels["server_rss_bytes"], levels["server_descriptors"], dict(quickest_s))
 
     def points(self) -> list[Point]:
         # Cached, because the summary is rewritten by a process that may be sending calls.

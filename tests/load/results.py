@@ -5,6 +5,7 @@ from loadgen.load.step import StepResult, WorkerHealth
 from loadgen.load.strategy import Conclusion
 from loadgen.measure.histogram import Histogram
 from loadgen.measure.tally import Series, Tally
+from loadgen.plan.model import Load, Plan, Slo
 
 WORK = Series("tools/call", "work")
 FLOW = Series("flow", "checkout")
@@ -47,3 +48,8 @@ def conclusion(plan, measure):
     while not isinstance(move := strategy.next(history), Conclusion):
         history.append(measure(move))
     return move
+
+
+def steady(series, slo=None, workload=(), load=None, **fields):
+    plan = Plan(load=load or Load(rate=100, duration=10), slo=slo or Slo(), workload=list(workload))
+    return conclusion(plan, lambda step: measured(step, series, **fields))

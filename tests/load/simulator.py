@@ -4,14 +4,16 @@ import math
 import random
 from bisect import bisect_right
 from collections import defaultdict
+from collections.abc import Callable
 from dataclasses import dataclass, field
 from heapq import heappop, heappush, heapreplace
 from itertools import cycle
 
 from loadgen.load.choose import strategy_for
 from loadgen.load.schedule import due_times, think_times
-from loadgen.load.step import StepResult, WorkerHealth
+from loadgen.load.step import QUICKEST, StepResult, Trends, WorkerHealth
 from loadgen.load.strategy import Conclusion
+from loadgen.measure.histogram import Histogram
 from loadgen.measure.tally import Series, Tally
 
 REPORT_S = 0.5
@@ -76,6 +78,8 @@ class Server:
     dies_at_s: float = math.inf
     death: str = "refuses"
     freezes: Freezes = field(default_factory=Freezes)
+    memory_mib: Callable[[float], float] | None = None
+    """By the simulated time."""
 
     def __post_init__(self):
         self.pools = defaultdict(lambda: Pool(self.slots))
@@ -157,6 +161,8 @@ class Simulation:
 
     def run_step(self, step, cut_short):
         result = self.result = StepResult(step, self.load.max_in_flight, workers={"local": WorkerHealth()})
+        result.trends, self.slice_latencies_s = Trends([], [], [], defaultdict(list)), defaultdict(list)
+        self.allowed_at = 0.0
         start = self.now
         self.opens, self.closes, self.begun = start + step.warmup_s, start + step.warmup_s + step.seconds, 0
         self.ready, self.timed, self.lags = [], defaultdict(list), []
@@ -200,7 +206,13 @@ class Simulation:
         return self.in_flight[0][0] if self.in_flight else math.inf
 
     def begin_call(self, due):
-        result, (series, factor) = self.result, next(self.turns)
+        result = self.result
+        if cap := result.step.max_calls_per_s:
+            if due < self.allowed_at:
+                heappush(self.ready, self.allowed_at)
+                return
+            self.allowed_at = max(self.allowed_at + 1 / cap, due - 0.05)
+        series, factor = next(self.turns)
         scored = due >= self.opens
         tally = (result.series.get(series) or result.series.setdefault(series, Tally())) if scored else result.warmup
         self.begun += scored
@@ -227,6 +239,7 @@ class Simulation:
         if in_window:
             result.ended[series] = result.ended.get(series, 0) + 1
             result.ended_ok[series] = result.ended_ok.get(series, 0) + (not error)
+            self.slice_latencies_s[series] += [] if error else [end - due]
         for each in (tally, self.slice) if in_window else (tally,):
             if not error:
                 each.ok += 1
@@ -262,4 +275,15 @@ class Simulation:
         if slice_s >= 1 or now >= self.closes:
             result.outage_s += slice_s if self.slice.not_ok and not self.slice.ok else 0.0
             result.timeline.append((result.seconds, self.slice))
+            self.note_trends(result.seconds - slice_s / 2)
             self.slice = Tally()
+
+    def note_trends(self, at_s):
+        trends = self.result.trends
+        trends.in_flight.append((at_s, len(self.in_flight)))
+        if self.server.memory_mib:
+            trends.memory_bytes.append((at_s, self.server.memory_mib(self.now) * 2**20))
+        for series, latencies_s in self.slice_latencies_s.items():
+            if latencies_s:
+                trends.quickest_s[series].append((at_s, Histogram.of(latencies_s).percentile_s(QUICKEST)))
+        self.slice_latencies_s.clear()

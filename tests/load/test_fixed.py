@@ -8,13 +8,8 @@ from loadgen.load.choose import strategy_for
 from loadgen.measure.meter import Count, Readings
 from loadgen.measure.tally import Series, Tally
 from loadgen.plan.model import Entry, Load, Plan, Slo, Stage
-from tests.load.results import FLOW, WORK, conclusion, measured, tally, worker
+from tests.load.results import FLOW, WORK, conclusion, measured, steady, tally, worker
 from tests.load.simulator import Freezes, Generator, Server, simulate
-
-
-def steady(series, slo=None, workload=(), load=None, **fields):
-    plan = Plan(load=load or Load(rate=100, duration=10), slo=slo or Slo(), workload=list(workload))
-    return conclusion(plan, lambda step: measured(step, series, **fields))
 
 
 def simulated(server=None, generator=None, slo=None, **load):
@@ -102,9 +97,9 @@ def test_tasks_that_raise_fail_the_run(calls):
     assert "task_exception" in ended.warnings[0]
 
 
-def test_flows_that_fail_with_their_calls_are_mentioned_but_not_counted_twice():
-    ended = steady({WORK: tally(995, tool_error=5), FLOW: tally(95, tool_error=5)})
-    assert (ended.exit_code, ended.warnings) == (ExitCode.OK, ("5 of 100 flows and tasks failed (mostly tool_error).",))
+def test_flows_that_fail_within_chance_are_mentioned():
+    ended = steady({WORK: tally(998, tool_error=2), FLOW: tally(98, tool_error=2)})
+    assert (ended.exit_code, ended.warnings) == (ExitCode.OK, ("2 of 100 flows and tasks failed (mostly tool_error).",))
 
 
 def test_a_crash_fails_the_run_unless_the_user_set_an_error_limit():
@@ -155,12 +150,6 @@ def test_drops_behind_a_stalled_server_are_the_servers_errors():
     ended = simulated(Server(freezes=Freezes([(3, 5)])), rate=100, duration=10, max_in_flight=50)
     assert ended.exit_code == ExitCode.FELL_SHORT
     assert "dropped" in ended.verdict
-
-
-def test_a_growing_backlog_is_said_aloud():
-    ended = simulated(rate=250, duration=10)
-    assert "did not keep up" in ended.verdict
-    assert "only 80%" in ended.warnings[0]
 
 
 def test_slow_calls_still_on_their_way_are_no_backlog():

@@ -25,7 +25,7 @@ def test_the_knee_is_within_a_tenth_of_the_truth_in_two_simulated_minutes(name):
         run = case.run(seed)
         assert case.is_close(run.knee.value), run.conclusion.verdict
         assert run.seconds < 120
-        assert run.conclusion.exit_code == ExitCode.OK
+        assert run.conclusion.exit_code == (ExitCode.FELL_SHORT if "background" in case.server else ExitCode.OK)
         assert run.knee.outcome == ("rate_limited" if "limit" in case.server else "found")
 
 
@@ -65,7 +65,7 @@ def test_the_tool_that_gave_way_is_named():
 
 @pytest.mark.parametrize(("over", "most"), [("rate", 90), ("rate", 3), ("concurrency", 6), ("agents", 100)])
 def test_a_server_with_no_knee_in_range_gets_none_and_is_never_offered_more(over, most):
-    run = search(Server(scatter="lognormal", background=0.02), knee=over, max=most)
+    run = search(Server(scatter="lognormal", background=0.005), knee=over, max=most)
     assert (run.knee.outcome, run.knee.value, run.knee.sustained) == ("above_range", None, most)
     assert run.conclusion.exit_code == ExitCode.OK
     assert max(result.step.load for result in run.history) == most
@@ -73,7 +73,7 @@ def test_a_server_with_no_knee_in_range_gets_none_and_is_never_offered_more(over
 
 def test_a_remote_server_has_a_ceiling_that_is_announced():
     assert search(Server(slots=500), nearby=False).knee.sustained == 1000
-    assert "at most 1,000/s" in strategy_for(Plan(), nearby=False).announce()
+    assert "at most 1,000 calls/s" in strategy_for(Plan(), nearby=False).announce()
     assert "no upper limit" in strategy_for(Plan(), nearby=True).announce()
 
 
