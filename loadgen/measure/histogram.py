@@ -35,6 +35,14 @@ class Histogram(Struct, array_like=True, gc=False):
         return cls({0: count}, count, 0.0, 0.0, 0.0)
 
     @classmethod
+    def of_bars(cls, bars: Iterable[tuple[float, int]]) -> Self:
+        """The reverse of `bars`."""
+        histogram = cls()
+        for middle_s, count in bars:
+            histogram.add(Histogram({_index_of(middle_s): count}, count, middle_s * count, middle_s, middle_s))
+        return histogram
+
+    @classmethod
     def merged(cls, parts: Iterable[Histogram]) -> Self:
         histogram = cls()
         for part in parts:
@@ -47,7 +55,7 @@ class Histogram(Struct, array_like=True, gc=False):
             return
         buckets, start = self.buckets, 0
         while start < len(ordered):
-            index = math.ceil(math.log(max(ordered[start], SMALLEST_S) / SMALLEST_S) * _PER_LOG)
+            index = _index_of(ordered[start])
             end = bisect_right(ordered, SMALLEST_S * GROWTH**index, start + 1)
             buckets[index] = buckets.get(index, 0) + end - start
             start = end
@@ -102,6 +110,10 @@ class Histogram(Struct, array_like=True, gc=False):
     @property
     def mean_s(self) -> float | None:
         return self.total_s / self.count if self.count else None
+
+
+def _index_of(duration_s: float) -> int:
+    return math.ceil(math.log(max(duration_s, SMALLEST_S) / SMALLEST_S) * _PER_LOG)
 
 
 @cache

@@ -5,22 +5,22 @@ through the means of a few long batches instead, which are close to independent.
 """
 
 import math
-from collections.abc import Sequence
+from collections.abc import Iterator
 from dataclasses import dataclass
 from itertools import pairwise
 from statistics import fmean, linear_regression
 from typing import Literal, NamedTuple
 
+from loadgen.load.leaks import LEAST_LEAK_S, SETTLING_SHARE
+from loadgen.measure.growth import Growth, Samples
 from loadgen.measure.interval import t_critical
+from loadgen.report import words
 from loadgen.report.summary import StepFigures, Summary
 
-LEAST_SOAK_S = 60.0
-SETTLING_SHARE = 0.1
 BATCHES = 6
 _LEAST_SAMPLES = 4 * BATCHES
 
 Finding = Literal["rising", "falling", "levelled off", "negligible", "no clear drift"]
-Samples = Sequence[tuple[float, float]]
 
 
 class Quantity(NamedTuple):
@@ -29,11 +29,13 @@ class Quantity(NamedTuple):
     unit: Literal["bytes", "ms", ""]
     least_share: float
     """A smaller change over the window is negligible, however certain."""
+    resource: str = ""
+    """Its name where the verdict judges it for leaks."""
 
 
 QUANTITIES = (
-    Quantity("Server memory", "server_rss_bytes", "bytes", 0.01),
-    Quantity("Server descriptors", "server_descriptors", "", 0.01),
+    Quantity("Server memory", "server_rss_bytes", "bytes", 0.01, "memory"),
+    Quantity("Server descriptors", "server_descriptors", "", 0.01, "descriptors"),
     Quantity("Latency p50", "p50_ms", "ms", 0.05),
     Quantity("Latency p99", "p99_ms", "ms", 0.1),
 )
@@ -56,6 +58,18 @@ class Drift:
     """Those that were fitted, by seconds into the scored window."""
     trend: Trend
     finding: Finding
+
+    @property
+    def fitted(self) -> Samples:
+        """The line's two ends. Through a curve it can start below zero, which none of these quantities can."""
+        return [(at_s, max(0.0, self.trend.at(at_s))) for at_s, _ in (self.samples[0], self.samples[-1])]
+
+    def amount(self, value: float) -> str:
+        unit = self.quantity.unit
+        return words.size(value) if unit == "bytes" else f"{words.number(value)} {unit}".rstrip()
+
+    def growth_in(self, summary: Summary) -> Growth | None:
+        return next((each for each in summary.growth if each.resource == self.quantity.resource), None)
 
 
 def trend(samples: Samples) -> Trend:
@@ -95,7 +109,7 @@ def is_level(step: StepFigures) -> bool:
 def soak_step(summary: Summary) -> StepFigures | None:
     """The longest constant load of a steady or staged run, if it is long enough to drift."""
     steps = summary.steps if summary.kind in ("steady", "stages") else []
-    soaks = [step for step in steps if step.seconds >= LEAST_SOAK_S * 0.99 and is_level(step)]
+    soaks = [step for step in steps if step.seconds >= LEAST_LEAK_S * 0.99 and is_level(step)]
     return max(soaks, key=lambda step: step.seconds, default=None)
 
 
@@ -106,3 +120,12 @@ def drifts(step: StepFigures) -> list[Drift]:
         if drift := drift_of(quantity, [(at_s, level) for at_s, level in levels if level is not None]):
             found.append(drift)
     return found
+
+
+def drift_warnings(summary: Summary) -> Iterator[str]:
+    """Of what rose, unless the verdict has judged it."""
+    step = soak_step(summary)
+    for drift in drifts(step) if step else ():
+        if drift.finding == "rising" and not drift.growth_in(summary):
+            start, end = (drift.amount(level) for _, level in drift.fitted)
+            yield f"{drift.quantity.name} rose from about {start} to {end} under a constant load."

@@ -2,6 +2,7 @@
 
 import csv
 import io
+from collections import Counter
 from collections.abc import Iterator
 from pathlib import Path
 from typing import NamedTuple
@@ -10,6 +11,7 @@ from xml.etree import ElementTree
 from loadgen.errors import ExitCode
 from loadgen.report import markdown, words
 from loadgen.report.folder import write_atomically
+from loadgen.report.overall import overall
 from loadgen.report.summary import CaseFigures, Figures, StepFigures, Summary, rounded
 from loadgen.text import printable
 
@@ -21,6 +23,7 @@ _OUTCOMES: dict[int | None, str] = {
 _FIGURES_HEAD = ("offered", "goodput/s", "errors", "p50 ms", "p95 ms", "p99 ms")
 _STEP_VERDICTS = {True: "pass", False: "FAIL", None: ""}
 _JUNIT_MARKS = {"fail": "failure", "no_data": "error", "not_applicable": "skipped", "not_tested": "skipped"}
+_JUNIT_ERRORS = 20
 _COUNTS = ("offered", "sent", "ok", "failed", "timed_out", "dropped", "cancelled")
 _LATENCIES = ("p50", "p90", "p95", "p99", "p99_9", "max", "mean")
 
@@ -42,7 +45,9 @@ class _Check(NamedTuple):
 def _objectives(summary: Summary) -> Iterator[_Check]:
     for each in summary.objectives:
         name, observed, limit = words.objective(each)
-        yield _Check("objectives", name, each.verdict, f"{observed}, {limit}")
+        yield _Check(
+            "objectives", name, each.verdict, f"{observed}, {limit}" + (f": {each.detail}" if each.detail else "")
+        )
 
 
 def _probes(summary: Summary) -> Iterator[_Check]:
@@ -70,12 +75,20 @@ def summary_markdown(summary: Summary) -> str:
             _checks_table("probe", _probes(summary)),
             markdown.table(
                 [["error, over the whole run", "calls"]]
-                + [[kind, f"{count:,}"] for kind, count in summary.totals.errors.items()]
+                + [[kind, f"{count:,}"] for kind, count in Counter(summary.totals.errors).most_common()]
             ),
+            markdown.table([["call", "class", "what was said", "times"], *_error_rows(summary)], 3),
             markdown.folded("Steps", markdown.table([["step", "verdict", "load", *_FIGURES_HEAD], *steps], 2)),
             markdown.folded("Method", markdown.text(summary.method)),
         ]
     )
+
+
+def _error_rows(summary: Summary) -> list[list[str]]:
+    return [
+        [group.name, group.kind, words.error_message(group), words.error_count(group)]
+        for group in summary.grouped_errors
+    ]
 
 
 def _figures(figures: Figures) -> list[str]:
@@ -89,13 +102,14 @@ def _figures(figures: Figures) -> list[str]:
 
 
 def _series(summary: Summary) -> str:
-    if not (step := summary.headline_step):
+    if not (shown := overall(summary)):
         return ""
+    step = shown.step
     rows = [
         [series.label + (" (whole flow)" if series.method == "flow" else ""), *_figures(series)]
         for series in sorted(step.series, key=lambda each: -each.offered)
     ]
-    where = f"at {words.load(step.load, step.mode)} for {words.number(step.seconds)} s"
+    where = f"{shown.where} for {words.number(step.seconds)} s"
     return markdown.table([[where, *_FIGURES_HEAD], *rows])
 
 
@@ -125,8 +139,18 @@ def junit_xml(summary: Summary) -> bytes:
         group, name, detail = map(_xml_text, (f"loadgen.{check.group}", check.name, check.detail))
         case = ElementTree.SubElement(suite, "testcase", classname=group, name=name)
         ElementTree.SubElement(case, mark or "system-out", {"message": detail} if mark else {}).text = detail
+        if check is verdict and (remarks := _remarks(summary)):
+            ElementTree.SubElement(case, "system-err").text = "\n".join(map(_xml_text, remarks))
     ElementTree.indent(root)
     return bytes(ElementTree.tostring(root, encoding="utf-8", xml_declaration=True)) + b"\n"
+
+
+def _remarks(summary: Summary) -> list[str]:
+    errors = _error_rows(summary)[:_JUNIT_ERRORS]
+    return [
+        *(f"Warning: {warning}" for warning in summary.warnings),
+        *(f"Errors: {count} {kind} in {name}: {said}" for name, kind, said, count in errors),
+    ]
 
 
 def _xml_text(text: str) -> str:

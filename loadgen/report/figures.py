@@ -1,11 +1,16 @@
 """From the ledger's tallies to the summary's figures."""
 
+from collections.abc import Iterator
 from typing import Any
 
 from msgspec.structs import asdict, replace
 
 from loadgen.measure.histogram import Histogram
+from loadgen.measure.meter import Phase
 from loadgen.measure.tally import Tally
+from loadgen.measure.window import OTHER
+from loadgen.report import words
+from loadgen.report.drift import drift_warnings
 from loadgen.report.ledger import Ledger, StepRecord, WorkerRecord
 from loadgen.report.summary import (
     Counts,
@@ -17,12 +22,13 @@ from loadgen.report.summary import (
     milliseconds,
     rounded,
 )
+from loadgen.text import some
 
 
 def with_figures(summary: Summary, ledger: Ledger) -> Summary:
     scored = [record for record in ledger.steps if record.result.step.scored and not record.void]
     readings = ledger.readings
-    return replace(
+    summary = replace(
         summary,
         totals=Counts.of(Tally.of_calls(ledger.totals)),
         steps=[step_figures(record) for record in scored if record.result.seconds or record.judgement],
@@ -33,8 +39,34 @@ def with_figures(summary: Summary, ledger: Ledger) -> Summary:
         workers=[_worker_figures(name, worker, scored) for name, worker in ledger.workers.items()],
         server=ledger.server and replace(ledger.server, cpu_s=round(ledger.server.cpu_s, 3)),
         timeline=ledger.timeline.points(),
-        warnings=[*summary.warnings, *readings.notices.values()],
     )
+    doubts = (*_polling(summary), *_never_called(summary), *drift_warnings(summary))
+    return replace(summary, warnings=[*summary.warnings, *readings.notices.values(), *doubts])
+
+
+def _polling(summary: Summary) -> Iterator[str]:
+    task, waited = (summary.phases_ms.get(phase) for phase in (Phase.TASK, Phase.TASK_POLL_WAIT))
+    if task and waited and task.mean and waited.mean:
+        yield (
+            f"Up to {words.number(waited.mean)} ms of a task's mean {words.number(task.mean)} ms "
+            f"({words.percent(min(1.0, waited.mean / task.mean))}) is polling: the pause before the poll that found it "
+            "done. The server's poll interval sets that pause."
+        )
+
+
+def _never_called(summary: Summary) -> Iterator[str]:
+    """Of tools that were found by discovery. One that the plan names is an objective with no data."""
+    called = {series.label for step in summary.steps for series in step.series}
+    covered = called | {objective.scope for objective in summary.objectives}
+    workload = summary.target.get("workload", ())
+    missing = [label for label in workload if label not in covered]
+    if (
+        summary.status == "complete"
+        and summary.kind != "matrix"
+        and OTHER not in called
+        and 0 < len(missing) < len(workload)
+    ):
+        yield f"The figures leave out what was never called in the scored time: {some(missing, 8)}."
 
 
 def timings(tally: Tally) -> dict[str, Any]:

@@ -6,15 +6,16 @@ import sys
 from pathlib import Path
 
 from loadgen.load.step import StepResult
-from loadgen.protocol.failure import Kind
 from loadgen.report import words
 from loadgen.report.layout import headline, table, width, wrapped
 from loadgen.report.matrix_screen import matrix_sections
+from loadgen.report.overall import overall
 from loadgen.report.summary import StepFigures, Summary, milliseconds
 from loadgen.text import printable
 
 _PLAIN_PROGRESS_EVERY_S = 10.0
 _SERIES_SHOWN = 15
+_ERRORS_SHOWN = 10
 _SAMPLE_SHOWN = 160
 _STEP_COLUMNS = "{} {:>12} {:>6} {:>10} {:>9} {:>9} {:>8}  {}"
 _VERDICTS = {True: "pass", False: "FAIL", None: ""}
@@ -93,9 +94,9 @@ def final_screen(summary: Summary, folder: Path | None) -> str:
 
 
 def _series(summary: Summary) -> str:
-    step = summary.headline_step
-    if not step or not step.series:
+    if not (shown := overall(summary)) or not shown.step.series:
         return ""
+    step = shown.step
     rows = [["", "offered", "goodput/s", "errors", "p50 ms", "p95 ms", "p99 ms", "max ms"]]
     for series in sorted(step.series, key=lambda each: -each.offered)[:_SERIES_SHOWN]:
         latency = series.latency_ms
@@ -109,7 +110,7 @@ def _series(summary: Summary) -> str:
             ]
         )
     more = f"\n  and {len(step.series) - _SERIES_SHOWN} more in the report" if len(step.series) > _SERIES_SHOWN else ""
-    return f"At {words.load(step.load, step.mode)} for {words.number(step.seconds)} s:\n{table(rows)}{more}"
+    return f"{shown.where.capitalize()} for {words.number(step.seconds)} s:\n{table(rows)}{more}"
 
 
 def _objectives(summary: Summary) -> str:
@@ -121,13 +122,13 @@ def _objectives(summary: Summary) -> str:
 
 
 def _errors(summary: Summary) -> str:
-    lines = []
-    raised = sum(each.errors.get(Kind.TASK_EXCEPTION, 0) for step in summary.steps for each in step.series)
-    errors = summary.totals.errors | ({Kind.TASK_EXCEPTION: raised} if raised else {})
-    for kind, count in sorted(errors.items(), key=lambda pair: -pair[1]):
-        sample = next((f"{each.name}: {each.detail}" for each in summary.error_samples if each.kind == kind), "")
-        lead = f"  {count:>9,}  {kind:<16} "
-        lines.append(wrapped(printable(sample, _SAMPLE_SHOWN), lead, " " * len(lead)) or lead.rstrip())
+    lines, groups = [], summary.grouped_errors
+    for group in groups[:_ERRORS_SHOWN]:
+        lead = f"  {words.error_count(group):>9}  {printable(group.kind):<16} "
+        said = printable(f"{group.name}: {words.error_message(group)}", _SAMPLE_SHOWN)
+        lines.append(wrapped(said, lead, " " * len(lead)))
+    if rest := groups[_ERRORS_SHOWN:]:
+        lines.append(f"  {sum(group.count for group in rest):>9,}  in {len(rest)} more groups: see the report")
     if summary.totals.dropped:
         lines.append(f"  {summary.totals.dropped:>9,}  {'dropped':<16} due, and never sent")
     return "\n".join(["Errors over the whole run:", *lines]) if lines else ""

@@ -4,6 +4,8 @@ import math
 
 from loadgen.load.objectives import WHOLE_RUN
 from loadgen.load.strategy import Objective
+from loadgen.measure.bulletin import ErrorSample
+from loadgen.measure.error_groups import OTHER_MESSAGES
 
 UNKNOWN = "-"
 TRANSPORTS = {"stdio": "stdio", "http": "Streamable HTTP", "sse": "legacy SSE"}
@@ -37,8 +39,19 @@ def size(count: float | None) -> str:
 
 def objective(each: Objective) -> tuple[str, str, str]:
     """What it is about, what was observed, and what was allowed."""
+    name = each.metric + ("" if each.scope == WHOLE_RUN else f" of {each.scope}")
+    if each.metric == "recovery":
+        return name, "no data" if each.observed is None else "none", "by the end"
     return (
-        each.metric + ("" if each.scope == WHOLE_RUN else f" of {each.scope}"),
+        name,
         "no data" if each.observed is None else f"{number(each.observed)} {each.unit}".rstrip(),
         f"{'at least' if each.metric == 'goodput' else 'limit'} {number(each.limit)} {each.unit}".rstrip(),
     )
+
+
+def error_count(group: ErrorSample) -> str:
+    return f"{group.count:,}" if group.count else UNKNOWN
+
+
+def error_message(group: ErrorSample) -> str:
+    return f"other messages, such as: {group.detail}" if group.pattern == OTHER_MESSAGES else group.detail

@@ -7,6 +7,7 @@ from loadgen.report.html.chart import PENS, Chart, Dot, Line
 from loadgen.report.html.page import Badge, Block, Cell, Charts, Code, Facts, Figure, Prose, Section, Table
 from loadgen.report.html.percentiles import LATENCY, distribution_chart, percentile_chart
 from loadgen.report.html.search import landmarks
+from loadgen.report.overall import overall
 from loadgen.report.summary import Figures, StepFigures, Summary
 
 _OUTCOME_HEAD = ("offered", "goodput/s", "errors", *cells.LATENCY_HEAD)
@@ -29,10 +30,10 @@ def objectives_section(summary: Summary) -> Section:
     objectives: list[list[Cell]] = [
         [
             each.metric,
-            "all calls" if each.scope == "all" else each.scope,
+            "the whole run" if each.scope == "all" else each.scope,
             cells.verdict(each.verdict),
-            cells.with_unit(each.observed, each.unit),
-            ("at least " if each.metric == "goodput" else "at most ") + cells.with_unit(each.limit, each.unit),
+            *words.objective(each)[1:],
+            Prose(each.detail) if each.detail else "",
         ]
         for each in summary.objectives
     ]
@@ -46,7 +47,7 @@ def objectives_section(summary: Summary) -> Section:
     return Section(
         "Objectives",
         [
-            Table(["objective", "of", "verdict", "observed", "limit"], objectives, (0, 1, 2)),
+            Table(["objective", "of", "verdict", "observed", "allowed", ""], objectives, (0, 1, 2, 5)),
             Table(["after", "latency and errors were as before in"], recoveries, (0, 1), "Recovery from spikes"),
         ],
     )
@@ -121,6 +122,8 @@ def _busiest_note(step: StepFigures) -> str:
 
 def series_section(summary: Summary) -> Section:
     named = [] if summary.kind == "matrix" else _telling_steps(summary)
+    if summary.kind == "stages" and len(named) > 1 and (shown := overall(summary)):
+        named = [(shown.where.capitalize(), shown.step), *named]
     blocks: list[Block] = [
         Table(
             ["name", "method", *_OUTCOME_HEAD],
@@ -130,7 +133,9 @@ def series_section(summary: Summary) -> Section:
             cells.few_calls_note(*(each.latency_ms for each in step.series)),
         )
         for title, step in named
-        if len(step.series) > 1 or step is summary.headline_step or len(named) == 1
+        if len(step.series) > 1
+        or len(named) == 1
+        or step is (named[0][1] if summary.kind == "stages" else summary.headline_step)
     ]
     if summary.kind == "steady" and (step := summary.headline_step) and len(step.series) > 1:
         blocks.append(Charts([_series_over_time(step, "p50"), _series_over_time(step, "p99")]))
@@ -157,7 +162,10 @@ def errors_section(summary: Summary) -> Section:
         for kind, count in classes
         if count
     ]
-    samples: list[list[Cell]] = [[each.kind, each.name, Code(each.detail)] for each in summary.error_samples]
+    groups: list[list[Cell]] = [
+        [words.error_count(each), each.name, each.kind, Code(words.error_message(each))]
+        for each in summary.grouped_errors
+    ]
     lead = "Over the whole run, preflight and warm-up included. A dropped call was due and never sent."
     return Section(
         "Errors",
@@ -165,6 +173,6 @@ def errors_section(summary: Summary) -> Section:
             Prose(lead if rows else f"None in {totals.offered:,} calls, preflight and warm-up included."),
             *([counts] if totals.ok != totals.offered else []),
             Table(["class", "calls", "of all offered"], rows, title="By class"),
-            Table(["class", "call", "what was said"], samples, (0, 1, 2), "Samples"),
+            Table(["times", "call", "class", "one of the messages"], groups, (1, 2, 3), "By call and message"),
         ],
     )

@@ -3,8 +3,9 @@
 from collections.abc import Callable, Iterator
 from itertools import pairwise
 
-from loadgen.report import words
-from loadgen.report.drift import BATCHES, SETTLING_SHARE, Drift, drifts, is_level, soak_step
+from loadgen.load.leaks import SETTLING_SHARE
+from loadgen.measure.growth import MIB
+from loadgen.report.drift import BATCHES, Drift, drifts, is_level, soak_step
 from loadgen.report.html import cells
 from loadgen.report.html.axis import Axis, clock
 from loadgen.report.html.chart import Chart, Dot, Line, Mark
@@ -12,7 +13,6 @@ from loadgen.report.html.page import Badge, Cell, Charts, Figure, Section, Table
 from loadgen.report.html.percentiles import LATENCY
 from loadgen.report.summary import Point, Summary
 
-MIB = 1 << 20
 CORES = Axis("cores", reach=1)
 # A rate over a sliver of time is mostly chance.
 _LEAST_SLICE_S = 0.25
@@ -109,41 +109,34 @@ def drift_section(summary: Summary) -> Section:
     )
     per_s, per = (3600, "an hour") if step.seconds >= 1800 else (60, "a minute")
     head = ["", "finding", "fitted start", "fitted end", f"slope, {per}", "95% interval"]
-    table = Table(head, [_drift_row(drift, per_s) for drift in found], (0, 1), note=note)
+    table = Table(head, [_drift_row(drift, per_s, summary) for drift in found], (0, 1), note=note)
     return Section("Drift", [table, Charts([_drift_chart(drift) for drift in found])])
 
 
-def drift_doubts(summary: Summary) -> Iterator[str]:
-    step = soak_step(summary)
-    for drift in drifts(step) if step else ():
-        if drift.finding == "rising":
-            start, end = (_amount(drift, dot.y) for dot in _fitted(drift))
-            yield f"{drift.quantity.name} rose from about {start} to {end} under a constant load. See Drift."
-
-
-def _amount(drift: Drift, value: float | None) -> str:
-    return words.size(value) if drift.quantity.unit == "bytes" else cells.with_unit(value, drift.quantity.unit)
-
-
-def _fitted(drift: Drift, per: int = 1) -> list[Dot]:
-    """A line through a curve can start below zero, which none of these quantities can."""
-    return [Dot(at_s, max(0.0, drift.trend.at(at_s)) / per) for at_s, _ in (drift.samples[0], drift.samples[-1])]
-
-
-def _drift_row(drift: Drift, per_s: int) -> list[Cell]:
+def _drift_row(drift: Drift, per_s: int, summary: Summary) -> list[Cell]:
     slope, margin = drift.trend.slope_per_s * per_s, drift.trend.margin_per_s * per_s
-    low, middle, high = (cells.signed(_amount(drift, it), it) for it in (slope - margin, slope, slope + margin))
+    low, middle, high = (cells.signed(drift.amount(it), it) for it in (slope - margin, slope, slope + margin))
     return [
         drift.quantity.name,
-        Badge(drift.finding, "doubt" if drift.finding == "rising" else "plain"),
-        *(_amount(drift, dot.y) for dot in _fitted(drift)),
+        _finding(drift, summary),
+        *(drift.amount(level) for _, level in drift.fitted),
         Figure(middle),
         f"{low} to {high}",
     ]
 
 
+def _finding(drift: Drift, summary: Summary) -> Badge:
+    """Where the verdict has judged the same resource, the two must agree."""
+    growth = drift.growth_in(summary)
+    if growth and growth.finding == "leak":
+        return Badge("leak", "bad")
+    if growth and growth.finding == "level" and drift.finding == "rising":
+        return Badge("rose, but no leak")
+    return Badge(drift.finding, "doubt" if drift.finding == "rising" else "plain")
+
+
 def _drift_chart(drift: Drift) -> Chart:
     per, unit = (MIB, "MiB") if drift.quantity.unit == "bytes" else (1, drift.quantity.unit)
     measured = Line("measured", [Dot(at_s, level / per) for at_s, level in drift.samples], markers=False)
-    lines = [measured, Line("fitted", _fitted(drift, per), markers=False)]
+    lines = [measured, Line("fitted", [Dot(at_s, level / per) for at_s, level in drift.fitted], markers=False)]
     return Chart(drift.quantity.name, Axis("scored time", "clock"), Axis(unit), lines)

@@ -8,12 +8,13 @@ from datetime import datetime
 from loadgen.errors import ExitCode
 from loadgen.load.wording import counted
 from loadgen.report import words
+from loadgen.report.drift import drift_warnings
 from loadgen.report.html import cells
 from loadgen.report.html.axis import clock
-from loadgen.report.html.history import drift_doubts
 from loadgen.report.html.matrix import matrix_tiles
 from loadgen.report.html.page import Badge, Tile
-from loadgen.report.summary import StepFigures, Summary
+from loadgen.report.overall import Overall, overall
+from loadgen.report.summary import Summary
 from loadgen.report.words import TRANSPORTS
 
 _FEW_CALLS = 100
@@ -81,11 +82,11 @@ def byline(summary: Summary) -> Iterator[str]:
     yield from (f"{name}: {value}" for name, value in (environment.get("labels") or {}).items())
 
 
-def _standing_step(summary: Summary) -> StepFigures | None:
+def _standing(summary: Summary) -> Overall | None:
     """An unfinished or fruitless search has no step that may pass for its result."""
     if summary.kind == "knee" and not (summary.knee and summary.knee.step is not None):
         return None
-    return None if summary.kind == "matrix" else summary.headline_step
+    return None if summary.kind == "matrix" else overall(summary)
 
 
 def tiles(summary: Summary) -> list[Tile]:
@@ -95,12 +96,12 @@ def tiles(summary: Summary) -> list[Tile]:
         return [Tile(name.replace("_", " ").capitalize(), str(counts[name])) for name in names if counts]
     if summary.kind == "matrix":
         return matrix_tiles(summary)
-    if not (step := _standing_step(summary)):
+    if not (shown := _standing(summary)):
         return []
-    where = f"in {step.purpose}, " if summary.kind == "stages" else ""
+    step, where = shown
     lost = step.failed + step.timed_out + step.dropped
     return [
-        Tile("Goodput", cells.with_unit(step.goodput, "/s"), f"{where}at {cells.load_of(step)}"),
+        Tile("Goodput", cells.with_unit(step.goodput, "/s"), where),
         Tile("Median latency", cells.with_unit(step.latency_ms.p50, "ms"), f"of {step.ok:,} ok calls"),
         Tile(
             "p99 latency",
@@ -119,9 +120,10 @@ def tiles(summary: Summary) -> list[Tile]:
 
 def doubts(summary: Summary) -> Iterator[str]:
     yield from summary.warnings
-    yield from drift_doubts(summary)
+    # Runs stored by the first release lack these among their warnings.
+    yield from (warning for warning in drift_warnings(summary) if warning not in summary.warnings)
     for probe in summary.probes:
         if probe.verdict == "fail" and probe.setup:
             yield f"The probe {probe.name} failed on {probe.setup}. {probe.evidence}"
-    if (step := _standing_step(summary)) and 0 < step.ok < _FEW_CALLS:
-        yield f"The percentiles rest on {step.ok} ok calls, so p99 is only the slowest of them."
+    if (shown := _standing(summary)) and 0 < shown.step.ok < _FEW_CALLS:
+        yield f"The percentiles rest on {shown.step.ok} ok calls, so p99 is only the slowest of them."

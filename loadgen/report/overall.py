@@ -1,0 +1,71 @@
+"""The figures that stand beside a run's verdict. They cover the same time as it does."""
+
+from collections import defaultdict
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+from loadgen.measure.histogram import Histogram
+from loadgen.measure.tally import Tally
+from loadgen.report import words
+from loadgen.report.summary import Figures, Percentiles, SeriesFigures, StepFigures, Summary, rounded
+
+
+class Overall(NamedTuple):
+    step: StepFigures
+    """For stages, all of them as one, with counts, goodput, latency and CPU only."""
+    where: str
+
+
+def overall(summary: Summary) -> Overall | None:
+    steps = summary.steps
+    if summary.kind == "stages" and len(steps) > 1:
+        return Overall(_merged_steps(steps), f"over all {len(steps)} stages")
+    step = summary.headline_step
+    return Overall(step, f"at {words.load(step.load, step.mode)}") if step else None
+
+
+def _merged_steps(steps: Sequence[StepFigures]) -> StepFigures:
+    seconds = sum(step.seconds for step in steps)
+    by_series = defaultdict(list)
+    for step in steps:
+        for series in step.series:
+            by_series[series.method, series.name].append((series, step.seconds))
+    cores = [(step.server_cpu_cores, step.seconds) for step in steps if step.server_cpu_cores is not None]
+    sampled_s = sum(each_s for _, each_s in cores)
+    return StepFigures(
+        **_merged([(step, step.seconds) for step in steps], seconds),
+        load=max(step.load for step in steps),
+        mode=steps[0].mode,
+        purpose="all stages",
+        seconds=seconds,
+        start_s=steps[0].start_s,
+        series=[
+            SeriesFigures(**_merged(parts, seconds), method=method, name=name)
+            for (method, name), parts in by_series.items()
+        ],
+        generator_cpu_share=max(filter(None, (step.generator_cpu_share for step in steps)), default=None),
+        server_cpu_cores=sum(used * each_s for used, each_s in cores) / sampled_s if sampled_s else None,
+    )
+
+
+def _merged(parts: Sequence[tuple[Figures, float]], seconds: float) -> dict[str, Any]:
+    """Each part comes with its own seconds."""
+    tally = Tally.merged(_tally(figures) for figures, _ in parts)
+    answers = sum((figures.goodput or 0.0) * each_s for figures, each_s in parts)
+    counts = ("offered", "sent", "ok", "failed", "timed_out", "dropped", "cancelled", "errors")
+    return {name: getattr(tally, name) for name in counts} | {
+        "goodput": rounded(answers / seconds) if seconds else None,
+        "latency_ms": Percentiles.of(tally.latency),
+    }
+
+
+def _tally(figures: Figures) -> Tally:
+    latency, ms = (
+        Histogram.of_bars((middle_ms / 1000, count) for middle_ms, count in figures.histogram),
+        figures.latency_ms,
+    )
+    if ms.max is not None and ms.mean is not None:
+        latency.max_s, latency.total_s = ms.max / 1000, ms.mean * ms.count / 1000
+    return Tally(
+        figures.ok, figures.failed, figures.timed_out, figures.dropped, figures.cancelled, figures.errors, latency
+    )
