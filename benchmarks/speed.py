@@ -199,7 +199,8 @@ def main() -> None:
 
     with tempfile.TemporaryDirectory() as folder:
         if given.beside:
-            return beside(given.beside.absolute(), chosen(BREADTH), given.rounds, Path(folder))
+            beside(given.beside.absolute(), chosen(BREADTH), given.rounds, Path(folder))
+            return
         for part, rows in ((race, RACES), (breadth, BREADTH)):
             if given.part in (None, part.__name__):
                 part(chosen(rows), given.rounds, Path(folder))
