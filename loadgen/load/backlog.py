@@ -67,7 +67,7 @@ def _waits_lengthen(result: StepResult) -> Backlog | None:
         # A slow tool's first answers are its quickest too, but they stay among the quickest of the whole window.
         # So do a swamped server's, which have waited nearly since the load began.
         swamped = len(samples) > PARTS and last_s > SWAMPED_SHARE * (result.step.warmup_s + last_at_s)
-        if last_s <= (tally.latency.percentile_s(25) or 0.0) and not swamped:
+        if last_s <= (tally.latency.percentile_s(25 if len(samples) > PARTS else 40) or 0.0) and not swamped:
             continue
         for tail in _tails(samples):
             seconds, rise_s = tail[-1][0] - tail[0][0], steady_rise(tail, EVEN_PACE_SHARE)
