@@ -16,7 +16,7 @@ from loadgen.plan.masking import (
 )
 from loadgen.plan.recognition import is_credential_name
 from loadgen.plan.target import Target
-from loadgen.plan.variables import REFERENCE
+from loadgen.plan.variables import REFERENCE, TEMPLATE
 from loadgen.text import printable
 
 __all__ = ["AUTH_SCHEME", "in_sections", "in_target", "is_credential_name", "origin", "secrets_in", "secrets_of"]
@@ -73,7 +73,11 @@ def in_sections(written: Any, replace: Replace) -> Any:
         return [in_sections(item, replace) for item in written]
     if not isinstance(written, dict):
         return written
-    return {
-        key: in_json(item, "", replace) if key in _FREE_FORM else in_sections(item, replace)
-        for key, item in written.items()
-    }
+
+    def in_item(key: str, item: Any) -> Any:
+        # Preflight stores the arguments that it generated under a template for a key. None is a secret.
+        if key == "args" and item and all(map(TEMPLATE.fullmatch, item)):
+            return item
+        return in_json(item, "", replace) if key in _FREE_FORM else in_sections(item, replace)
+
+    return {key: in_item(key, item) for key, item in written.items()}

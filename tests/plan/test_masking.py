@@ -12,6 +12,7 @@ from loadgen.plan.model import Plan, Target
 from loadgen.plan.options import Options
 from loadgen.plan.secrets import Redactor, address, holds_credential, masked, masked_labels, shown, without_secrets
 from loadgen.report import setting
+from loadgen.workload.call import POOL
 
 KEY = "Ab3dE-fGh7_iJkL9mN-oPq2rS_tUv4wX"
 UUID = "550e8400-e29b-41d4-a716-446655440000"
@@ -134,6 +135,12 @@ def test_the_plans_arguments_are_redacted_from_an_echo():
     redact = Redactor()
     redact.learn(planted("a<b&c>d"), {})
     assert redact("kept a<b&c>d a&lt;b&amp;c&gt;d") == "kept *** ***"
+
+
+def test_generated_arguments_are_not_taken_for_secrets():
+    redact = Redactor()
+    redact.learn(Plan(workload=[{"tool": "t", "args": {POOL: [{"token": "example"}]}}]), {})
+    assert redact("for example") == "for example"
 
 
 def test_values_that_fill_a_request_are_redacted_from_an_echo():
