@@ -1,17 +1,19 @@
 """Arguments generated from a schema: valid, varied, seeded and modest in size."""
 
 import math
+from contextlib import suppress
 from fractions import Fraction
 from random import Random
-from typing import Any
+from typing import Any, NamedTuple
 
 import msgspec
 
 from loadgen.protocol.request import Json
-from loadgen.workload.guesses import guess_number_range, guess_text
-from loadgen.workload.schema import Schema, item_of, leading_items, listing, mapping, member_of, types_of
+from loadgen.workload.guesses import guess_number_range, guess_texts
+from loadgen.workload.results import excerpt
+from loadgen.workload.schema import Schema, item_of, leading_items, listing, mapping, member_of, patterns_of, types_of
 from loadgen.workload.template import Mistake
-from loadgen.workload.validation import Validator
+from loadgen.workload.validation import TooComplex, Validator
 
 _MAX_DEPTH = 12
 _OPTIONAL_DEPTH = 3
@@ -19,6 +21,17 @@ _OPTIONAL_DEPTH = 3
 _MAX_VALUES = 300
 _MAX_TEXT = 4096
 _TRIES_FOR_EACH = 4
+_MAX_STEPS = 20_000
+"""Values made and texts tried for one schema, over all its sets."""
+
+
+class Generated(NamedTuple):
+    sets: list[Json]
+    """Different sets of arguments, the plainest first. Never empty."""
+    misfit: str = ""
+    """Where none fits the schema, what is wrong with the one that is given, for the server to judge."""
+    refusal: str = ""
+    """Why nothing worth sending could be made."""
 
 
 class _TooBig(Exception):
@@ -26,31 +39,38 @@ class _TooBig(Exception):
 
 
 def generate(schema: Json, rng: Random, count: int) -> list[Json]:
-    """Up to `count` different sets of arguments, the plainest first.
+    return generate_checked(schema, rng, count).sets
 
-    Where none is valid, or the schema cannot be read, the best guesses are returned for the server to judge.
-    """
+
+def generate_checked(schema: Json, rng: Random, count: int) -> Generated:
+    """Up to `count` sets, each checked against the schema if that can be read."""
     if not schema.keys() - {"type", "$schema", "additionalProperties", "title"} - _empty_keywords(schema):
-        return [{}]
+        return Generated([{}])
     try:
-        complaint = Validator(schema).complaint
+        validator = Validator(schema)
+    except TooComplex as reason:
+        return Generated([{}], refusal=str(reason))
     except Mistake:
-        complaint = Validator({}).complaint
+        validator = Validator({})
+    generator = _Generator(rng)
     valid: dict[bytes, Json] = {}
-    invalid: list[Json] = []
+    best_guess = None
     for attempt in range(count * _TRIES_FOR_EACH):
         try:
-            arguments = mapping(_Generator(rng, plain=attempt == 0).value(Schema(schema), "", 0))
+            arguments = generator.arguments(schema, plain=attempt == 0)
             key = msgspec.json.encode(arguments, order="sorted")
         except _TooBig, OverflowError, UnicodeError:
             continue
-        if complaint(arguments):
-            invalid.append(arguments)
+        if complaint := validator.complaint(arguments):
+            best_guess = best_guess or Generated([arguments], misfit=excerpt(complaint, 200))
         else:
             valid[key] = arguments
         if len(valid) == count:
             break
-    return list(valid.values()) or invalid[:1] or [{}]
+    if valid:
+        return Generated(list(valid.values()))
+    limits = f"{_MAX_VALUES} values, {_MAX_DEPTH} levels or {_MAX_TEXT:,} characters in a string"
+    return best_guess or Generated([{}], refusal=f"it asks for more than {limits}")
 
 
 def _empty_keywords(schema: Json) -> set[str]:
@@ -58,22 +78,28 @@ def _empty_keywords(schema: Json) -> set[str]:
 
 
 class _Generator:
-    """Makes one set of arguments. A plain one has only what is required, and defaults and examples where they exist."""
-
-    def __init__(self, rng: Random, *, plain: bool) -> None:
+    def __init__(self, rng: Random) -> None:
         self._rng = rng
-        self._plain = plain
-        self._values_left = _MAX_VALUES
+        self._plain = False
+        self._values_left = 0
+        self._steps_left = _MAX_STEPS
+        self._string_checks: dict[bytes, Validator | None] = {}
+
+    def arguments(self, schema: Json, *, plain: bool) -> Json:
+        """Plain ones have only what is required, and defaults and examples where they exist."""
+        self._plain, self._values_left = plain, _MAX_VALUES
+        return mapping(self.value(Schema(schema), "", 0))
 
     def value(self, schema: Schema, name: str, depth: int) -> Any:
         self._values_left -= 1
-        if depth > _MAX_DEPTH or self._values_left < 0:
+        if depth > _MAX_DEPTH or self._values_left < 0 or self._steps_left < 0:
             raise _TooBig
         alternatives = schema.alternatives()
+        self._steps_left -= len(alternatives)
         nulls = [each for each in alternatives if types_of(each) == ["null"]]
         if nulls and depth > _OPTIONAL_DEPTH:
             return None
-        node = self._pick([each for each in alternatives if each not in nulls] or nulls)
+        node = self._pick([each for each in alternatives if types_of(each) != ["null"]] or nulls)
         if "const" in node:
             return node["const"]
         offered = [value for value in [node.get("default"), *listing(node.get("examples"))] if value is not None]
@@ -108,6 +134,9 @@ class _Generator:
         for name in optional + [f"key{number}" for number in range(8)]:
             if len(names) < _bound(node, "minProperties", 0):
                 names[name] = None
+        for name, others in (mapping(node.get("dependencies")) | mapping(node.get("dependentRequired"))).items():
+            if name in names:
+                names |= {other: None for other in listing(others) if isinstance(other, str)}
         return {name: self.value(schema.at(member_of(node, name)), name, depth + 1) for name in names}
 
     def _array(self, schema: Schema, node: Json, name: str, depth: int) -> list[Any]:
@@ -116,7 +145,10 @@ class _Generator:
         length = min(length, _bound(node, "maxItems", math.inf))
         items: list[Any] = []
         while len(items) < length:
-            item = self.value(schema.at(item_of(node, len(items))), name.removesuffix("s"), depth + 1)
+            wanted = item_of(node, len(items))
+            if "contains" in node and len(items) < _bound(node, "minContains", 1):
+                wanted = {"allOf": [node["contains"], wanted]}
+            item = self.value(schema.at(wanted), name.removesuffix("s"), depth + 1)
             if not (node.get("uniqueItems") and item in items):
                 items.append(item)
             elif len(items) >= _bound(node, "minItems", 0):
@@ -149,8 +181,30 @@ class _Generator:
         least, most = int(_bound(node, "minLength", 0)), int(min(_bound(node, "maxLength", _MAX_TEXT), _MAX_TEXT))
         if least > _MAX_TEXT:
             raise _TooBig
-        text = guess_text(name, node, self._rng, least, most)
-        return text.ljust(least, text[-1:] or "a")[:most]
+        guesses = (text.ljust(least, text[-1:] or "a")[:most] for text in guess_texts(name, node, self._rng, least))
+        if not (patterns := patterns_of(node)):
+            return next(guesses)
+        matching = self._string_check({"allOf": [{"pattern": pattern} for pattern in patterns]})
+        well_formed = self._string_check({"format": str(node.get("format"))})
+        best, best_rank = "", -1
+        for place, text in enumerate(guesses):
+            self._steps_left -= 10
+            # Where the pattern cannot be checked, a text that was made from it is likelier than the first guess.
+            matches = matching.complaint(text) is None if matching else place > 1
+            rank = 2 * matches + (not well_formed or well_formed.complaint(text) is None)
+            if rank > best_rank:
+                best, best_rank = text, rank
+            if rank == 3:
+                break
+        return best
+
+    def _string_check(self, rule: Json) -> Validator | None:
+        if (key := msgspec.json.encode(rule)) not in self._string_checks:
+            self._steps_left -= 100
+            self._string_checks[key] = None
+            with suppress(Mistake):
+                self._string_checks[key] = Validator(rule, formats=True)
+        return self._string_checks[key]
 
 
 def _implied(node: Json) -> str:

@@ -14,7 +14,7 @@ from loadgen.protocol.catalog import Catalog
 from loadgen.protocol.failure import Failure, Kind
 from loadgen.protocol.request import Check, Json, Request, Retry
 from loadgen.reference.results import SERVER_NAME, expected_text
-from loadgen.workload.arguments import generate
+from loadgen.workload.arguments import Generated, generate_checked
 from loadgen.workload.convert import as_text
 from loadgen.workload.expect import all_of, exact_text, failing_softly, saving, tests_of
 from loadgen.workload.outcome import ResultTest, default_test, output_schema
@@ -199,8 +199,13 @@ def pool_of(entry: Entry, catalog: Catalog, seed: int) -> list[Json] | None:
     """The arguments that an entry goes round, where the user gave none."""
     if entry.args is not None:
         return entry.args.get(POOL)
-    schema = input_schema(entry, catalog)
-    return generate(schema, Random(f"{seed} {entry.label}"), POOL_SIZE) if schema else None
+    generated = generated_for(entry, catalog, seed)
+    return generated.sets if generated else None
+
+
+def generated_for(entry: Entry, catalog: Catalog, seed: int) -> Generated | None:
+    schema = input_schema(entry, catalog) if entry.args is None else None
+    return generate_checked(schema, Random(f"{seed} {entry.label}"), POOL_SIZE) if schema else None
 
 
 def compiled_headers(headers: dict[str, str], templates: Templates) -> Compiled | None:

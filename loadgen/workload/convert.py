@@ -8,6 +8,7 @@ from typing import Any
 
 import msgspec
 
+from loadgen.workload.dates import DATE_FORMATS, date_converter, date_shape
 from loadgen.workload.schema import json_type
 
 LEFT_OUT: Any = object()
@@ -44,10 +45,10 @@ def shape(value: Any) -> str:
         return "text" if number is None else f"{found}, {'whole' if number == int(number) else 'fraction'}"
     if found == "text" and (parsed := _container(value)) is not None:
         return json_type(parsed)
-    return found
+    return (found == "text" and date_shape(value)) or found
 
 
-def decimal_mark(shapes: Collection[str]) -> str:
+def _decimal_mark(shapes: Collection[str]) -> str:
     """The mark that a column's unambiguous numbers use, or "" where they show none or both."""
     spellings = {found.partition(",")[0] for found in shapes} & {"point", "comma"}
     return {"point": ".", "comma": ","}[spellings.pop()] if len(spellings) == 1 else ""
@@ -95,6 +96,22 @@ def converter(types: set[str], *, optional: bool = False, mark: str = "") -> Cal
             grouped, decimal = re.sub("[.,]", "", text), float(text.replace(",", "."))
             raise ValueError(f"could be {grouped} or {decimal:g}; write it without a thousands mark")
         raise ValueError(f"is not of type {' or '.join(sorted(types))}")
+
+    return convert
+
+
+def cell_converter(
+    types: set[str], text_format: str, shapes: Collection[str], *, optional: bool
+) -> Callable[[Any], Any]:
+    """For a column whose cells have these shapes."""
+    if text_format not in DATE_FORMATS or types - {"null"} != {"string"}:
+        return converter(types, optional=optional, mark=_decimal_mark(shapes))
+    as_date = date_converter(text_format, shapes)
+
+    def convert(value: Any) -> Any:
+        if (optional or "null" in types) and as_text(value).strip().lower() in ("", "null"):
+            return None if "null" in types else LEFT_OUT
+        return as_date(value)
 
     return convert
 

@@ -73,8 +73,9 @@ def _read_table(name: str, source: DataFile, wanted: list[str]) -> Table:
     if path.stat().st_size > MAX_FILE_BYTES:
         raise Mistake(f"it is over the limit of {MAX_FILE_BYTES >> 20} MiB")
     with path.open(encoding="utf-8-sig", newline="") as file:
-        header, found, rows = read_rows(file, path.suffix.lower(), wanted)
-        table = Table(name, source.order, path.name, header, [Column(folded(column)) for column in found])
+        remarks: list[str] = []
+        header, found, rows = read_rows(file, path.suffix.lower(), wanted, remarks)
+        table = Table(name, source.order, path.name, header, [Column(folded(column)) for column in found], remarks)
         table = table.holding(_packed(rows if found else islice(rows, 1), table.columns))
     if not len(table):
         raise Mistake("it has no rows")

@@ -10,11 +10,12 @@ from typing import Any, NamedTuple, TextIO
 import msgspec
 
 from loadgen.protocol.request import Json
+from loadgen.workload.footers import Line, without_footers
 from loadgen.workload.results import MISSING, follow, parse_path
 from loadgen.workload.table import folded
 from loadgen.workload.template import Mistake
 
-Rows = Iterator[tuple[int, Sequence[Any]]]
+type Rows = Iterator[tuple[int, Sequence[Any]]]
 """Each row's number in the file, and its cells."""
 
 _HEAD_LINES = 100
@@ -31,7 +32,8 @@ class Contents(NamedTuple):
     rows: Rows
 
 
-def read_rows(file: TextIO, suffix: str, wanted: list[str]) -> Contents:
+def read_rows(file: TextIO, suffix: str, wanted: list[str], remarks: list[str]) -> Contents:
+    """`remarks` fills as the rows are read."""
     if suffix in (".xlsx", ".xls", ".ods", ".numbers"):
         raise Mistake("a workbook cannot be read; save the sheet as CSV")
     if suffix == ".json":
@@ -40,10 +42,10 @@ def read_rows(file: TextIO, suffix: str, wanted: list[str]) -> Contents:
         is_list = file.read(64).lstrip().startswith("[")
         file.seek(0)
         return _from_records(_json_records(file) if is_list else _json_lines(file), wanted)
-    return _from_csv(file, wanted)
+    return _from_csv(file, wanted, remarks)
 
 
-def _from_csv(file: TextIO, wanted: list[str]) -> Contents:
+def _from_csv(file: TextIO, wanted: list[str], remarks: list[str]) -> Contents:
     csv.field_size_limit(64 << 20)
     head = list(islice(file, _HEAD_LINES))
     start, separator, header = _find_header(head, {folded(column) for column in wanted})
@@ -52,7 +54,9 @@ def _from_csv(file: TextIO, wanted: list[str]) -> Contents:
     if repeated := [column for column in found if names.count(folded(column)) > 1]:
         raise Mistake(f"line {start + 1} has more than one column called {repeated[0]!r}")
     indexes = [names.index(folded(column)) for column in found]
-    rows = _csv_rows(chain(head[start:], file), start, separator, header, indexes)
+    lines = _csv_lines(chain(head[start:], file), start, separator, header)
+    width = sum(bool(name.strip()) for name in header)
+    rows = _csv_rows(without_footers(lines, width, remarks), separator, header, indexes)
     return Contents([name.strip() for name in header if name.strip()], found, rows)
 
 
@@ -85,7 +89,7 @@ def _fits_next(lines: list[str], separator: str, width: int) -> bool:
     return width > 1 and len(next(csv.reader(lines, delimiter=separator), [])) <= width
 
 
-def _csv_rows(lines: Iterator[str], line: int, separator: str, header: list[str], indexes: list[int]) -> Rows:
+def _csv_lines(lines: Iterator[str], line: int, separator: str, header: list[str]) -> Iterator[Line]:
     between_rows = False
 
     def without_comments() -> Iterator[str]:
@@ -102,26 +106,29 @@ def _csv_rows(lines: Iterator[str], line: int, separator: str, header: list[str]
     spaced = separator + " " in first
     lines = chain([first], lines)
     reader = csv.reader(without_comments(), delimiter=separator, skipinitialspace=spaced, strict=not padded)
-    width, needed, pick = len(header), max(indexes, default=-1) + 1, _picker(indexes)
+    width = len(header)
     try:
         next(reader)
         between_rows = True
         for cells in reader:
             between_rows = True
             if not (cells and cells[0].strip()) and not "".join(cells).strip():
-                continue
-            if len(cells) != width:
-                if cells[0].startswith("#"):
-                    continue
-                if len(cells) < needed or "".join(cells[width:]).strip():
-                    raise Mistake(
-                        f"line {line} has {len(cells)} cells where the header has {width}; "
-                        f"give it every cell, and put quotes round any that holds {separator!r}"
-                    )
-            if cells != header or width == 1:
-                yield line, [cell.strip() for cell in pick(cells)] if padded else pick(cells)
+                yield line, []
+            elif (cells != header or width == 1) if len(cells) == width else not cells[0].startswith("#"):
+                yield line, [cell.strip() for cell in cells] if padded else cells
     except csv.Error as error:
         raise Mistake(f"line {line}: {error}; a quote within a quoted cell is written twice") from None
+
+
+def _csv_rows(lines: Iterator[Line], separator: str, header: list[str], indexes: list[int]) -> Rows:
+    width, needed, pick = len(header), max(indexes, default=-1) + 1, _picker(indexes)
+    for line, cells in lines:
+        if len(cells) != width and (len(cells) < needed or "".join(cells[width:]).strip()):
+            raise Mistake(
+                f"line {line} has {len(cells)} cells where the header has {width}; "
+                f"give it every cell, and put quotes round any that holds {separator!r}"
+            )
+        yield line, pick(cells)
 
 
 def _picker(indexes: list[int]) -> Callable[[list[str]], Sequence[str]]:

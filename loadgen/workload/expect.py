@@ -5,6 +5,7 @@ from collections.abc import Callable
 from typing import Any
 
 from loadgen.plan.model import Expect
+from loadgen.plan.recognition import is_credential_argument
 from loadgen.protocol.failure import Failure
 from loadgen.protocol.request import Json
 from loadgen.workload.convert import as_text, converter
@@ -13,23 +14,23 @@ from loadgen.workload.render import Compiled, Render, Scope, Templates, renderer
 from loadgen.workload.results import MISSING, Path, excerpt, parse_path, size_of, text_of, value_at
 from loadgen.workload.schema import json_type
 from loadgen.workload.sources import Constant
-from loadgen.workload.template import Mistake
+from loadgen.workload.template import Mistake, expressions
 
 type Test = Callable[[Scope, Json], str | None]
 
 
 def tests_of(expect: Expect, templates: Templates, tool: Json | None) -> list[Test]:
     """`tool` is the catalog's entry, where that is known."""
-    tests = [_contains(renderer(templates.text(text, "expect.contains"))) for text in expect.contains]
+    tests = [_contains(text, renderer(templates.text(text, "expect.contains"))) for text in expect.contains]
     if expect.regex is not None:
         pattern = templates.text(expect.regex, "expect.regex", lambda value: re.escape(as_text(value)))
         with templates.at("expect.regex"):
             _check_pattern(expect.regex, pattern)
-            tests.append(_matches(pattern))
+            tests.append(_matches(expect.regex, pattern))
     for path, value in expect.equals.items():
         wanted = templates.value(value, f"expect.equals.{path}")
         with templates.at("expect.equals"):
-            tests.append(_equals(path, parse_path(path), renderer(wanted), not isinstance(wanted, Constant)))
+            tests.append(_equals(path, parse_path(path), value, wanted))
     if expect.min_size is not None or expect.max_size is not None:
         tests.append(_sized(expect.min_size or 0, expect.max_size))
     if expect.output_schema and tool is not None:
@@ -88,12 +89,12 @@ def exact_text(wanted: str, result: Json) -> str | None:
     return f"expected {_short(wanted)}, got {_short(text_of(result))}"
 
 
-def _contains(render: Render) -> Test:
+def _contains(written: str, render: Render) -> Test:
     def contains(scope: Scope, result: Json) -> str | None:
         wanted, text = render(scope), text_of(result)
         if wanted in text or wanted in as_text(result.get("structuredContent")):
             return None
-        return f"{_short(wanted)} is not in {_short(text)}"
+        return f"{_wanted(written, wanted)} is not in {_short(text)}"
 
     return contains
 
@@ -105,7 +106,7 @@ def _check_pattern(written: str, pattern: Compiled) -> None:
         raise Mistake(f"not a regular expression: {error}") from None
 
 
-def _matches(pattern: Compiled) -> Test:
+def _matches(written: str, pattern: Compiled) -> Test:
     render = renderer(pattern)
     fixed = re.compile(pattern.value) if isinstance(pattern, Constant) else None
 
@@ -113,20 +114,26 @@ def _matches(pattern: Compiled) -> Test:
         try:
             regex = fixed or re.compile(render(scope))
         except re.error as error:
-            return f"{_short(render(scope))} is not a regular expression: {error}"
+            return f"{_wanted(written, render(scope))} is not a regular expression: {error}"
         text = text_of(result)
-        return None if regex.search(text) else f"{_short(regex.pattern)} matches nothing in {_short(text)}"
+        return None if regex.search(text) else f"{_wanted(written, regex.pattern)} matches nothing in {_short(text)}"
 
     return matches
 
 
-def _equals(written: str, path: Path, render: Render, templated: bool) -> Test:
+def _equals(written: str, path: Path, value: Any, compiled: Compiled) -> Test:
+    render, templated = renderer(compiled), not isinstance(compiled, Constant)
+    key = next((step for step in reversed(path) if not step.isdigit()), "")
+    is_secret = is_credential_argument(key) or _takes_a_credential(value)
+
     def equals(scope: Scope, result: Json) -> str | None:
         wanted, found = render(scope), value_at(result, path)
         if found is MISSING:
             return f"nothing at {written} in {_short(text_of(result))}"
         if _same(wanted, found, templated):
             return None
+        if is_secret:
+            return f"{written} is not the expected value, and is not shown since it may be a secret"
         return f"{written} is {_short(found)}, not {_short(wanted)}"
 
     return equals
@@ -154,6 +161,14 @@ def _sized(least: int, most: int | None) -> Test:
         return f"{size} bytes, over the most of {most}" if most is not None and size > most else None
 
     return sized
+
+
+def _takes_a_credential(written: Any) -> bool:
+    return any(is_credential_argument(each.path or each.name) for each in expressions(written))
+
+
+def _wanted(written: str, rendered: str) -> str:
+    return _short(written if _takes_a_credential(written) else rendered)
 
 
 def _short(value: Any) -> str:

@@ -1,12 +1,13 @@
 """Plausible values, from a property's name, format, pattern and description."""
 
 import re
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator
 from random import Random
-from typing import Any
 from uuid import UUID
 
 from loadgen.protocol.request import Json
+from loadgen.workload.patterns import text_matching
+from loadgen.workload.schema import patterns_of
 
 _WORDS = "account alpha budget cloud design export guide invoice market network order plan report search test".split()  # noqa: SIM905
 
@@ -44,6 +45,9 @@ _FORMATS: dict[str, Callable[[Random], str]] = {
 }
 _FORMATS |= dict.fromkeys(["url", "iri", "uri-reference", "iri-reference"], _FORMATS["uri"])
 
+_ADDRESSES = {"email", "hostname", "ipv4", "ipv6", "uri", "url", "iri", "uri-reference", "iri-reference"}
+_TRIES_FOR_PATTERNS = 12
+
 _BY_NAME: dict[str, Callable[[Random], str]] = {
     **_FORMATS,
     **dict.fromkeys(["path", "dir", "directory", "folder", "cwd", "root"], _one_of(".")),
@@ -77,16 +81,35 @@ def guess_number_range(name: str, node: Json) -> tuple[float, float]:
     return _RANGES.get("".join(words_of(name)[-1:]), (1, 10))
 
 
-def guess_text(name: str, node: Json, rng: Random, least: int, most: int) -> str:
-    guess = _FORMATS.get(str(node.get("format"))) or _named_in(str(node.get("description"))[:2000])
+def guess_texts(name: str, node: Json, rng: Random, least: int) -> Iterator[str]:
+    """The likeliest first. There are several only where a pattern may rule some out."""
+    text_format, patterns = str(node.get("format")), patterns_of(node)
+    guess = _FORMATS.get(text_format) or _named_in(str(node.get("description"))[:2000])
     text = (guess or _BY_NAME.get("".join(words_of(name)[-1:]), _word))(rng)
-    pattern = node.get("pattern")
-    if not isinstance(pattern, str) or str(node.get("format")) in _FORMATS:
-        return text
-    for _ in range(8):
-        if least <= len(text := _matching(pattern, rng, least) or text) <= most:
-            break
-    return text
+    yield text
+    if not patterns:
+        return
+    yield from _respelled(text, text_format)
+    for _ in range(_TRIES_FOR_PATTERNS):
+        parts = [part for pattern in patterns if (part := text_matching(pattern, rng, least)) is not None]
+        if not parts:
+            return
+        # An address that a pattern makes up could be somebody's.
+        if text_format not in _ADDRESSES:
+            yield from dict.fromkeys(
+                [*parts, *(between.join(way) for between in (text, "") for way in (parts, parts[::-1]))]
+            )
+        if "://" in text or text_format not in _ADDRESSES:
+            yield text + parts[-1]
+
+
+def _respelled(text: str, text_format: str) -> list[str]:
+    """Other ways to write a value of the format, one of which a pattern may insist on."""
+    if text_format in ("time", "date-time"):
+        return [text[:-1] + fraction + zone for zone in ("Z", "+00:00", "") for fraction in ("", ".000", ".000000")]
+    if text_format == "uuid":
+        return [text.upper(), *(text[:14] + version + text[15:] for version in "715")]
+    return [text.replace("https:", "http:")]
 
 
 def _named_in(description: str) -> Callable[[Random], str] | None:
@@ -95,33 +118,3 @@ def _named_in(description: str) -> Callable[[Random], str] | None:
     quoted = re.findall(r"""(?<!\w)["'`]([^"'`]{1,60})["'`]""", after[1]) if after else []
     values = [value for value in quoted if not re.search(r"://|\w\.\w|localhost", value)]
     return _one_of(*values) if values else None
-
-
-class _Frugal(Random):
-    """Keeps the repeats of a pattern short, and gives up on one that asks for too many."""
-
-    spare = 0
-    choices_left = 5000
-
-    def randint(self, a: int, b: int) -> int:
-        self.choices_left -= a + 1
-        if self.choices_left < 0:
-            raise ValueError("the pattern asks for too much")
-        return super().randint(a, min(b, a + 4 + self.spare))
-
-    def choice(self, seq: Sequence[Any]) -> Any:  # type: ignore[override]
-        return super().choice([item for item in seq if not isinstance(item, str) or item.isalnum()] or seq)
-
-
-def _matching(pattern: str, rng: Random, least: int) -> str | None:
-    from rstr.xeger import Xeger
-
-    # The library lists every character of a range, and quietly shortens a long repeat.
-    if len(pattern) > 500 or re.search(r"[^\x00-\xff]|\\[uU]", pattern):
-        return None
-    frugal = _Frugal(rng.random())
-    frugal.spare = min(2 * least, 100)
-    try:
-        return Xeger(frugal).xeger(pattern)
-    except re.error, LookupError, ValueError, OverflowError, RecursionError, TypeError:
-        return None

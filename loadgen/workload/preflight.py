@@ -83,6 +83,7 @@ def vet(
         vetted = _vet_named(plan.workload, catalog, trials, mistakes, _Progress(on_progress))
     else:
         vetted = Vetted() if plan.subscribe else _choose_tools(catalog, trials, _Progress(on_progress))
+    vetted.warnings += [f"{table.file}: {remark}." for table in tables.values() for remark in table.remarks]
     vetted.warnings += _unchecked_schemas(vetted.entries, catalog)
     return vetted
 
@@ -121,7 +122,7 @@ def _choose_tools(catalog: Catalog, trials: Trials, progress: _Progress) -> Vett
         if trial.worked:
             _keep(trial, vetted)
         else:
-            vetted.left_out[trial.entry.label] = _said(trial.failures[0])
+            vetted.left_out[trial.entry.label] = trial.refusal or _said(trial.failures[0]) + _on_misfit(trial)
     warnings = [f"Left out {printable(name, 80)}: {reason}" for name, reason in vetted.left_out.items()]
     vetted.warnings += warnings[:_MAX_TOOLS_SHOWN]
     if more := len(warnings[_MAX_TOOLS_SHOWN:]):
@@ -171,6 +172,8 @@ def _keep(trial: Trial, vetted: Vetted) -> None:
         kept = " The run uses only the generated arguments that worked." if trial.variants > 1 else ""
         said = _said(trial.failures[0])
         vetted.warnings.append(f"{label} failed {len(trial.failures)} of {tries} tries in preflight: {said}{kept}")
+    elif trial.misfit:
+        vetted.warnings.append(f"{label}:{_on_misfit(trial)} The server took them all the same.")
     elif not trial.narrowed and trial.variants > 1:
         vetted.warnings.append(
             f"{label} may write, so preflight tried only one set of its generated arguments. "
@@ -179,6 +182,8 @@ def _keep(trial: Trial, vetted: Vetted) -> None:
 
 
 def _explained(trial: Trial, catalog: Catalog) -> str:
+    if trial.refusal:
+        return trial.refusal
     entry, failure = trial.entry, trial.failures[-1]
     text = (
         f"at {printable(trial.failed_call, 80)}, {_said(failure)}"
@@ -186,8 +191,8 @@ def _explained(trial: Trial, catalog: Catalog) -> str:
         else _said(failure)
     )
     if failure.kind in REFUSALS:
-        if any(pool and pool != [{}] for pool in trial.pools):
-            text += " Its arguments were generated; give it `args`."
+        if any(pool and pool != [{}] for pool in trial.pools) or trial.misfit:
+            text += _on_misfit(trial) or " Its arguments were generated; give it `args`."
         uris = [str(resource.get("uri")) for resource in catalog.resources]
         for call in calls_in(entry):
             if call.resource and call.label == trial.failed_call and call.resource not in uris:
@@ -196,6 +201,10 @@ def _explained(trial: Trial, catalog: Catalog) -> str:
         name, failure = trial.failed_clean_up
         text += f" Its clean-up failed too, so something may be left behind: at {printable(name, 80)}, {_said(failure)}"
     return text
+
+
+def _on_misfit(trial: Trial) -> str:
+    return trial.misfit and f" {trial.misfit}; give it `args`."
 
 
 def _said(failure: Failure) -> str:

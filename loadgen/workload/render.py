@@ -9,20 +9,21 @@ from contextlib import contextmanager
 from operator import itemgetter
 from typing import Any
 
+from loadgen.plan.secrets import masked
 from loadgen.protocol.failure import Failure, Kind
 from loadgen.text import did_you_mean, printable
-from loadgen.workload.convert import LEFT_OUT, as_text, converter, decimal_mark
+from loadgen.workload.convert import LEFT_OUT, as_text, cell_converter, converter
 from loadgen.workload.results import MISSING, follow, parse_path
 from loadgen.workload.schema import Schema
 from loadgen.workload.sources import USAGE, Constant, Sources
 from loadgen.workload.table import folded
 from loadgen.workload.template import Expression, Mistake, parse
 
-Scope = dict[str, Any]
+type Scope = dict[str, Any]
 """Rows by their table's name, saved variables by theirs, and drawn values by their expression."""
 
-Render = Callable[[Scope], Any]
-Compiled = Constant | Render
+type Render = Callable[[Scope], Any]
+type Compiled = Constant | Render
 
 _ANYTHING = Schema()
 
@@ -73,7 +74,7 @@ class Templates:
         with self.at(place):
             parts = parse(value) if isinstance(value, str) else []
             if len(parts) == 1 and isinstance(parts[0], Expression):
-                return self._whole(parts[0], schema.types(), optional)
+                return self._whole(parts[0], schema, optional)
             text = self._joined(parts, as_text) if parts else Constant(value)
             if isinstance(text, Constant):
                 return Constant(_without_loss(text.value, schema.types()))
@@ -113,17 +114,18 @@ class Templates:
 
         return joined
 
-    def _whole(self, expression: Expression, types: set[str], optional: bool) -> Compiled:
-        source, examples, mark = self._source(expression)
-        if not types:
+    def _whole(self, expression: Expression, schema: Schema, optional: bool) -> Compiled:
+        source, examples, shapes = self._source(expression)
+        if not (types := schema.types()):
             return source
-        convert = converter(types, optional=optional, mark=mark)
+        convert = cell_converter(types, schema.format() if shapes else "", shapes, optional=optional)
         unchanged = bool(examples)
         for origin, example in examples:
             try:
                 unchanged &= convert(example) is example
             except ValueError as reason:
-                raise Mistake(f"{origin}: {printable(as_text(example), 40)!r} {reason}") from None
+                shown = printable(as_text(masked(example, expression.path)), 40)
+                raise Mistake(f"{origin}: {shown!r} {reason}") from None
         if isinstance(source, Constant):
             return Constant(convert(source.value))
         # A column's examples end at its first free text, which says nothing of the types in a JSON file's later rows.
@@ -131,12 +133,12 @@ class Templates:
             return source
         return _converted(source, convert)
 
-    def _source(self, expression: Expression) -> tuple[Compiled, list[tuple[str, Any]], str]:
-        """How to get the value; examples of it, each with its origin; and the decimal mark of its numbers."""
+    def _source(self, expression: Expression) -> tuple[Compiled, list[tuple[str, Any]], Collection[str]]:
+        """How to get the value; examples of it, each with its origin; and for a column, the shapes of its cells."""
         name = expression.name
         if name in self._variables:
             self.variables_read.add(name)
-            return _saved(expression), [], ""
+            return _saved(expression), [], ()
         if name in self._sources.cursors:
             return self._cell(expression)
         if name not in USAGE:
@@ -144,15 +146,15 @@ class Templates:
             raise Mistake(f"{expression} is no table, built-in value or variable saved by an earlier step.{hint}")
         source = self._sources.built_in(expression)
         if isinstance(source, Constant):
-            return source, [(str(expression), source.value)], ""
+            return source, [(str(expression), source.value)], ()
         key = f"{name}({', '.join(expression.arguments)})"
         if key in self.draws and not (source.one_a_call or self.repeating):
             key += str(len(self.draws))
         self.draws.setdefault(key, source.draw)
         examples = source.example if isinstance(source.example, tuple) else [source.example]
-        return itemgetter(key), [(str(expression), example) for example in examples], ""
+        return itemgetter(key), [(str(expression), example) for example in examples], ()
 
-    def _cell(self, expression: Expression) -> tuple[Render, list[tuple[str, Any]], str]:
+    def _cell(self, expression: Expression) -> tuple[Render, list[tuple[str, Any]], Collection[str]]:
         name, cursor = expression.name, self._sources.cursors[expression.name]
         table, kept = cursor.table, [column.name for column in cursor.table.columns]
         if folded(expression.path) not in kept:
@@ -162,8 +164,10 @@ class Templates:
         index = kept.index(folded(expression.path))
         self.rows[name] = cursor.draw
         examples = table.columns[index].examples
-        origins = [(f"{table.file}, row {line}, column {expression.path}", cell) for line, cell in examples.values()]
-        return lambda scope: scope[name][index], origins, decimal_mark(examples)
+        # Free text goes first: no shapes were noted after it, which may be why another cell cannot be settled.
+        cells = [examples[shape] for shape in sorted(examples, key="text".__ne__)]
+        origins = [(f"{table.file}, row {line}, column {expression.path}", cell) for line, cell in cells]
+        return lambda scope: scope[name][index], origins, examples.keys()
 
 
 def compiled_object(members: dict[str, Compiled]) -> Compiled:

@@ -7,6 +7,7 @@ from typing import Any
 import yaml
 
 from loadgen.plan.model import Entry
+from loadgen.plan.secrets import holds_credential
 from loadgen.protocol.catalog import Catalog, hinted
 from loadgen.protocol.request import Json
 from loadgen.text import printable
@@ -91,10 +92,15 @@ def tool_lines(tool: Json, note: str = "", arguments: Json | None = None) -> lis
 def _resource_lines(catalog: Catalog) -> list[str]:
     lines = []
     for resource in catalog.resources[:_MAX_OTHERS]:
-        if isinstance(uri := resource.get("uri"), str):
+        if isinstance(uri := resource.get("uri"), str) and not holds_credential(uri):
             lines += _entry_lines("resource", escaped(uri), resource, {})
     for template in catalog.resource_templates[:_MAX_OTHERS]:
-        if isinstance(uri := template.get("uriTemplate"), str) and uri and "{{" not in uri:
+        if (
+            isinstance(uri := template.get("uriTemplate"), str)
+            and uri
+            and "{{" not in uri
+            and not holds_credential(uri)
+        ):
             lines += _entry_lines("resource", uri, template, _example(input_schema(Entry(resource=uri), catalog)))
     return lines + _more(catalog.resources, catalog.resource_templates)
 

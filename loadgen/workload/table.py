@@ -38,6 +38,8 @@ class Table(Struct):
     """Every column of the file, as written."""
     columns: list[Column]
     """Those that the plan uses, in the order of a row's cells."""
+    remarks: list[str] = []
+    """On rows that were skipped, or kept in doubt."""
     packed: bytes = b""
     ends: bytes = b""
 

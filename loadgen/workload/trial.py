@@ -5,16 +5,19 @@ import time
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field
+from typing import Any
 
 from msgspec import Struct
 
 from loadgen.plan.credentials import is_credential_name
 from loadgen.plan.model import Entry
+from loadgen.plan.secrets import masked
 from loadgen.protocol.catalog import Catalog
 from loadgen.protocol.failure import Failure, Kind, retry_after_s
 from loadgen.protocol.messages import MISSING_CAPABILITY
 from loadgen.protocol.request import Json, Request
-from loadgen.workload.call import POOL, Call, calls_in, pool_of, templates_in
+from loadgen.text import printable
+from loadgen.workload.call import POOL, Call, calls_in, generated_for, templates_in
 from loadgen.workload.checks import is_read_only, is_repeatable
 from loadgen.workload.convert import as_text
 from loadgen.workload.flow import Caller, Script
@@ -52,6 +55,10 @@ class Trial:
     entry: Entry
     pools: list[list[Json] | None]
     """For each of its calls, the generated arguments, if it has those."""
+    misfit: str = ""
+    """How the generated arguments break their schema, where none fit it."""
+    refusal: str = ""
+    """Why it was not tried."""
     worked: list[int] = field(default_factory=list)
     """Places in the pools."""
     failures: list[Failure] = field(default_factory=list)
@@ -97,7 +104,7 @@ class Trials:
 
     def run(self, entry: Entry, exploring_s: float = EXPLORING_S) -> Trial:
         trial, repeatable = self._new(entry), is_repeatable(entry, self._catalog)
-        most = self._most_tries(trial, repeatable)
+        most = 0 if trial.refusal else self._most_tries(trial, repeatable)
         started_s, place, thinks = time.monotonic(), 0, not repeatable or most == 1
         for _ in range(most):
             witness = _Witness(self._caller, self._catalog, thinks)
@@ -130,9 +137,10 @@ class Trials:
     def run_together(self, entries: list[Entry]) -> list[Trial]:
         """One try each of single calls, within one deadline. Which failure was whose is not known."""
         trials = [self._new(entry) for entry in entries]
+        sendable = [trial for trial in trials if not trial.refusal]
         with suppress(Failure):
-            self._caller.gather([self._noting(trial) for trial in trials])
-        for trial in trials:
+            self._caller.gather([self._noting(trial) for trial in sendable])
+        for trial in sendable:
             trial.failures = (
                 [] if trial.worked else [Failure("no result", "it was tried along with others, to save time")]
             )
@@ -152,7 +160,16 @@ class Trials:
         return request
 
     def _new(self, entry: Entry) -> Trial:
-        return Trial(entry, [pool_of(call, self._catalog, self._seed) for call in calls_in(entry)])
+        trial = Trial(entry, [])
+        for call in calls_in(entry):
+            generated = generated_for(call, self._catalog, self._seed)
+            trial.pools.append(generated.sets if generated else (call.args or {}).get(POOL))
+            whose = f"the input schema of {printable(call.label, 80)}" if entry.flow else "its input schema"
+            if generated and generated.refusal:
+                trial.refusal = f"no arguments can be generated from {whose}: {generated.refusal}. Give it `args`."
+            elif generated and generated.misfit:
+                trial.misfit = f"No generated arguments fit {whose} ({generated.misfit})"
+        return trial
 
     def _most_tries(self, trial: Trial, repeatable: bool) -> int:
         if self._uses_once_table(trial.entry):
@@ -263,9 +280,17 @@ class _Witness:
 def _sample(request: Request, result: Json, catalog: Catalog) -> Sample:
     tool = catalog.tool(request.params["name"]) if request.method == "tools/call" else None
     shown = "(not shown: it may hold secrets)" if tool and may_return_secrets(tool) else _masked(text_of(result))
-    return Sample(
-        request.method, request.name, _masked(as_text(request.params.get("arguments", request.params))), shown
-    )
+    arguments = as_text(masked(_shortened(request.params.get("arguments", request.params))))
+    return Sample(request.method, request.name, excerpt(arguments, 200), shown)
+
+
+def _shortened(value: Any) -> Any:
+    """Much more than is shown, but not the megabytes that masking would be slow to search."""
+    if isinstance(value, dict):
+        return {key: _shortened(item) for key, item in value.items()}
+    if isinstance(value, list):
+        return list(map(_shortened, value[:100]))
+    return value[:1999] if isinstance(value, str) else value
 
 
 def _masked(text: str) -> str:
@@ -274,4 +299,4 @@ def _masked(text: str) -> str:
     def mask(found: re.Match[str]) -> str:
         return f"{found[1]}{found[2]}***" if is_credential_name(found[1]) else found[0]
 
-    return excerpt(_ASSIGNMENT.sub(mask, " ".join(text[:4000].split())), 200)
+    return excerpt(masked(_ASSIGNMENT.sub(mask, " ".join(text[:4000].split()))), 200)

@@ -2,11 +2,12 @@ import json
 from random import Random
 
 import jsonschema
+import jsonschema_rs
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from loadgen.workload.arguments import generate
+from loadgen.workload.arguments import generate, generate_checked
 
 
 def holding(schema, **more):
@@ -97,3 +98,40 @@ def test_a_hostile_schema_gives_a_modest_guess(schema):
     pool = generate(holding(schema), Random(0), 2)
     assert pool
     assert len(json.dumps(pool)) < 10_000
+
+
+@pytest.mark.parametrize(
+    "rule",
+    [
+        {"format": "uuid", "pattern": "^.{14}7"},
+        {"format": "uuid", "pattern": "^0000[0-9A-F]{4}(-[0-9A-F]{4}){3}-[0-9A-F]{12}$"},
+        {"format": "date-time", "pattern": r":\d\d\.\d{3}Z$"},
+        {"format": "date", "pattern": r"^19\d\d-0[1-9]-1\d$"},
+        {"format": "uri", "pattern": r"\.pdf$"},
+        {"allOf": [{"pattern": r"\.txt$"}, {"pattern": "^docs/"}]},
+        {"pattern": r"^(?<tag>[a-z]{2})-\k<tag>$"},
+        {"pattern": r"^\p{Lu}[\p{L}\p{N}]+$"},
+        {"pattern": r"^[\u4e00-\u9fff]{2}$"},
+        {"pattern": r"^(?=.*[A-Z])(?=.*\d)[A-Za-z\d]{8,10}$"},
+        {"pattern": r"^(?!test)[^a-z]+$", "minLength": 20},
+    ],
+    ids=lambda rule: str(rule)[:50],
+)
+def test_generated_text_fits_hard_patterns(rule):
+    schema = holding({"type": "string"} | rule)
+    generated = generate_checked(schema, Random(0), 4)
+    assert (len(generated.sets), generated.misfit) == (4, "")
+    assert all(jsonschema_rs.is_valid(schema, each, validate_formats=True) for each in generated.sets)
+
+
+def test_a_pattern_makes_up_no_address():
+    schema = holding({"type": "string", "format": "uri", "pattern": r"^https://[a-z]+\.com$"})
+    generated = generate_checked(schema, Random(0), 4)
+    assert generated.misfit
+    assert generated.sets[0]["x"].startswith("https://example.invalid/")
+
+
+def test_generated_arguments_meet_dependencies_and_contains():
+    tags = {"type": "array", "items": {"type": "string"}, "contains": {"const": "main"}}
+    (arguments,) = generate(holding(tags, dependentRequired={"x": ["y"]}), Random(0), 1)
+    assert (arguments["x"], list(arguments)) == (["main"], ["x", "y"])
