@@ -54,6 +54,7 @@ def _parser() -> argparse.ArgumentParser:
     add = parser.add_argument
     add("target", nargs="?", metavar="URL | plan.yaml")
     add("--mcp-stdio", metavar="COMMAND", help="the command that starts a stdio server")
+    add("--mcp-server", metavar="NAME", help="which server of a host's file, such as mcp.json")
     add("--mcp-header", metavar='"NAME: VALUE"', action="append", help="may be repeated")
     add("--mcp-ca-file", metavar="FILE", help="trust this CA")
     add("--mcp-tool", metavar="NAME", help="the tool to call (default: one that is marked read-only)")
@@ -140,6 +141,7 @@ def _options(given: argparse.Namespace) -> Options:
     return Options(
         url=given.target if looks_like_url(given.target or "") else None,
         stdio=given.mcp_stdio,
+        server=given.mcp_server,
         tool=given.mcp_tool,
         args=given.mcp_args,
         headers=given.mcp_header,
@@ -159,8 +161,10 @@ def _interruptible() -> Iterator[None]:
         if waiting:
             gevent.kill(waiting.pop(), KeyboardInterrupt)
 
-    for number in (signal.SIGINT, signal.SIGTERM):
-        gevent.signal_handler(number, interrupt)
+    for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
+        # nohup ignores SIGHUP so that the run outlives its terminal.
+        if number != signal.SIGHUP or signal.getsignal(number) != signal.SIG_IGN:
+            gevent.signal_handler(number, interrupt)
     try:
         yield
     finally:
@@ -171,11 +175,14 @@ def main(argv: list[str]) -> int:
     given = _parser().parse_args(argv)
     only = given.only and [word for words in given.only for word in words.lower().replace(",", " ").split()]
     probes, aids, options = chosen(only or None), _aids(given), _options(given)
-    plan = as_given = load_plan(Path(given.target) if given.target and not options.url else None, options)
     console, folder, began = Console(), RunFolder(given.mcp_out), perf_counter()
     summary = Summary(kind="probe", status="running", method=_METHOD)
-    ours = not plan.target.is_named
+    required = list(only or ())
     try:
+        plan = as_given = load_plan(Path(given.target) if given.target and not options.url else None, options)
+        if (ours := not plan.target.is_named) and (given.target, given.mcp_stdio) != (None, None):
+            # As when a script's $URL is empty: the reference server must not pass in its place.
+            raise CannotStart("The target is empty. Give a URL, a command, or a plan that has one.")
         with _interruptible(), ExitStack() as stack:
             if given.start is not None:
                 plan, aids = stack.enter_context(started.commanded(given.start, plan, aids))
@@ -189,6 +196,7 @@ def main(argv: list[str]) -> int:
             console.write(wrapped(introduction(summary)) + "\n")
             for finding in findings(subject, probes):
                 summary.probes.append(finding)
+                summary.warnings, required = list(map(subject.safe, subject.warnings)), required + subject.blocked
                 folder.write(summary)
                 if only or finding.verdict != "not_applicable":
                     console.write(screen.line(finding))
@@ -199,7 +207,9 @@ def main(argv: list[str]) -> int:
         raise
     except KeyboardInterrupt:
         summary.status = "interrupted"
-    return _conclude(replace(summary, seconds=round(perf_counter() - began, 2)), len(probes), folder, console)
+    summary.seconds = round(perf_counter() - began, 2)
+    summary.exit_code, summary.verdict = screen.conclusion(summary.probes, required)
+    return _conclude(summary, len(probes), folder, console)
 
 
 def _with_subject(summary: Summary, plan: Plan, subject: Subject) -> Summary:
@@ -207,22 +217,21 @@ def _with_subject(summary: Summary, plan: Plan, subject: Subject) -> Summary:
     identity = {key: subject.safe(str(server[key]), 200) for key in ("name", "version") if key in server}
     catalog, idle_plan = replace(subject.catalog, server=identity), plan.model_copy(update={"workload": []})
     environment = describe_environment(subject.connector)
-    summary = with_setting(summary, plan, idle_plan, catalog, subject.route.transport, environment)
-    return replace(summary, warnings=list(map(subject.safe, subject.warnings)))
+    return with_setting(summary, plan, idle_plan, catalog, subject.route.transport, environment)
 
 
 def _conclude(summary: Summary, planned: int, folder: RunFolder, console: Console) -> int:
-    summary.verdict = screen.verdict_of(summary.probes)
     if summary.status == "interrupted":
         summary.exit_code = ExitCode.INVALID
         summary.verdict = f"Interrupted after {len(summary.probes)} of {planned} probes. {summary.verdict}"
     else:
-        failed = any(finding.verdict == "fail" for finding in summary.probes)
-        summary.status, summary.exit_code = "complete", ExitCode.FELL_SHORT if failed else ExitCode.OK
+        summary.status = "complete"
     folder.write(summary)
     write_views(summary, folder.open())
     if names := [finding.name for finding in summary.probes if finding.verdict == "not_applicable"]:
         console.write("\n" + wrapped(f"Not applicable: {', '.join(names)}.", hanging="  "))
+    for warning in summary.warnings:
+        console.write("\n" + wrapped(warning, "Warning: ", "  "))
     console.write("\n" + headline(summary.verdict, summary.exit_code))
     console.write(f"Results: {printable(str(folder.path), 1000)}")
-    return summary.exit_code
+    return summary.exit_code or ExitCode.OK

@@ -5,9 +5,11 @@ from contextlib import closing
 from typing import Any
 from urllib.parse import parse_qsl, urlencode, urlsplit
 
+import jwt
+
 from loadgen.plan.credentials import is_credential_name
 from loadgen.probes.subject import Subject
-from loadgen.probes.verdict import NotApplicable, NotTested, Verdict
+from loadgen.probes.verdict import Blocked, NotApplicable, NotTested, Verdict
 from loadgen.probes.wire import Exchange, Wire, need_streamable, opened
 from loadgen.protocol.failure import Failure
 from loadgen.transport.origin import Origin
@@ -126,6 +128,13 @@ def _need_another_token(subject: Subject, token: str | None, missing: str) -> st
         raise NotTested("The target has no bearer token of its own to compare with.")
     if token == own:
         raise NotTested("The other token is the same as the target's own.")
+    try:
+        jwt.decode(token, options={"verify_signature": False, "verify_exp": True})
+    except jwt.ExpiredSignatureError:
+        raise NotTested("The other token has expired, so any server would refuse it. Give a new one.") from None
+    except jwt.InvalidTokenError:
+        # An opaque token does not say when it expires.
+        pass
     return token
 
 
@@ -172,7 +181,7 @@ def affinity(subject: Subject) -> Verdict:
     with closing(Wire(subject, subject.handshake_revision, reuse=False)) as wire:
         # The handshake's second request already needs the session, on a new connection.
         if (refused := wire.open()) and not wire.session_id:
-            raise NotTested(f"A session could not be opened: {refused}.")
+            raise Blocked(f"A session could not be opened: {refused}.")
         _need_session(wire)
         if lost := _lost_requests(wire, forget_cookies=False):
             return Verdict("fail", f"{len(lost)} of {AFFINITY_REQUESTS} new connections lost the session: {lost[0]}.")
@@ -189,6 +198,6 @@ def _lost_requests(wire: Wire, *, forget_cookies: bool) -> list[Exchange]:
             wire.client.cookies.clear()
         if (reply := wire.ask()).status in (400, 404):
             lost.append(reply)
-        elif reply.status != 200:
+        elif not reply.served:
             raise NotTested(f"A request got {reply}, which says nothing of its session.")
     return lost

@@ -1,11 +1,13 @@
 """What the user can supply for the probes that need more than a target."""
 
 from dataclasses import dataclass, replace
-from typing import NamedTuple
+from functools import partial
+from typing import Any, NamedTuple
 
 from loadgen.protocol.catalog import Catalog, hinted
-from loadgen.protocol.request import Json, Request
+from loadgen.protocol.request import Check, Json, Request
 from loadgen.reference.results import SERVER_NAME
+from loadgen.workload.outcome import default_test, output_schema
 
 
 class Use(NamedTuple):
@@ -13,9 +15,14 @@ class Use(NamedTuple):
 
     tool: str
     arguments: Json
+    check: Check | None = None
+
+    @property
+    def params(self) -> Json:
+        return {"name": self.tool, "arguments": self.arguments}
 
     def request(self, *, progress: bool = False) -> Request:
-        return Request("tools/call", {"name": self.tool, "arguments": self.arguments}, progress=progress)
+        return Request("tools/call", self.params, check=self.check, progress=progress)
 
 
 class Gauge(NamedTuple):
@@ -50,6 +57,16 @@ class Aids:
     def uses(self) -> list[Use]:
         gauges = [gauge.use for gauge in (self.effects, self.running) if gauge]
         return [use for use in (self.slow, self.long, self.streaming, self.stateful, self.write, *gauges) if use]
+
+
+def with_result_checks(aids: Aids, catalog: Catalog) -> Aids:
+    """So that a tool which answers with error text fails here as it does under load."""
+    uses: dict[str, Any] = {}
+    for name, use in vars(aids).items():
+        if isinstance(use, Use):
+            test = default_test("tools/call", output_schema(catalog.tool(use.tool)), guess=True)
+            uses[name] = use._replace(check=partial(test, use.params) if test else None)
+    return replace(aids, **uses)
 
 
 def with_reference_tools(aids: Aids, catalog: Catalog, *, ours: bool) -> Aids:

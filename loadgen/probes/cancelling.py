@@ -113,7 +113,7 @@ def _trial(subject: Subject, revision: str, use: Use, *, hang_up: bool) -> Itera
             yield _Trial(
                 lambda: posts.append(wire.post(use.request())),
                 lambda: posts[0].hang_up() if hang_up else wire.tell("notifications/cancelled", requestId=posts[0].id),
-                lambda: posts[0].served and not _is_error(posts[0].answers[0].message.result),
+                lambda: posts[0].served,
                 running,
                 sessionless=not wire.session_id,
             )
@@ -129,7 +129,3 @@ def _trial(subject: Subject, revision: str, use: Use, *, hang_up: bool) -> Itera
                 lambda: flights[0].took_s is not None and isinstance(flights[0].outcome(0), dict),
                 running,
             )
-
-
-def _is_error(result: object) -> bool:
-    return isinstance(result, dict) and bool(result.get("isError"))

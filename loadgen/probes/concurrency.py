@@ -15,6 +15,7 @@ _LEAST_WORK_S = 0.1
 # A call may be this much quicker than it was alone without being taken for overlap.
 _QUICKEST_SHARE = 0.8
 _SHEDDING = (429, 503)
+_DELIBERATE = (Kind.TOOL_ERROR, Kind.ERROR_TEXT, Kind.JSONRPC_ERROR)
 
 
 def least_overlap(answered_after_s: Sequence[float], work_s: float) -> int:
@@ -61,7 +62,7 @@ def _together(subject: Subject, use: Use, work_s: float, sessions: int) -> Verdi
             said = f"{len(failures)} of {CALLS} calls to {use.tool} failed when sent together, and none alone"
             if faults := [each for each in failures if each.status not in _SHEDDING]:
                 # A tool's own error may be its way to say that it is busy.
-                deliberate = all(each.kind in (Kind.TOOL_ERROR, Kind.JSONRPC_ERROR) for each in faults)
+                deliberate = all(each.kind in _DELIBERATE for each in faults)
                 return Verdict("info" if deliberate else "fail", f"{said}: {faults[0]}")
             return Verdict("info", f"{said}: {failures[0]}")
     times_s = [flight.took_s or 0.0 for flight in flights]

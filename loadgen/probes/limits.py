@@ -6,7 +6,7 @@ from time import perf_counter
 import gevent
 
 from loadgen.probes.subject import Subject
-from loadgen.probes.verdict import NotApplicable, NotTested, Verdict
+from loadgen.probes.verdict import Blocked, NotApplicable, NotTested, Verdict
 from loadgen.probes.wire import Exchange, Wire, opened
 from loadgen.protocol.failure import retry_after_s
 
@@ -21,7 +21,7 @@ _SHEDDING = (429, 503)
 
 def _need_served(reply: Exchange) -> None:
     if not reply.served:
-        raise NotTested(f"An ordinary request got {reply}, so a refusal shows nothing.")
+        raise Blocked(f"An ordinary request got {reply}, so a refusal shows nothing.")
 
 
 def body_limit(subject: Subject) -> Verdict:
@@ -73,6 +73,8 @@ def stream_limit(subject: Subject) -> Verdict:
                 return _judge_refusal(reply, first, f"With {count} streams open, the next")
             streams.append(reply)
         gevent.sleep(0.1)
+        for stream in streams:
+            stream.need_whole()
         if ended := sum(stream.ended for stream in streams):
             return Verdict("info", f"The server ended {ended} of {HELD_STREAMS} streams soon after opening them.")
     return Verdict("info", f"No limit up to our bound: {HELD_STREAMS} streams were open at once.")

@@ -20,7 +20,8 @@ from loadgen.probes.subject import Flight, Subject, comes_true
 from loadgen.probes.verdict import NotApplicable, NotTested, Verdict
 from loadgen.probes.wire import http_client, target_url
 from loadgen.protocol.failure import Failure
-from loadgen.transport.dialer import port_of, tls_context
+from loadgen.transport.dialer import port_of
+from loadgen.transport.trust import tls_context
 
 STOP_WITHIN_S = 10.0
 _RENEW_WITHIN_DAYS = 14

@@ -11,7 +11,7 @@ from loadgen.measure.family import families
 from loadgen.probes.aids import Gauge, Use
 from loadgen.probes.stdio import child_of, need_stdio
 from loadgen.probes.subject import LIST_TOOLS, Flight, Subject, comes_true
-from loadgen.probes.verdict import NotTested, Verdict
+from loadgen.probes.verdict import Blocked, NotTested, Verdict
 from loadgen.protocol.failure import Failure, Kind
 from loadgen.transport.watchdog import signal_all
 from loadgen.workload.schema import mapping
@@ -107,7 +107,7 @@ def _takes_key(subject: Subject, write: Use) -> bool:
 
 def _keyed(subject: Subject, write: Use) -> Use:
     key = {subject.aids.key_argument: str(uuid.uuid4())} if _takes_key(subject, write) else {}
-    return Use(write.tool, write.arguments | key)
+    return write._replace(arguments=write.arguments | key)
 
 
 def _write_once(subject: Subject, session: Session, write: Use, effects: Gauge) -> tuple[Flight, float, float]:
@@ -120,7 +120,7 @@ def _write_once(subject: Subject, session: Session, write: Use, effects: Gauge) 
 
     def shows() -> bool:
         if flight.took_s is not None and isinstance(outcome := flight.outcome(0), Failure):
-            raise NotTested(f"{write.tool} failed: {outcome}")
+            raise Blocked(f"{write.tool} failed: {outcome}")
         return subject.read(session, effects) > before
 
     if not comes_true(shows, subject.deadline_s):

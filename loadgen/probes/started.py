@@ -57,7 +57,7 @@ def commanded(command: str, plan: Plan, aids: Aids) -> Iterator[tuple[Plan, Aids
         comes_true(lambda: child.wait(0.1) is not None or owners(child.pid), START_TIMEOUT_S)
         if child.wait(0) is not None:
             redact = Redactor()
-            redact.learn(plan.target, os.environ)
+            redact.learn(plan, os.environ)
             raise CannotStart(f"--start: {redact.safe(child.last_words())}")
         if not owners(child.pid):
             raise CannotStart(f"--start: Nothing listens on port {port} after {START_TIMEOUT_S:g} s.")

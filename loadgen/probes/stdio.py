@@ -94,6 +94,8 @@ def _exercised(subject: Subject) -> Iterator[_Watched]:
                 raise
         if use and not session.lost:
             Flight(session, use.request()).outcome(subject.deadline_s)
+        if session.lost and not session.noise:
+            raise session.lost
         yield session
 
 
@@ -124,7 +126,7 @@ def shutdown(subject: Subject) -> Verdict:
             comes_true(lambda: not _living(family), _ORPHAN_GRACE_S)
             if orphans := _living(family):
                 return Verdict("fail", f"{left}, but left running: {_some(orphans)}.")
-            return Verdict("pass", f"{left} and no orphan.")
+            return Verdict("info" if code else "pass", f"{left} and no orphan.")
         finally:
             # Once their parent has gone, closing the session can no longer find those that left its group.
             signal_all([], family, signal.SIGKILL)

@@ -6,7 +6,7 @@ import gevent
 
 from loadgen.probes.aids import Use
 from loadgen.probes.subject import Subject, comes_true
-from loadgen.probes.verdict import NotApplicable, NotTested, Verdict, worst
+from loadgen.probes.verdict import Blocked, NotApplicable, NotTested, Verdict, worst
 from loadgen.probes.wire import Exchange, Heard, Wire, need_streamable, opened
 from loadgen.protocol.dialect import STATELESS_REVISION
 from loadgen.protocol.failure import excerpt
@@ -32,14 +32,17 @@ def _replies(subject: Subject, revision: str) -> Verdict:
         if use := _streaming(subject):
             exchanges[use.tool] = wire.ask(use.request(progress=True))
     for name, reply in exchanges.items():
+        reply.need_whole()
         if reply.status != 200 or (reply.is_stream and not reply.answers):
-            raise NotTested(f"{name} got {reply}, with no answer.")
+            raise Blocked(f"{name} got {reply}, with no answer.")
         if reply.content_type not in _TYPES:
             return Verdict("fail", f'{name} was answered as "{reply.content_type}", which is neither JSON nor SSE.')
         if reply.garbage:
             return Verdict("fail", f"The reply to {name} holds what is not JSON-RPC: {excerpt(reply.garbage[0])}")
         if len(reply.answers) != 1:
             return Verdict("fail", f"The reply to {name} holds {len(reply.answers)} answers.")
+        if not reply.served:
+            raise Blocked(f"{name} got {reply}.")
     return Verdict(
         "pass", ", ".join(f"{_TYPES[each.content_type]} for {name}" for name, each in exchanges.items()) + "."
     )
@@ -54,7 +57,7 @@ def _whole_stream(subject: Subject, wire: Wire, least_events: int) -> tuple[Use,
         raise NotTested(_NAME_ONE)
     reply = wire.ask(use.request(progress=True))
     if not reply.served:
-        raise NotTested(f"{use.tool} got {reply}, with no result.")
+        raise Blocked(f"{use.tool} got {reply}, with no result.")
     if not reply.is_stream and subject.aids.streaming:
         raise NotApplicable(f"{use.tool} is answered in JSON, which is no stream.")
     if len(reply.progress) < least_events:
@@ -78,6 +81,7 @@ def _resumed(wire: Wire, dropped: Exchange, last_id: bytes, deadline_s: float) -
     while True:
         gevent.sleep(min(retry_s or backoff_s(len(parts)), _LONGEST_RETRY_S))
         parts.append(part := wire.resume(dropped, last_id).answered(deadline_s))
+        part.need_whole()
         if part.answers or not part.is_stream or parts[0].age_s >= deadline_s:
             return parts
         last_id, retry_s = part.events.last_id or last_id, part.events.retry_s or retry_s
@@ -131,6 +135,8 @@ def _streams(subject: Subject, revision: str) -> Verdict:
         comes_true(lambda: all(call.ended or call.answers for call in calls), STREAMS * subject.deadline_s)
         gevent.sleep(0.1)
     every = calls + listeners
+    for one in every:
+        one.need_whole()
     ids = {str(call.id) for call in calls}
     carried = [{(each.call, repr(each.progress)) for each in one.heard if each.call in ids} for one in every]
     copies = Counter(message for messages in carried for message in messages)
@@ -166,6 +172,7 @@ def idle(subject: Subject) -> Verdict:
     with opened(subject) as wire:
         stream = wire.listen().headed(subject.deadline_s)
         stream.ends_within(hold_s)
+    stream.need_whole()
     if stream.status in (502, 504, 524):
         return Verdict(
             "fail",

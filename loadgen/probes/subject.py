@@ -3,7 +3,7 @@
 import ssl
 import uuid
 from collections.abc import Callable, Iterator, Mapping
-from contextlib import ExitStack, closing, contextmanager, suppress
+from contextlib import ExitStack, closing, contextmanager
 from functools import cached_property
 from time import perf_counter
 from typing import Any
@@ -19,13 +19,13 @@ from loadgen.errors import CannotStart
 from loadgen.measure.meter import Meter
 from loadgen.plan.model import Entry, Plan, Target
 from loadgen.plan.secrets import Redactor, address, resolve
-from loadgen.probes.aids import Aids, Gauge, Use, with_reference_tools
-from loadgen.probes.verdict import NotApplicable, NotTested
+from loadgen.probes.aids import Aids, Gauge, Use, with_reference_tools, with_result_checks
+from loadgen.probes.verdict import Blocked, NotApplicable, NotTested
 from loadgen.protocol.catalog import Catalog, hinted
 from loadgen.protocol.dialect import HANDSHAKE_REVISIONS, STATELESS_REVISION
 from loadgen.protocol.failure import Failure, Kind, advice_for
 from loadgen.protocol.request import Json, Request
-from loadgen.transport.dialer import tls_context
+from loadgen.transport.trust import tls_context
 from loadgen.workload import call as workload
 from loadgen.workload.checks import catalog_mistakes, check_templates, refuse
 from loadgen.workload.data import read_tables, reserve_for_preflight
@@ -84,9 +84,13 @@ class Subject:
         """Connects. Raises CannotStart."""
         self.deadline_s = plan.load.deadline
         self.warnings: list[str] = []
+        self.blocked: list[str] = []
+        """The probes that the server did not let run."""
         self.redact = Redactor()
         self.safe = self.redact.safe
-        self.redact.learn(plan.target, variables)
+        self.redact.learn(plan, variables)
+        for use in aids.uses:
+            self.redact.add_arguments(use.params)
         for token in filter(None, (aids.other_user_token, aids.other_audience_token)):
             self.redact.add(token)
         self._plan = plan
@@ -110,7 +114,7 @@ class Subject:
             named = [Entry(tool=use.tool) for use in aids.uses] + (plan.workload if aids.named_workload else [])
             mistakes = [mistake for entry in named for mistake in catalog_mistakes(entry, self.catalog)]
             refuse([f"Cannot probe: {self.safe(mistake)}" for mistake in mistakes])
-            self.aids = with_reference_tools(aids, self.catalog, ours=ours)
+            self.aids = with_result_checks(with_reference_tools(aids, self.catalog, ours=ours), self.catalog)
             on_error.pop_all()
 
     def _with_headers_rendered(self, target: Target) -> Target:
@@ -143,6 +147,9 @@ class Subject:
             changes = {"oauth": None, "tokens": [self.connector.credential(0).token]} | changes
         with closing(Connector(self.target.model_copy(update=changes), Meter(), self.redact.add)) as connector:
             connector.learn(self.route, self.catalog)
+            if connector.origin and self.connector.origin:
+                # A foreign Host must not change the TLS handshake too.
+                connector.origin.dialer.server_name = self.connector.origin.dialer.server_name
             requests = [LIST_TOOLS, *([self.harmless.request()] if self.harmless else [])]
             try:
                 with closing(connector.open(self.route, 0)) as session:
@@ -155,7 +162,7 @@ class Subject:
     def control(self) -> None:
         """A refusal is evidence only beside a request that differs in nothing else, and is served."""
         if failure := self.refusal():
-            raise NotTested(f"An ordinary request fails too, so a refusal shows nothing: {failure}")
+            raise Blocked(f"An ordinary request fails too, so a refusal shows nothing: {failure}")
 
     @cached_property
     def tls(self) -> ssl.SSLContext:
@@ -189,14 +196,18 @@ class Subject:
         entries = [entry for entry in entries if entry.tool and (named or self._is_plain_read(entry.tool))]
         sources = Sources(self._tables, run_id=uuid.uuid4().hex)
         requests = [workload.Call(entry, self.catalog, sources, {}).maker()() for entry in entries[:_TOOLS_TRIED]]
-        uses = [Use(request.params["name"], request.params["arguments"]) for request in requests]
+        uses = [Use(request.params["name"], request.params["arguments"], request.check) for request in requests]
+        for use in uses:
+            self.redact.add_arguments(use.params)
         if named or not uses:
             return next(iter(uses), None)
+        failures = []
         with self.session() as session:
             for use in uses:
-                with suppress(Failure):
-                    self.result(session, use.request())
+                if not isinstance(outcome := Flight(session, use.request()).outcome(self.deadline_s), Failure):
                     return use
+                failures.append(f"{use.tool} ({self.safe(str(outcome), 160)})")
+        self.warnings.append(f"No tool worked, so the probes make no call: {', '.join(failures)}. Try --mcp-tool.")
         return None
 
     @property

@@ -14,7 +14,7 @@ from loadgen.plan.model import Plan
 from loadgen.probes import access, cancelling, concurrency, limits, listening, recovery, stdio, streams
 from loadgen.probes.aids import Aids
 from loadgen.probes.subject import Subject
-from loadgen.probes.verdict import NotApplicable, NotTested, Verdict
+from loadgen.probes.verdict import Blocked, NotApplicable, NotTested, Verdict
 from loadgen.protocol.failure import Failure
 from loadgen.report.summary import ProbeFinding
 from loadgen.text import did_you_mean, printable
@@ -80,7 +80,13 @@ def chosen(only: Collection[str] | None) -> list[tuple[str, str]]:
 
 def findings(subject: Subject, probes: list[tuple[str, str]]) -> Iterator[ProbeFinding]:
     for group, name in probes:
-        verdict, evidence = _run(GROUPS[group][name], subject)
+        try:
+            verdict, evidence = _run(GROUPS[group][name], subject)
+        except NotApplicable as reason:
+            verdict, evidence = "not_applicable", str(reason)
+        except NotTested as reason:
+            verdict, evidence = "not_tested", str(reason)
+            subject.blocked += [name] * isinstance(reason, Blocked)
         yield ProbeFinding(name=name, verdict=verdict, evidence=subject.safe(evidence), group=group)
 
 
@@ -89,15 +95,11 @@ def _run(probe: Probe, subject: Subject) -> Verdict:
     with gevent.Timeout(limit_s, False):
         try:
             return probe(subject)
-        except NotApplicable as reason:
-            return Verdict("not_applicable", str(reason))
-        except NotTested as reason:
-            return Verdict("not_tested", str(reason))
         except (Failure, httpx.HTTPError) as failure:
-            return Verdict("not_tested", f"A request that the probe relies on failed: {failure}")
+            raise Blocked(f"A request that the probe relies on failed: {failure}") from None
         except (psutil.Error, OSError) as error:
-            return Verdict("not_tested", f"The system did not let us look: {error}")
-    return Verdict("not_tested", f"The probe did not end within its limit of {limit_s:g} s.")
+            raise NotTested(f"The system did not let us look: {error}") from None
+    raise Blocked(f"The probe did not end within its limit of {limit_s:g} s.")
 
 
 @contextmanager

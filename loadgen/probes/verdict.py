@@ -17,6 +17,10 @@ class NotTested(Exception):
     """The probe applies, but has no sound evidence. The message says why."""
 
 
+class Blocked(NotTested):
+    """The server failed an ordinary request that the probe relies on, so the probe run cannot pass."""
+
+
 class NotApplicable(Exception):
     """The target has nothing of the kind. The message says why."""
 

@@ -9,18 +9,22 @@ from typing import Any, NamedTuple
 import gevent
 import httpx
 from gevent.event import Event
+from gevent.pool import Group
 
 from loadgen.probes.subject import LIST_TOOLS, Subject, comes_true
-from loadgen.probes.verdict import NotApplicable, NotTested
+from loadgen.probes.verdict import Blocked, NotApplicable, NotTested
 from loadgen.protocol.dialect import CLIENT_INFO, STATELESS_REVISION, Dialect, notification
-from loadgen.protocol.failure import Failure, excerpt
-from loadgen.protocol.messages import UNDECODABLE, Message, decode
+from loadgen.protocol.failure import Failure, excerpt, too_large
+from loadgen.protocol.messages import UNDECODABLE, Message, decode, judge
 from loadgen.protocol.request import Request
 from loadgen.protocol.sse import MESSAGE, SseParser
 from loadgen.transport.dialer import proxy_for
 from loadgen.transport.http import POST_HEADERS, STREAM_HEADERS
 
-MAX_REPLY_BYTES = 16 << 20
+_LISTEN = Request("subscriptions/listen", {"notifications": {"toolsListChanged": True}})
+_LISTENING_BYTES = 1 << 20
+"""For a reply that answers no call. Dozens of those are open at once."""
+_MOST_MESSAGES = 10_000
 _DELETE_TIMEOUT_S = 2.0
 
 
@@ -48,8 +52,11 @@ class Heard(NamedTuple):
 class Exchange:
     """One HTTP request, whose reply is read in the background as it comes."""
 
-    def __init__(self, client: httpx.Client, request: httpx.Request, request_id: int | None = None) -> None:
-        self.id = request_id
+    def __init__(
+        self, client: httpx.Client, message: httpx.Request, limit: int, request: Request, request_id: int | None
+    ) -> None:
+        """`limit` is in bytes. `request` is what an answer under `request_id` is judged by."""
+        self.id, self.request = request_id, request
         self.status: int | None = None
         self.headers = httpx.Headers()
         self.heard: list[Heard] = []
@@ -57,27 +64,30 @@ class Exchange:
         self.broken: str | None = None
         """Why the connection failed, if it did."""
         self.ended_after_s: float | None = None
-        self.events = SseParser(MAX_REPLY_BYTES)
+        self.events = SseParser(limit)
+        self._limit, self._overflowed = limit, False
         self._sent = perf_counter()
         self._headed = Event()
-        self._reader = gevent.spawn(self._read, client, request)
+        self.reader: gevent.Greenlet[..., object] = gevent.spawn(self._read, client, message)
 
-    def _read(self, client: httpx.Client, request: httpx.Request) -> None:
+    def _read(self, client: httpx.Client, message: httpx.Request) -> None:
         try:
-            with closing(client.send(request, stream=True)) as reply:
+            with closing(client.send(message, stream=True)) as reply:
                 self.status, self.headers = reply.status_code, reply.headers
                 self._headed.set()
                 self._read_body(reply)
-        except (httpx.HTTPError, Failure) as error:
+        except httpx.HTTPError as error:
             self.broken = str(error) or type(error).__name__
+        except Failure:
+            self._overflowed, self.events, self.heard, self.garbage = True, SseParser(0), [], []
         self.ended_after_s = self.age_s
         self._headed.set()
 
     def _read_body(self, reply: httpx.Response) -> None:
         document, size, is_stream = [], 0, self.is_stream
         for piece in reply.iter_bytes():
-            if (size := size + len(piece)) > MAX_REPLY_BYTES:
-                raise Failure("too large", f"a probe reads at most {MAX_REPLY_BYTES >> 20} MiB of a reply")
+            if (size := size + len(piece)) > self._limit or len(self.heard) + len(self.garbage) > _MOST_MESSAGES:
+                raise too_large(self._limit)
             if not is_stream:
                 document.append(piece)
                 continue
@@ -89,6 +99,11 @@ class Exchange:
             gevent.sleep(0)
         if any(document):
             self._hear(b"".join(document))
+
+    def need_whole(self) -> None:
+        """A reply that we stopped reading must not pass for one that the server ended."""
+        if self._overflowed:
+            raise Blocked(f"A request got {self}.")
 
     def _hear(self, data: bytes) -> None:
         try:
@@ -127,12 +142,22 @@ class Exchange:
 
     @property
     def served(self) -> bool:
-        return self.status == 200 and any(each.message.result is not None for each in self.answers)
+        return self.status == 200 and any(each.message.result is not None for each in self.answers) and not self._fault
+
+    @property
+    def _fault(self) -> Failure | None:
+        """What is wrong with a final result, judged as under load."""
+        result = next((each.message.result for each in self.answers), None)
+        is_final = isinstance(result, dict) and result.get("resultType", "complete") == "complete"
+        return judge(self.request, result) if is_final and result is not None else None
 
     def __str__(self) -> str:
         if self.status is None:
             return f"a failed connection ({self.broken})" if self.broken else "no reply"
+        if self._overflowed:
+            return f"a reply of over {self._limit:,} bytes or {_MOST_MESSAGES:,} messages, which we stopped reading"
         said = [str(each.message.error) for each in self.heard if each.message.error] + list(map(excerpt, self.garbage))
+        said += [str(fault)] if (fault := self._fault) else []
         return f"HTTP {self.status}" + (f" ({said[0]})" if said and len(said[0]) <= 160 else "")
 
     def headed(self, timeout_s: float) -> Exchange:
@@ -141,17 +166,17 @@ class Exchange:
 
     def answered(self, timeout_s: float) -> Exchange:
         """Wait for the end. A stream that is left open after the answer gets only a moment more."""
-        self._reader.join(0.05)
+        self.reader.join(0.05)
         if comes_true(lambda: self.ended or self.answers, timeout_s):
-            self._reader.join(0.2)
+            self.reader.join(0.2)
         return self
 
     def ends_within(self, timeout_s: float) -> bool:
-        self._reader.join(timeout_s)
+        self.reader.join(timeout_s)
         return self.ended
 
     def hang_up(self) -> None:
-        self._reader.kill()
+        self.reader.kill()
 
 
 class Wire:
@@ -163,7 +188,7 @@ class Wire:
         self._subject = subject
         self._deadline_s = subject.deadline_s
         self._ids = count(1)
-        self._exchanges: list[Exchange] = []
+        self._readers = Group()
         self._url = target_url(subject)
         limits = httpx.Limits(max_connections=None, max_keepalive_connections=None if reuse else 0, keepalive_expiry=60)
         self.client = http_client(subject, limits=limits)
@@ -194,7 +219,7 @@ class Wire:
         _, rest, lines = dialect.write(request, request_id if request.progress else None)
         headers = dict(line.split(": ", 1) for line in lines.decode().splitlines())
         body = b'{"jsonrpc":"2.0",%b"id":%d,%b' % (b" " * padding, request_id, rest)
-        return self._send("POST", POST_HEADERS | headers, body, request_id, versioned=request.method != "initialize")
+        return self._send("POST", POST_HEADERS | headers, body, request, request_id)
 
     def ask(self, request: Request = LIST_TOOLS, padding: int = 0) -> Exchange:
         return self.post(request, padding).answered(self._deadline_s)
@@ -205,27 +230,29 @@ class Wire:
     def listen(self) -> Exchange:
         """The stream for messages that belong to no call."""
         if self.revision == STATELESS_REVISION:
-            return self.post(Request("subscriptions/listen", {"notifications": {"toolsListChanged": True}}))
+            return self.post(_LISTEN)
         return self._send("GET", STREAM_HEADERS)
 
     def resume(self, broken: Exchange, event_id: bytes) -> Exchange:
-        return self._send("GET", STREAM_HEADERS | {"Last-Event-ID": event_id.decode(errors="replace")}, b"", broken.id)
+        headers = STREAM_HEADERS | {"Last-Event-ID": event_id.decode(errors="replace")}
+        return self._send("GET", headers, b"", broken.request, broken.id)
 
     def _send(
-        self, method: str, headers: dict[str, str], body: bytes = b"", asks: int | None = None, versioned: bool = True
+        self, verb: str, headers: dict[str, str], body: bytes = b"", asked: Request = _LISTEN, asks: int | None = None
     ) -> Exchange:
-        headers = headers | ({"MCP-Protocol-Version": self.revision} if versioned else {})
+        headers = headers | ({} if asked.method == "initialize" else {"MCP-Protocol-Version": self.revision})
         headers |= {"Mcp-Session-Id": self.session_id} if self.session_id else {}
         encoded = httpx.Headers(headers, encoding="utf-8")
-        request = self.client.build_request(method, self._url, headers=encoded, content=body)
-        self._exchanges.append(Exchange(self.client, request, asks))
-        return self._exchanges[-1]
+        message = self.client.build_request(verb, self._url, headers=encoded, content=body)
+        limit = _LISTENING_BYTES if asked.method == _LISTEN.method else self._subject.target.max_message
+        exchange = Exchange(self.client, message, limit, asked, asks)
+        self._readers.add(exchange.reader)
+        return exchange
 
     def close(self) -> None:
         for cookie in self.client.cookies.jar:
             self._subject.redact.add(cookie.value or "")
-        for exchange in self._exchanges:
-            exchange.hang_up()
+        self._readers.kill()
         if self.session_id:
             self._send("DELETE", {}).headed(_DELETE_TIMEOUT_S).hang_up()
         self.client.close()
@@ -246,6 +273,8 @@ def http_client(subject: Subject, **options: Any) -> httpx.Client:
     if "verify" not in options:
         # Loading the system's certificates for each of many clients would take seconds.
         options["verify"] = subject.tls if url.startswith("https:") else False
+    sni = {"sni_hostname": subject.connector.origin.dialer.server_name}
+    options["event_hooks"] = {"request": [lambda request: request.extensions.update(sni)]}
     return httpx.Client(proxy=proxy_for(target, url), trust_env=False, timeout=None, headers=headers, **options)
 
 
@@ -261,5 +290,5 @@ def opened(subject: Subject, revision: str | None = None, *, reuse: bool = True)
     need_streamable(subject)
     with closing(Wire(subject, revision or subject.route.revision, reuse=reuse)) as wire:
         if refused := wire.open():
-            raise NotTested(f"A session could not be opened: {refused}.")
+            raise Blocked(f"A session could not be opened: {refused}.")
         yield wire

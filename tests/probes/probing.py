@@ -7,6 +7,7 @@ from tests.support.process import url_server
 from tests.support.runs import ROOT, loadgen
 
 FAULTY = [sys.executable, str(ROOT / "tests" / "servers" / "faulty.py")]
+FAILING = [sys.executable, str(ROOT / "tests" / "servers" / "failing.py")]
 TOKENS = {"FIRST": "token-of-first-user", "SECOND": "token-of-second-user", "FOREIGN": "token-of-another-service"}
 SIGNED_IN = ("--mcp-header", "Authorization: Bearer ${FIRST}")
 OTHER_TOKENS = ("--other-user-env", "SECOND", "--other-audience-env", "FOREIGN")
@@ -40,7 +41,8 @@ def probe(folder, *arguments, env=TOKENS):
     assert not (folder / "erased").exists()
     assert ended.code == ended.summary["exit_code"]
     if ended.summary["status"] == "complete":
-        assert ended.code == int("fail" in probed.verdicts.values())
+        assert (ended.code == 1) == ("fail" in probed.verdicts.values())
+        assert ended.code != 3 or "not_tested" in probed.verdicts.values()
     return probed
 
 

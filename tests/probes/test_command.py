@@ -81,12 +81,13 @@ def test_a_mistake_is_named(tmp_path, arguments, words):
     assert words in ended.err
 
 
-def test_an_interrupted_run_keeps_its_findings_and_leaves_no_server(tmp_path):
+@pytest.mark.parametrize("number", [signal.SIGTERM, signal.SIGHUP])
+def test_an_interrupted_run_keeps_its_findings_and_leaves_no_server(tmp_path, number):
     command = [*LOADGEN, "probe", "--mcp-out", "results", "--only", "replies,idle", "--idle", "50s"]
     with started(command, tmp_path) as running:
         wait_for(lambda: "replies" in running.out)
         children = psutil.Process(running.process.pid).children(recursive=True)
-        running.process.send_signal(signal.SIGTERM)
+        running.process.send_signal(number)
         ended = running.wait()
     assert (ended.code, ended.summary["status"]) == (3, "interrupted")
     assert [each["name"] for each in ended.summary["probes"]] == ["replies"]

@@ -1,11 +1,14 @@
 import socket
 
 import pytest
+import trustme
 
 from loadgen.probes.listening import Listener, judge_bind
 from loadgen.probes.verdict import NotTested
 from tests.probes.probing import BRIEF, OTHER_TOKENS, SIGNED_IN, faulty_command, over_http, probe
 from tests.support.loading import free_port
+from tests.support.process import url_server
+from tests.support.reference import SERVE_COMMAND
 
 ACCESS = ("origin", "host", "auth", "audience", "session-owner")
 
@@ -15,6 +18,7 @@ def test_a_guarded_server_passes_and_its_limits_are_found(tmp_path):
     probed = over_http(tmp_path, "small-bodies few-streams few-connections low-rate", "http", *OTHER_TOKENS)
     probed.expect("pass", *ACCESS, "bind", "affinity", *limits)
     probed.expect("not_tested", "drain")
+    assert probed.ended.code == 0
     assert "With 5 streams open" in probed.evidence["stream-limit"]
     assert "Retry-After: 0" in probed.evidence["rate-limit"]
 
@@ -41,6 +45,7 @@ def test_subtler_faults_are_told_apart(tmp_path):
 def test_a_server_that_refuses_everything_passes_nothing(tmp_path):
     probed = over_http(tmp_path, "revoke", "http,concurrency,streaming", *OTHER_TOKENS)
     assert {name for name, verdict in probed.verdicts.items() if verdict != "not_tested"} == {"bind", "tls"}
+    assert probed.ended.code == 3
 
 
 def test_a_token_that_is_not_needed_fails_and_so_does_a_session_that_new_connections_lose(tmp_path):
@@ -93,3 +98,13 @@ def test_bind_judges_only_the_sockets_of_the_target(table, host, verdict):
 def test_a_port_that_is_not_in_the_socket_table_is_no_pass():
     with pytest.raises(NotTested):
         judge_bind([Listener("127.0.0.1", 81, 1)], "127.0.0.1", 80)
+
+
+def test_a_tls_server_reached_by_address_is_probed_under_its_host_name(tmp_path):
+    authority, pem, ca_file = trustme.CA(), tmp_path / "server.pem", tmp_path / "ca.pem"
+    authority.issue_cert("mcp.test").private_key_and_cert_chain_pem.write_to_path(pem)
+    authority.cert_pem.write_to_path(ca_file)
+    serve = [*SERVE_COMMAND, "--port", "0", "--cert", pem, "--key", pem, "--allow-host", "mcp.test"]
+    with url_server(serve) as (_, url):
+        options = ("--mcp-ca-file", ca_file, "--mcp-header", "Host: mcp.test", "--only", "host,tls,replies")
+        probe(tmp_path, url, *options).expect("pass", "host", "tls", "replies")
