@@ -33,9 +33,20 @@ def backlog_objective(history: Sequence[StepResult]) -> Iterator[Objective]:
     last = history[-1]
     if found := growing(last) or _left_over(history):
         yield Objective(WHOLE_RUN, "backlog", "/s", 0, found.per_s, "fail", found.evidence)
-    elif len(last.trends.in_flight) < 3 and (short := shortfall(last, GLARING_SHARE)):
+    elif short := _unexplained(last):
         detail = f"{short}, and {wording.duration(last.seconds)} is too short to tell whether a backlog was growing"
         yield Objective(WHOLE_RUN, "backlog", "/s", 0, None, "no_data", detail)
+
+
+def _unexplained(result: StepResult) -> str | None:
+    """Answers fell short in a window so brief, or with calls so slow, that those on their way could account for it."""
+    in_flight = result.trends.in_flight
+    if len(in_flight) < 3:
+        return shortfall(result, GLARING_SHARE)
+    if len(in_flight) <= PARTS or wording.has_flows([result]):
+        return None
+    chance = _by_chance(result.step.load * result.seconds, in_flight)
+    return shortfall(result) if steady_rise(in_flight, 2 * EVEN_PACE_SHARE) > chance else None
 
 
 def shortfall(result: StepResult, spare_share: float = 0.0) -> str | None:

@@ -161,7 +161,7 @@ class FixedLoad:
                 yield f"{where}{overworked}, so goodput is the generator's limit, not the server's. {generator.ADVICE}"
             elif strain := overworked or generator.late(result):
                 yield f"{where}{strain}, so latency includes its own delay. {generator.ADVICE}"
-            elif grew := backlog.growing(result):
+            elif result is not history[-1] and (grew := backlog.growing(result)):
                 yield f"{where}{grew.evidence}. Latency there depends on how long the load lasts."
             if dropped := result.calls.dropped:
                 or_late = ", or with the generator far behind" if generator.dropped_after_freeze(result) else ""

@@ -5,7 +5,10 @@ import random
 import pytest
 
 from loadgen.errors import ExitCode
+from loadgen.load.step import Trends
+from loadgen.measure.tally import Tally
 from loadgen.plan.model import Load, Plan, Slo, Stage
+from tests.load.results import WORK, conclusion, measured, tally
 from tests.load.simulator import Freezes, Server, simulate
 
 
@@ -13,8 +16,8 @@ def ended(server, seed=0, slo=None, **load):
     return simulate(Plan(load=Load(**load), slo=slo or Slo()), server, seed).conclusion
 
 
-def failed(conclusion):
-    return [objective.metric for objective in conclusion.objectives if objective.verdict == "fail"]
+def failed(run):
+    return [objective.metric for objective in run.objectives if objective.verdict == "fail"]
 
 
 @pytest.mark.parametrize(("rate", "seconds"), [(58, 25), (58, 4), (51, 60), (100, 5), (400, 10)])
@@ -45,6 +48,17 @@ def test_an_overload_too_short_to_judge_is_no_pass():
     run = ended(Server(slots=2), rate=100, duration=2)
     assert run.exit_code == ExitCode.INVALID
     assert "too short" in run.verdict
+
+
+def test_a_backlog_behind_which_most_calls_stay_quick_is_no_pass():
+    """As on a server that takes the newest call first."""
+
+    def measure(step):
+        calls = Tally.merged([tally(int(50 * step.seconds), 0.05), tally(int(8 * step.seconds), 9)])
+        trends = Trends(in_flight=[(at, 8 * at) for at in range(int(step.seconds))])
+        return measured(step, {WORK: calls}, ended={WORK: 50 * step.seconds}, trends=trends)
+
+    assert [conclusion(Plan(load=Load(rate=58, duration=each)), measure).exit_code for each in (8, 25)] == [3, 1]
 
 
 @pytest.mark.parametrize(
