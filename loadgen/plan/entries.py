@@ -217,6 +217,8 @@ class Entry(Section):
     def conflicts(self) -> Iterator[Mistake]:
         if self.steps and all(step.think for step in self.steps):
             yield ("steps",), "A flow needs at least one call."
+        if self.slo and self.slo.memory_growth is not None:
+            yield ("slo", "memory_growth"), "Memory belongs to the whole server. Move this to the plan's own slo."
 
 
 def misplaced(key: str, given: dict[str, Any], reasons: dict[str, str]) -> Iterator[Mistake]:

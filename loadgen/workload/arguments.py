@@ -21,8 +21,9 @@ _OPTIONAL_DEPTH = 3
 _MAX_VALUES = 300
 _MAX_TEXT = 4096
 _TRIES_FOR_EACH = 4
-_MAX_STEPS = 20_000
-"""Values made and texts tried for one schema, over all its sets."""
+_MAX_TOO_BIG = 8
+_MAX_STEPS = 60_000
+"""The work of following parts and trying texts for one schema, over all its sets."""
 
 
 class Generated(NamedTuple):
@@ -60,6 +61,9 @@ def generate_checked(schema: Json, rng: Random, count: int) -> Generated:
             arguments = generator.arguments(schema, plain=attempt == 0)
             key = msgspec.json.encode(arguments, order="sorted")
         except _TooBig, OverflowError, UnicodeError:
+            # The plainest set is the smallest, unless another alternative is. A few tries find that one.
+            if not valid and attempt >= _MAX_TOO_BIG:
+                break
             continue
         if complaint := validator.complaint(arguments):
             best_guess = best_guess or Generated([arguments], misfit=excerpt(complaint, 200))
@@ -70,7 +74,8 @@ def generate_checked(schema: Json, rng: Random, count: int) -> Generated:
     if valid:
         return Generated(list(valid.values()))
     limits = f"{_MAX_VALUES} values, {_MAX_DEPTH} levels or {_MAX_TEXT:,} characters in a string"
-    return best_guess or Generated([{}], refusal=f"it asks for more than {limits}")
+    refusal = "it would take too long" if generator.is_spent else f"it asks for more than {limits}"
+    return best_guess or Generated([{}], refusal=refusal)
 
 
 def _empty_keywords(schema: Json) -> set[str]:
@@ -85,6 +90,10 @@ class _Generator:
         self._steps_left = _MAX_STEPS
         self._string_checks: dict[bytes, Validator | None] = {}
 
+    @property
+    def is_spent(self) -> bool:
+        return self._steps_left < 0
+
     def arguments(self, schema: Json, *, plain: bool) -> Json:
         """Plain ones have only what is required, and defaults and examples where they exist."""
         self._plain, self._values_left = plain, _MAX_VALUES
@@ -92,10 +101,10 @@ class _Generator:
 
     def value(self, schema: Schema, name: str, depth: int) -> Any:
         self._values_left -= 1
-        if depth > _MAX_DEPTH or self._values_left < 0 or self._steps_left < 0:
+        if depth > _MAX_DEPTH or self._values_left < 0 or self.is_spent:
             raise _TooBig
         alternatives = schema.alternatives()
-        self._steps_left -= len(alternatives)
+        self._steps_left -= schema.parts_followed
         nulls = [each for each in alternatives if types_of(each) == ["null"]]
         if nulls and depth > _OPTIONAL_DEPTH:
             return None
@@ -188,7 +197,7 @@ class _Generator:
         well_formed = self._string_check({"format": str(node.get("format"))})
         best, best_rank = "", -1
         for place, text in enumerate(guesses):
-            self._steps_left -= 10
+            self._steps_left -= 30 + len(text)
             # Where the pattern cannot be checked, a text that was made from it is likelier than the first guess.
             matches = matching.complaint(text) is None if matching else place > 1
             rank = 2 * matches + (not well_formed or well_formed.complaint(text) is None)

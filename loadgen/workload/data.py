@@ -15,6 +15,7 @@ from loadgen.plan.model import DataFile, Plan
 from loadgen.workload.call import templates_in
 from loadgen.workload.convert import shape
 from loadgen.workload.datafile import Rows, read_rows
+from loadgen.workload.dates import ISO_DATE, ISO_TIME
 from loadgen.workload.mix import PREFLIGHT_TRIES
 from loadgen.workload.table import Column, OutOfData, Table, folded
 from loadgen.workload.template import Mistake, expressions, names_in
@@ -29,6 +30,8 @@ _NOTHING_NEW = {
         "integer": r"-?\d{1,30}",
         "point, fraction": r"-?\d{1,30}(?:\.\d{1,30})?",
         "comma, fraction": r"-?\d{1,30}(?:,\d{1,30})?",
+        shape("2000-01-01"): ISO_DATE,
+        shape("2000-01-01 12:00"): f"{ISO_DATE}[T ]{ISO_TIME}Z?",
     }.items()
 }
 """For a shape, runs of cells that convert to whatever it does. One match spares looking at each cell."""

@@ -22,7 +22,7 @@ _HEAD_LINES = 100
 """How far down the header, or the first use of a JSON key, may be."""
 _ONE_COLUMN = "\x1f"
 _SEPARATORS = [_ONE_COLUMN, ",", ";", "\t", "|"]
-_COMMENT = re.compile(r"#(\s|$)")
+_COMMENT = re.compile(r"#(\s|$)|```\w*\s*$")
 
 
 class Contents(NamedTuple):
@@ -65,7 +65,7 @@ def _find_header(head: list[str], wanted: set[str]) -> tuple[int, str, list[str]
     declared = re.fullmatch(r'"?sep=(.)"?[,;\s]*', head[0], re.IGNORECASE) if head else None
     candidates = []
     for start, line in enumerate(head):
-        if (declared and not start) or not line.strip():
+        if (declared and not start) or not line.strip() or line.startswith("```"):
             continue
         for separator in [declared[1]] if declared else _SEPARATORS:
             cells = next(csv.reader(head[start : start + 5], delimiter=separator, skipinitialspace=True))
@@ -96,7 +96,7 @@ def _csv_lines(lines: Iterator[str], line: int, separator: str, header: list[str
         nonlocal between_rows, line
         for text in lines:
             line += 1
-            if not (between_rows and text[0] == "#" and _COMMENT.match(text)):
+            if not (between_rows and text[0] in "#`" and _COMMENT.match(text)):
                 between_rows = False
                 yield text
 
@@ -143,18 +143,20 @@ def _json_lines(lines: Iterator[str]) -> Iterator[tuple[int, Any]]:
         try:
             yield number, decode(line)
         except msgspec.DecodeError as error:
-            if line.strip() and not line.lstrip().startswith(("#", "//")):
+            if line.strip() and not line.lstrip().startswith(("#", "//", "```")):
                 raise Mistake(f"line {number}: {error}") from None
 
 
 def _json_records(file: TextIO) -> Iterator[tuple[int, Any]]:
     """A list, an object that holds one list, or JSON Lines under the other's name."""
+    if not (text := _json_text(file)).strip():
+        raise Mistake("it is empty")
     try:
         # Raw leaves each row unparsed until its turn, so the whole file is never held as objects.
-        document: Any = msgspec.json.decode(_json_text(file), type=list[msgspec.Raw] | dict[str, msgspec.Raw])
+        document: Any = msgspec.json.decode(text, type=list[msgspec.Raw] | dict[str, msgspec.Raw])
     except msgspec.DecodeError as error:
         if "trailing characters" not in str(error):
-            raise Mistake(str(error)) from None
+            raise Mistake(_with_line(str(error), text)) from None
         file.seek(0)
         yield from _json_lines(file)
         return
@@ -169,9 +171,13 @@ def _json_records(file: TextIO) -> Iterator[tuple[int, Any]]:
         raise Mistake(str(error)) from None
 
 
+def _with_line(message: str, text: bytes) -> str:
+    return re.sub(r"\(byte (\d+)\)", lambda found: f"(line {text.count(b'\n', 0, int(found[1])) + 1})", message)
+
+
 def _json_text(file: TextIO) -> bytes:
-    """No JSON string holds a line break, so a line that begins like a comment is one."""
-    return re.sub(rb"\n[ \t]*(?:#|//).*", b"\n", b"\n" + file.read().encode())[1:]
+    """No JSON string holds a line break, so a line that begins like a comment or a Markdown fence is one."""
+    return re.sub(rb"\n[ \t]*(?:#|//|```).*", b"\n", b"\n" + file.read().encode())[1:]
 
 
 def _from_records(records: Iterator[tuple[int, Any]], wanted: list[str]) -> Contents:

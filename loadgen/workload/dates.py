@@ -21,6 +21,11 @@ _TIME = (
 )
 _WRITTEN = re.compile(rf"(?:{_DATE}(?:t|,? +|$))?(?:{_TIME})?", re.IGNORECASE)
 
+ISO_DATE = r"[12]\d{3}-(?:(?:0[1-9]|1[0-2])-(?:0[1-9]|1\d|2[0-8])|(?:0[13-9]|1[0-2])-(?:29|30)|(?:0[13578]|1[02])-31)"
+"""Any but the 29th of February, which takes a calendar to check."""
+ISO_TIME = r"(?:[01]\d|2[0-3]):[0-5]\d:[0-5]\d(?:\.\d{1,9})?"
+_FINISHED = {"date": ISO_DATE, "time": f"{ISO_TIME}Z", "date-time": f"{ISO_DATE}T{ISO_TIME}Z"}
+
 _DAY_FIRST, _MONTH_FIRST, _EITHER = "day first", "month first", "either first"
 
 
@@ -51,8 +56,11 @@ def date_shape(text: str) -> str | None:
 def date_converter(wanted: str, shapes: Collection[str]) -> Callable[[Any], str]:
     """`shapes` are those of the whole column. The function raises ValueError with the reason."""
     orders = {shape.rpartition("/")[2] for shape in shapes} & {_DAY_FIRST, _MONTH_FIRST}
+    is_finished = re.compile(_FINISHED[wanted], re.ASCII).fullmatch
 
     def convert(value: Any) -> str:
+        if type(value) is str and is_finished(value):
+            return value
         reading = _read(value) if type(value) is str else None
         if not reading or not (reading.clock if wanted == "time" else reading.dates):
             example = {"date": "2026-12-31", "time": "14:30:00"}.get(wanted, "2026-12-31 14:30:00")

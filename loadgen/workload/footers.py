@@ -15,6 +15,8 @@ _LABEL = re.compile(
     r"|\s*\(?(?P<rows>\d+) (?:rows?|records?)(?: affected| selected)?\)?\.?\s*",
     re.IGNORECASE,
 )
+_MAY_BE_LABEL = re.compile("tota|sum|gesamt|average|count| row| record").search
+"""A quicker test, since every row gets one."""
 _ONLY_A_LABEL = re.compile(r"\s*(?:sub-? ?total|grand total|zwischensumme|gesamtsumme)|.*:", re.IGNORECASE)
 _BARE_LABEL = re.compile(rf"(?:{_WORDS})(?:[\s:;,]+[\d.,]+)?", re.IGNORECASE)
 _FIGURE = re.compile(r"\W{0,3}\d[\d.,'\s]*\W{0,3}|=\w+\(.*|-")
@@ -57,7 +59,8 @@ def without_footers(lines: Iterable[Line], width: int, remarks: list[str]) -> It
             after_gap = True
             continue
         is_set_off = after_gap and follows_data and not is_spaced_out
-        label = _LABEL.fullmatch(cells[0] or next(filter(None, cells)))
+        first = cells[0] or _first(line)
+        label = _LABEL.fullmatch(first) if len(first) < 60 and _MAY_BE_LABEL(first.lower()) else None
         if label and follows_data and _is_total(label, cells, is_set_off):
             if is_set_off or label["rows"] or _ONLY_A_LABEL.match(label[0]):
                 skip(line)

@@ -43,6 +43,7 @@ class Schema:
     def __init__(self, node: Any = None, root: Any = None) -> None:
         self.node = node
         self.root = node if root is None else root
+        self.parts_followed = 0
 
     def alternatives(self) -> list[Json]:
         """The plain schemas that a value here may follow: `$ref` and `allOf` merged in, `anyOf` and `oneOf` spread."""
@@ -51,6 +52,7 @@ class Schema:
         for _ in range(_MAX_PARTS):
             if not unfinished:
                 break
+            self.parts_followed += 1
             merged, parts = unfinished.pop()
             if not parts:
                 found.append(merged)

@@ -14,7 +14,7 @@ from loadgen.plan.model import Entry
 from loadgen.plan.secrets import masked
 from loadgen.protocol.catalog import Catalog
 from loadgen.protocol.failure import Failure, Kind, retry_after_s
-from loadgen.protocol.messages import MISSING_CAPABILITY
+from loadgen.protocol.messages import requires_task
 from loadgen.protocol.request import Json, Request
 from loadgen.text import printable
 from loadgen.workload.call import POOL, Call, calls_in, generated_for, templates_in
@@ -109,7 +109,7 @@ class Trials:
         for _ in range(most):
             witness = _Witness(self._caller, self._catalog, thinks)
             failure = self._try(trial.with_arguments([place]), witness)
-            if failure and failure.error.get("code") == MISSING_CAPABILITY and self._may_resend_as_task(trial, witness):
+            if failure and requires_task(failure) and self._may_resend_as_task(trial, witness):
                 return self.run(_with_task(entry, witness.failed_call), exploring_s)
             if failure is None:
                 trial.worked.append(place)

@@ -21,6 +21,7 @@ MAX_REPEATED_VISITS = 2000
 
 _DEPTHS = (4, 6, 8, 12, 16, 32, 64)
 _MAX_BACKTRACKING = 100_000
+_MAX_TARGETS = 20_000
 
 _REFERENCES = ("$ref", "$dynamicRef", "$recursiveRef")
 _SAME_VALUE = ("allOf", "anyOf", "oneOf", "not", "if", "then", "else")
@@ -122,8 +123,10 @@ class _VisitCounter:
                         self._documents.append(node)
         self._known: dict[tuple[int, int], _Visits] = {}
         self._referred: dict[str, list[Any]] = {}
+        self._spare_targets = _MAX_TARGETS
 
     def within_limit(self, depth: int) -> int | None:
+        self._spare_targets = _MAX_TARGETS
         try:
             total = self._visits(self._root, depth).total
         except RecursionError:
@@ -149,6 +152,9 @@ class _VisitCounter:
         for keyword in _REFERENCES:
             if isinstance(reference := node.get(keyword), str):
                 targets = [self._visits(each, depth) for each in self._targets(reference)]
+                self._spare_targets -= len(targets[1:])
+                if self._spare_targets < 0:
+                    raise TooComplex
                 parts.append(max(targets, key=lambda visits: visits.total, default=_Visits()))
         # To know what is left unevaluated, the library goes over the other parts again.
         passes = 2 if node.keys() & {"unevaluatedProperties", "unevaluatedItems"} else 1

@@ -101,6 +101,7 @@ def test_a_row_far_down_settles_the_order_and_an_empty_date_is_null(planned):
         (["01/02/2026", "03/04/2026"], "row 2, column x: '01/02/2026' could be 2026-02-01 or 2026-01-02"),
         (["31/12/2026", "12/31/2026"], "day first in some rows and the month in others"),
         (["01/02/2026", "30.02.2026"], "row 3, column x: '30.02.2026' is not a date"),
+        (["2026-01-31"] * 300 + ["2026-02-29"], "row 302, column x: '2026-02-29' is not a date"),
         (["46387"], "is not a date"),
         (["26-12-31"], "is not a date"),
         (["2026-12-31 14:30"], "a date would lose"),

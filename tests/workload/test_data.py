@@ -43,6 +43,8 @@ def numbered(rows):
         ("t.json", '{"count": 2, "rows": [{"user_id": "00123", "price": 1.5}, {"user_id": "b", "price": 2}]}'),
         ("t.json", '{"user_id": "00123", "price": 1.5}\n{"user_id": "b", "price": 2}\n'),
         ("t.jsonl", '[\n  // users\n{"user_id": "00123", "price": 1.5},\n{"user_id": "b", "price": 2}]'),
+        ("t.csv", "```csv\nuser_id,price\n00123,1.5\nb,2\n```\n"),
+        ("t.json", '```json\n[{"user_id": "00123", "price": 1.5}, {"user_id": "b", "price": 2}]\n```'),
         ("t.JSONL", '# users\n{"user_id": "00123", "price": 1.5}\r\n\r\n{"user_id": "b", "price": 2}'),
     ],
 )
@@ -70,6 +72,8 @@ def test_a_single_column_keeps_its_commas_and_quoted_lines(planned):
         ("t.csv", 'user_id,price\na,"1,234"\n', "1234 or 1.234"),
         ("t.jsonl", '{"user_id": 1, "price": 1}\n{"user', "line 2"),
         ("t.json", "[" * 100_000, "t.json"),
+        ("t.json", '[\n// prices\n{"price": NaN}]', "line 3"),
+        ("t.json", "", "empty"),
         ("t.xlsx", b"PK", "save the sheet as CSV"),
     ],
     ids=lambda value: repr(value)[:30],

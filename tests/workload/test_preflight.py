@@ -103,6 +103,21 @@ def test_a_flow_is_tried_with_its_pauses_only_if_it_needs_them():
     assert (len(server.requests), server.pauses) == (6, [5, 5])
 
 
+def test_a_tool_that_asks_to_be_a_task_is_called_as_one():
+    needed = {"requiredCapabilities": {"extensions": {"io.modelcontextprotocol/tasks": {}}}}
+    refusal = Failure(Kind.JSONRPC_ERROR, error={"code": -32021, "data": needed})
+    server = Scripted(lambda request: text("ok") if request.task else refusal)
+    (entry,) = vetted(plan_of("t"), server, tool("t", None)).entries
+    assert (entry.task, len(server.requests)) == (True, 2)
+    with pytest.raises(CannotStart):
+        vetted(plan_of("t"), Scripted(lambda request: refusal), tool("t"))
+
+
+def test_an_entry_cannot_have_an_objective_for_memory():
+    with pytest.raises(CannotStart, match="Memory belongs to the whole server"):
+        plan_of({"tool": "t", "slo": {"memory_growth": "5MiB/min"}})
+
+
 def test_a_passing_fault_is_a_warning():
     result = vetted(plan_of("t"), failing(Failure("http_502", status=502)), tool("t"))
     assert "http_502" in result.warnings[0]
