@@ -3,17 +3,13 @@
 The loop's own timers round up to a millisecond, which an open loop would add to every latency.
 """
 
-import ctypes
 import os
 import sys
 from collections.abc import Callable
-from time import perf_counter
+from time import CLOCK_MONOTONIC, perf_counter
 from typing import Any
 
 import gevent
-
-_CLOCK_MONOTONIC = 1
-_ABSOLUTE = 1
 
 
 class LoopAlarm:
@@ -34,13 +30,7 @@ class LoopAlarm:
 
 class TimerFdAlarm(LoopAlarm):
     def __init__(self, ring: Callable[[], None]) -> None:
-        # `os.timerfd_create` arrives only in Python 3.13.
-        libc = ctypes.CDLL(None, use_errno=True)
-        self._fd = libc.timerfd_create(_CLOCK_MONOTONIC, os.O_NONBLOCK | os.O_CLOEXEC)
-        if self._fd < 0:
-            raise OSError(ctypes.get_errno(), os.strerror(ctypes.get_errno()))
-        self._set_time = libc.timerfd_settime
-        self._interval_and_time = (ctypes.c_long * 4)()
+        self._fd = os.timerfd_create(CLOCK_MONOTONIC, flags=os.TFD_NONBLOCK | os.TFD_CLOEXEC)
         self._ring = ring
         self._is_set = False
         self._watcher = gevent.get_hub().loop.io(self._fd, 1)
@@ -48,12 +38,8 @@ class TimerFdAlarm(LoopAlarm):
 
     def set(self, at_s: float) -> None:
         self._is_set = True
-        self._arm(int(at_s), int(at_s % 1 * 1e9))
-
-    def _arm(self, seconds: int, nanoseconds: int) -> None:
-        # Arming clears the expiry too, which saves reading it.
-        self._interval_and_time[2:] = [seconds, nanoseconds]
-        self._set_time(self._fd, _ABSOLUTE, self._interval_and_time, None)
+        # Setting it clears the expiry too, which saves reading it.
+        os.timerfd_settime(self._fd, flags=os.TFD_TIMER_ABSTIME, initial=at_s)
 
     def _expire(self) -> None:
         self._is_set = False
@@ -61,7 +47,7 @@ class TimerFdAlarm(LoopAlarm):
             self._ring()
         finally:
             if not self._is_set and self._fd >= 0:
-                self._arm(0, 0)
+                os.timerfd_settime(self._fd, initial=0)
 
     def close(self) -> None:
         if self._fd >= 0:

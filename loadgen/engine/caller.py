@@ -1,8 +1,10 @@
 """The blocking way to make calls, for flows, Python tasks and preflight. Each runs in a greenlet of its own."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from time import perf_counter
 
 import gevent
+from gevent.event import Event
 from gevent.hub import Waiter
 
 from loadgen.client.keeper import Keeper
@@ -12,37 +14,61 @@ from loadgen.measure.window import Window
 from loadgen.protocol.failure import Failure
 from loadgen.protocol.request import Json, Request
 
+type CallListener = Callable[[Request, Outcome, float], None]
+"""Hears of a call and its latency in seconds, in the greenlet that made it. It may block, and it may raise."""
+
 
 class Arrival(Waiter):  # type: ignore[type-arg]
-    __slots__ = ()
+    __slots__ = ("ended",)
 
     def announce(self, _: Window, outcome: Outcome) -> None:
+        self.ended = perf_counter()
         self.hub.loop.run_callback(self.switch, outcome)
 
 
 class Caller:
-    def __init__(self, dispatcher: Dispatcher, keeper: Keeper, window: Window, due: float | None = None) -> None:
-        """`due` is when the first call was due. Each later one is due when it is made."""
+    saves_for_clean_up = False
+    """Its flow's clean-up may need what the call in flight returns."""
+    winding_down = False
+    """It must go to its clean-up in place of its next step."""
+    cleaning_up = False
+    thinking = False
+    closed = False
+
+    def __init__(
+        self, dispatcher: Dispatcher, keeper: Keeper, window: Window, listener: CallListener | None = None
+    ) -> None:
         self.calls = 0
+        self.window = window
+        self.due: float | None = None
+        """When the first call was due. Each later one is due when it is made."""
         self._dispatcher = dispatcher
         self._keeper = keeper
-        self._window = window
-        self._due = due
+        self._listener = listener
 
     def call(self, request: Request) -> Json:
+        if self._listener:
+            return self.gather((request,))[0]
         return self._result(self._begin((request,))[0].get())
 
     def gather(self, requests: Sequence[Request]) -> list[Json]:
-        outcomes = [arrival.get() for arrival in self._begin(requests)]
+        due = self.due or perf_counter()
+        arrivals = self._begin(requests)
+        outcomes = [arrival.get() for arrival in arrivals]
+        if self._listener:
+            for request, outcome, arrival in zip(requests, outcomes, arrivals, strict=True):
+                self._listener(request, outcome, arrival.ended - due)
         return [self._result(outcome) for outcome in outcomes]
 
     def _begin(self, requests: Sequence[Request]) -> list[Arrival]:
-        due, self._due = self._due, None
+        if self.winding_down:
+            self._wind_down()
+        due, self.due = self.due, None
         self.calls += len(requests)
         arrivals = []
         for request in requests:
             arrivals.append(arrival := Arrival())
-            self._dispatcher.begin(self._keeper, request, due, self._window, arrival.announce)
+            self._dispatcher.begin(self._keeper, request, due, self.window, arrival.announce)
         return arrivals
 
     def _result(self, outcome: Outcome) -> Json:
@@ -52,5 +78,22 @@ class Caller:
         return outcome
 
     def think(self, seconds: float) -> None:
-        self._due = None
-        gevent.sleep(seconds)
+        if self.winding_down:
+            self._wind_down()
+        self.due, self.thinking = None, True
+        try:
+            gevent.sleep(seconds)
+        finally:
+            self.thinking = False
+
+    def clean_up(self) -> None:
+        """The calls from here on undo what the flow has made, so the end of a run gives them time."""
+        self.cleaning_up = True
+
+    def _wind_down(self) -> None:
+        if self.closed:
+            # A task that catches every exception would spin if it were given another.
+            Event().wait()
+        if not self.cleaning_up:
+            self.cleaning_up = True
+            raise gevent.GreenletExit

@@ -5,7 +5,7 @@ import uuid
 from collections.abc import Callable
 from time import perf_counter
 
-from loadgen.engine.fleet import Fleet
+from loadgen.engine.fleet import Fleet, Invalid
 from loadgen.engine.job import Job
 from loadgen.engine.messages import Begin, Checked, Halt, Preflight, Prepare, Resize
 from loadgen.errors import CannotStart
@@ -14,17 +14,13 @@ from loadgen.load.schedule import share
 from loadgen.load.step import Step, StepResult
 from loadgen.load.strategy import Conclusion
 from loadgen.measure.meter import Readings
-from loadgen.plan.model import Plan
+from loadgen.plan.model import Load, Plan
 from loadgen.report.ledger import Ledger, StepRecord
 from loadgen.workload.data import read_tables, reserve_for_preflight
 from loadgen.workload.preflight import check_templates
 from loadgen.workload.table import Table
 
 _LOOK_EVERY_S = 0.25
-
-
-class Invalid(Exception):
-    """The run cannot give a valid measurement. The message says why."""
 
 
 class Conductor:
@@ -35,12 +31,13 @@ class Conductor:
         ledger: Ledger,
         on_progress: Callable[[StepRecord], None],
         on_step: Callable[[StepRecord], None],
+        on_users_ready: Callable[[int], None],
     ) -> None:
         self.checked: dict[str, Checked] = {}
         self.history: list[StepResult] = []
         self.warnings = list(job.warnings)
         self._job, self._fleet, self._ledger = job, fleet, ledger
-        self._on_progress, self._on_step = on_progress, on_step
+        self._on_progress, self._on_step, self._on_users_ready = on_progress, on_step, on_users_ready
         self._started = perf_counter()
         self._run_id = uuid.uuid4().hex
         self._tables: dict[str, dict[str, Table]] = {}
@@ -57,8 +54,13 @@ class Conductor:
             tables = read_tables(plan)
             check_templates(plan, tables)
             reserved, self._tables[case] = reserve_for_preflight(plan, tables)
-            order = Preflight(self._run_id, plan.model_dump_json(), reserved)
-            answers = self._fleet.ask(dict.fromkeys(self._fleet.members[:1], order))
+            order = Preflight(
+                self._run_id, plan.model_dump_json(), reserved, _has_a_rate(plan.load) and not self._job.check_only
+            )
+            try:
+                answers = self._fleet.ask(dict.fromkeys(self._fleet.members[:1], order))
+            except CannotStart as error:
+                raise CannotStart(f"{case}: {error}" if len(self._job.plans) > 1 else str(error)) from None
             if not answers or not isinstance(answers[0], Checked):
                 raise Invalid("The worker that ran preflight was lost.")
             self.checked[case] = answers[0]
@@ -73,7 +75,12 @@ class Conductor:
             if not step.warmup_s:
                 self._show_settled()
             self._seat(step)
+            if not self._ledger.steps:
+                self._on_users_ready(sum(self._users))
+            if reason := self._asked_to_end(step):
+                raise Invalid(reason)
             self._follow(self._begin(step))
+            self._heed_users(step)
             if out_of_data := next((each.out_of_data for each in self._fleet.members if each.out_of_data), None):
                 self.warnings.append(f"The run ended early. {out_of_data}")
                 if isinstance(strategy.next(self.history), Step):
@@ -82,6 +89,38 @@ class Conductor:
         conclusion = strategy.next(self.history)
         assert isinstance(conclusion, Conclusion)
         return conclusion
+
+    @property
+    def _load_is_fixed(self) -> bool:
+        return self._job.strategy.kind in ("steady", "stages")
+
+    def _asked_to_end(self, step: Step) -> str | None:
+        """Why the users' own code leaves no way to go on, if it does."""
+        members = self._fleet.members
+        stopped = sum(member.users_stopped for member in members)
+        if self._fleet.stop_asked or not stopped:
+            return self._fleet.stop_asked
+        if stopped >= sum(self._users):
+            return "Every user stopped itself (StopUser)."
+        if step.mode != "rate":
+            unknown = "A user stopped itself (StopUser), so the number of users under test is not the one offered."
+            return None if self._load_is_fixed else unknown
+        if any(member.users_stopped >= users for member, users in zip(members, self._users, strict=False)):
+            return "Every user of one worker stopped itself (StopUser), so its part of the rate cannot be offered."
+        return None
+
+    def _heed_users(self, step: Step) -> None:
+        reason = self._asked_to_end(step)
+        goes_on = not self._load_is_fixed or isinstance(self._job.strategy.next(self.history), Step)
+        if reason and self.history and not self.history[-1].seconds:
+            raise Invalid(f"{reason} That was within the warm-up, which is not scored: `load.warmup: 0` has none.")
+        if reason and goes_on:
+            raise Invalid(reason)
+        if reason:
+            self.warnings.append(f"The run ended early. {reason}")
+        elif not goes_on and (stopped := sum(member.users_stopped for member in self._fleet.members)):
+            effect = "the others kept the rate" if step.mode == "rate" else "the load was lower from then on"
+            self.warnings.append(f"{stopped:,} of {sum(self._users):,} users stopped themselves (StopUser); {effect}.")
 
     def _show_settled(self) -> None:
         """A step's figures are false until its last, slowest answers are in."""
@@ -101,7 +140,10 @@ class Conductor:
                 return
             per_s = plan.load.open_rate and plan.load.open_rate / len(users)
             answers = fleet.ask(
-                {member: Resize(count, per_s) for member, count in zip(fleet.members, users, strict=True)}
+                {
+                    member: Resize(count, per_s, step.mode == "rate")
+                    for member, count in zip(fleet.members, users, strict=True)
+                }
             )
             self._users = users
             refusals = [answer.refusal for answer in answers if not isinstance(answer, Checked) and answer.refusal]
@@ -140,14 +182,18 @@ class Conductor:
         def sent() -> bool:
             return all(member.sent >= number for member in fleet.members)
 
-        while not fleet.wait(self._all_settled if result.step.drain else sent, _LOOK_EVERY_S):
+        def must_halt() -> bool:
+            return not (halted or sent()) and bool(self._asked_to_end(result.step))
+
+        done = self._all_settled if result.step.drain else sent
+        while not (fleet.wait(lambda: done() or must_halt(), _LOOK_EVERY_S) and done()):
             self._all_settled()
             self._show_settled()
             self._on_progress(record)
             if not halted and not sent():
                 result.in_flight = self._ledger.in_flight
                 result.stopped_early = strategy.cut_short(self.history, result)
-                halted = bool(result.stopped_early) or len(fleet.lost) > self._lost_so_far
+                halted = bool(result.stopped_early) or len(fleet.lost) > self._lost_so_far or must_halt()
                 if halted:
                     fleet.tell_all(Halt())
         self._all_settled()
@@ -188,6 +234,12 @@ class Conductor:
             "The totals lack a lost worker's last calls."
         )
         return True
+
+
+def _has_a_rate(load: Load) -> bool:
+    if load.stages:
+        return any(stage.rate is not None for stage in load.stages)
+    return load.knee == "rate" if load.knee else load.concurrency is None and load.agents is None
 
 
 def _users(step: Step, plan: Plan, workers: int) -> list[int]:

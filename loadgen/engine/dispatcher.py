@@ -1,9 +1,10 @@
 """Every workload call of a worker passes through here: it is sent, held to its deadline, and recorded exactly once."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from itertools import takewhile
 from time import perf_counter
 from typing import Any, NamedTuple
+from weakref import WeakSet
 
 import gevent
 
@@ -13,7 +14,6 @@ from loadgen.measure.error_groups import ErrorGroups
 from loadgen.measure.meter import Count, Meter
 from loadgen.measure.tally import Series
 from loadgen.measure.window import Window
-from loadgen.plan.credentials import is_credential_name
 from loadgen.plan.redaction import Redactor
 from loadgen.protocol.failure import Failure, Kind, retry_after_s
 from loadgen.protocol.request import Request
@@ -25,7 +25,10 @@ _WORTH_RETRYING = frozenset(
     )
 )
 
-Then = Callable[[Window, Outcome], None]
+RAISED = (Kind.TASK_EXCEPTION, Kind.GENERATOR_ERROR)
+"""The classes of failure that are an exception on our side, and say nothing about the server."""
+
+type Then = Callable[[Window, Outcome], None]
 
 
 class Observation(NamedTuple):
@@ -53,6 +56,8 @@ class Dispatcher:
         self.observers: list[Callable[[Observation], None]] = []
         self.errors = ErrorGroups()
         self._meter = meter
+        # So that a flow which fails of one does not report it again.
+        self._of_calls: WeakSet[Failure] = WeakSet()
         self._redactor = redactor
         # In the order sent, and so in the order of their deadlines.
         self._in_flight: dict[_Turn, None] = {}
@@ -63,7 +68,13 @@ class Dispatcher:
         now = perf_counter()
         call = _Turn(request, self._done, now, due=due or now, window=window, then=then, keeper=keeper)
         self._in_flight[call] = None
-        keeper.start(call)
+        try:
+            keeper.start(call)
+        except Exception as error:
+            if call not in self._in_flight:
+                raise
+            # Left in flight, it would time out, and be held against the server.
+            self._end_early(call, Failure(Kind.GENERATOR_ERROR, f"the call could not be sent: {error!r}"))
 
     def _ended(self, call: _Turn, outcome: Outcome) -> None:
         now = perf_counter()
@@ -88,8 +99,9 @@ class Dispatcher:
 
     def keep_secret(self, request: Request) -> None:
         """A template may put a token in a header or an argument. Noting those of every call would be too dear."""
-        for value in (*(request.headers or {}).values(), *_credentials_in(request.params)):
+        for value in (request.headers or {}).values():
             self._redactor.add(value)
+        self._redactor.add_arguments(request.params)
 
     def record(
         self,
@@ -111,7 +123,7 @@ class Dispatcher:
                 tally.timed_out += kind == Kind.TIMEOUT
                 tally.failed += kind != Kind.TIMEOUT
                 tally.errors[kind] = tally.errors.get(kind, 0) + 1
-                if kind == Kind.TASK_EXCEPTION or not cell.series.is_flow:
+                if not cell.series.is_flow or (kind in RAISED and outcome not in self._of_calls):
                     self._group(cell.series, outcome, request)
         else:
             cell.latencies_s.append(now - due)
@@ -120,6 +132,8 @@ class Dispatcher:
             observe(Observation(window, cell.series, due, sent, now, outcome))
 
     def _group(self, series: Series, failure: Failure, request: Request | None) -> None:
+        if request and failure.kind in RAISED:
+            self._of_calls.add(failure)
         if new := self.errors.count(series.label, failure.kind, failure.detail):
             if request:
                 self.keep_secret(request)
@@ -175,15 +189,3 @@ class Dispatcher:
 
     def _timeout(self) -> Failure:
         return Failure(Kind.TIMEOUT, f"no answer within the deadline of {self.deadline_s:g} s")
-
-
-def _credentials_in(value: object, name: str = "", depth: int = 8) -> Iterator[str]:
-    """The depth is bounded since a Python task's arguments may hold themselves."""
-    if isinstance(value, str) and is_credential_name(name):
-        yield value
-    elif depth and isinstance(value, dict):
-        for key, inner in value.items():
-            yield from _credentials_in(inner, str(key), depth - 1)
-    elif depth and isinstance(value, list):
-        for inner in value:
-            yield from _credentials_in(inner, name, depth - 1)

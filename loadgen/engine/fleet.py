@@ -10,7 +10,20 @@ from locust.runners import MasterRunner, Runner
 
 from loadgen import __version__
 from loadgen.engine import messages
-from loadgen.engine.messages import Checked, Done, Finish, Finished, Order, Refused, Sent, Settled
+from loadgen.engine.messages import (
+    Checked,
+    Done,
+    Failed,
+    Finish,
+    Finished,
+    Order,
+    Progress,
+    Refused,
+    Sent,
+    Settled,
+    StopAsked,
+    UsersStopped,
+)
 from loadgen.errors import CannotStart
 from loadgen.measure.bulletin import Bulletin
 from loadgen.text import printable
@@ -27,6 +40,10 @@ class Interrupted(Exception):
     """The run was stopped from outside. The message says how."""
 
 
+class Invalid(Exception):
+    """The run cannot give a valid measurement. The message says why."""
+
+
 @dataclass(eq=False)
 class Member:
     id: str
@@ -36,19 +53,24 @@ class Member:
     """The last step whose window has ended."""
     settled: set[int] = field(default_factory=set)
     out_of_data: str | None = None
+    users_stopped: int = 0
     finished: bool = False
     silent_ticks: int = 0
 
 
 class Fleet:
-    def __init__(self, runner: Runner, on_bulletin: Callable[[str, Bulletin], None]) -> None:
+    def __init__(
+        self, runner: Runner, on_bulletin: Callable[[str, Bulletin], None], say: Callable[[str], None]
+    ) -> None:
         self.members: list[Member] = []
         self.lost: list[Member] = []
         self.warnings: list[str] = []
         self.interruption: str | None = None
+        self.stop_asked: str | None = None
+        self.failure: str | None = None
         self.in_step = False
         self._runner = runner
-        self._on_bulletin = on_bulletin
+        self._on_bulletin, self._say = on_bulletin, say
         self._versions: dict[str, str] = {}
         self._by_id: dict[str, Member] = {}
         self._under_way = False
@@ -94,7 +116,16 @@ class Fleet:
         if (member := self._by_id.get(worker_id)) is None:
             return
         member.silent_ticks = 0
-        match reply := messages.unpack_reply(data):
+        try:
+            self._take(member, messages.unpack_reply(data))
+        except Exception as error:
+            # Locust would log it and carry on, with the worker's figures lost.
+            logging.getLogger(__name__).exception("A worker's message could not be taken in")
+            self.failure = self.failure or f"mcp-loadgen itself failed: {error!r}"
+            self._news.set()
+
+    def _take(self, member: Member, reply: messages.Reply) -> None:
+        match reply:
             case Bulletin():
                 self._on_bulletin(member.name, reply)
                 return
@@ -102,11 +133,22 @@ class Fleet:
                 member.sent, member.out_of_data = reply.number, reply.out_of_data
             case Settled():
                 member.settled.add(reply.number)
+            case Progress():
+                self._say(reply.line)
+            case UsersStopped():
+                member.users_stopped = reply.users
+            case StopAsked():
+                self.stop_asked = self.stop_asked or reply.reason
+            case Failed():
+                self.failure = self.failure or self._naming(member) + reply.reason
             case Finished():
                 member.finished = True
             case _:
                 member.answer = reply
         self._news.set()
+
+    def _naming(self, member: Member) -> str:
+        return f"On worker {member.name}: " if len(self._by_id) > 1 else ""
 
     def tell(self, member: Member, order: Order) -> None:
         self._runner.send_message(messages.ORDER, messages.pack(order), member.id)
@@ -124,7 +166,7 @@ class Fleet:
         answers = []
         for member in orders:
             if isinstance(member.answer, Refused):
-                where = f"On worker {member.name}: " if len(self._by_id) > 1 and len(orders) > 1 else ""
+                where = self._naming(member) if len(orders) > 1 else ""
                 raise CannotStart(where + member.answer.reason)
             if member.answer:
                 answers.append(member.answer)
@@ -135,12 +177,14 @@ class Fleet:
         self._news.set()
 
     def wait(self, done: Callable[[], bool], timeout_s: float = float("inf")) -> bool:
-        """Raises Interrupted."""
+        """Raises Interrupted, and Invalid."""
         give_up = perf_counter() + timeout_s
         while True:
             self._news.clear()
             if self.interruption:
                 raise Interrupted(self.interruption)
+            if self.failure:
+                raise Invalid(self.failure)
             self._call_the_roll()
             if done():
                 return True
@@ -166,7 +210,7 @@ class Fleet:
         """Collect every worker's last figures."""
         self.in_step, self._under_way = True, False
         self.tell_all(Finish())
-        give_up = perf_counter() + _FINISH_TIMEOUT_S
+        give_up = perf_counter() + _FINISH_TIMEOUT_S + (self._runner.environment.stop_timeout or 0)
         while perf_counter() < give_up and not all(member.finished for member in self.members):
             self._news.wait(_TICK_S)
             self._news.clear()

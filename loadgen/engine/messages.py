@@ -23,6 +23,8 @@ class Preflight(Struct, tag=True):
     plan: str
     """As JSON."""
     tables: dict[str, Table]
+    at_a_rate: bool = False
+    """Whether any of the load will be an open loop."""
 
 
 class Checked(Struct, tag=True):
@@ -53,6 +55,7 @@ class Prepare(Struct, tag=True):
 class Resize(Struct, tag=True):
     users: int
     per_s: float | None
+    at_a_rate: bool = False
 
 
 class Begin(Struct, tag=True):
@@ -95,12 +98,36 @@ class Settled(Struct, tag=True):
     number: int
 
 
+class Progress(Struct, tag=True):
+    line: str
+
+
+class UsersStopped(Struct, tag=True):
+    """How many of the worker's users have stopped themselves."""
+
+    users: int
+
+
+class StopAsked(Struct, tag=True):
+    """A user's code wants the run to end here."""
+
+    reason: str
+
+
+class Failed(Struct, tag=True):
+    """The worker's figures can no longer be trusted."""
+
+    reason: str
+
+
 class Finished(Struct, tag=True):
     """The worker's last word, whether it was told to finish or is leaving."""
 
 
-Order = Preflight | Prepare | Resize | Begin | Halt | Finish
-Reply = Checked | Done | Refused | Sent | Settled | Finished | Bulletin
+type Order = Preflight | Prepare | Resize | Begin | Halt | Finish
+type Reply = (
+    Checked | Done | Refused | Sent | Settled | Progress | UsersStopped | StopAsked | Failed | Finished | Bulletin
+)
 
 pack = msgspec.msgpack.Encoder().encode
 unpack_order = msgspec.msgpack.Decoder(Order).decode

@@ -3,6 +3,7 @@
 import heapq
 import math
 import random
+from collections import deque
 from collections.abc import Iterator
 from itertools import cycle
 from time import perf_counter
@@ -11,7 +12,9 @@ from gevent.event import Event
 
 from loadgen.client.session import Outcome
 from loadgen.engine.alarm import Alarm
-from loadgen.engine.seat import Floor, Seat, ignore_free_seat
+from loadgen.engine.dispatcher import RAISED
+from loadgen.engine.floor import Floor, ignore_free_seat
+from loadgen.engine.seat import Seat
 from loadgen.load.schedule import due_times, load_at, share, think_times, turns_for
 from loadgen.load.step import Step
 from loadgen.measure.window import Window
@@ -25,9 +28,12 @@ _BURST = 64
 # A turn this late is dropped, which bounds the backlog of a generator that cannot keep up.
 _MOST_LAG_S = 1.0
 # Failures that come at once would otherwise make a closed loop spin.
-_INSTANT_FAILURES = (Kind.CONNECT_FAILED, Kind.GENERATOR_LIMIT, Kind.PROXY, Kind.TASK_EXCEPTION)
+_INSTANT_FAILURES = (Kind.CONNECT_FAILED, Kind.GENERATOR_LIMIT, Kind.PROXY, *RAISED)
 _PAUSE_AFTER_THEM_S = 0.02
 _RAMP_TICK_S = 0.05
+_LOCUST_SPAWN_RATE = 1.0
+# Allowance that went unused for this long is lost, so that it cannot pile up into a burst.
+_CAP_SLACK_S = 0.02
 
 
 class Pacer:
@@ -61,12 +67,12 @@ class OpenPacer(Pacer):
         self._warmup, self._scored = warmup, scored
         self._started = now
         self._times_s = due_times(self._step, *self._place, self._load.arrivals, self._seed)
-        self._next_s = next(self._times_s, math.inf) if self._seats else math.inf
+        self._next_s = next(self._times_s, math.inf)
         self._order = self._seat_order()
         self._wake()
 
     def _seat_order(self) -> Iterator[Seat]:
-        seats = self._seats
+        seats = [seat for seat in self._seats if not seat.leaving]
         if len({seat.lane for seat in seats}) == len(seats):
             return cycle(seats)
         # Users that share children, in a fixed order, would fall into step with the mix and give each child one tool.
@@ -83,11 +89,17 @@ class OpenPacer(Pacer):
         floor, cap, warmup_s = self._floor, self._load.max_in_flight, self._step.warmup_s
         next_s, started = self._next_s, self._started
         while most > 0 and (due := started + next_s) <= now:
+            seat = next(self._order, None)
+            if seat is None:
+                next_s = math.inf
+                break
+            if seat.leaving:
+                self._order = self._seat_order()
+                continue
             window = self._warmup
             if next_s >= warmup_s:
                 window = self._scored
                 self._turns_left -= 1
-            seat = next(self._order)
             if self._turns_left < 0:
                 going = False
             elif floor.turns >= cap or now - due > _MOST_LAG_S:
@@ -117,7 +129,7 @@ class ClosedPacer(Pacer):
         self._active = 0
         self._rng = random.Random(f"{self._seed}/{self._place[0]}")
         self._think_s = think_times(self._load.think, self._rng) if self._step.mode == "agents" else None
-        self._back_to_back = not (self._think_s or self._step.spacing_s or any(seat.think_s for seat in self._seats))
+        self._back_to_back = not (self._think_s or self._step.spacing_s or any(seat.pauses for seat in self._seats))
         self._floor.on_free = self._on_free
         if not self._turns_left:
             self.spent.set()
@@ -129,13 +141,14 @@ class ClosedPacer(Pacer):
     def _on_free(self, seat: Seat, outcome: Outcome) -> None:
         if seat.rank >= self._active:
             self._parked.append(seat)
-        elif self._back_to_back and type(outcome) is dict:
+        elif (self._back_to_back and type(outcome) is dict) or seat.leaving:
             self._begin(seat, None)
         else:
-            think_s = seat.think_s or self._think_s
+            think_s = seat.pauses.next_s if seat.pauses else self._think_s
             pause_s = _PAUSE_AFTER_THEM_S if isinstance(outcome, Failure) and outcome.kind in _INSTANT_FAILURES else 0
+            pause_s = max(pause_s, think_s() if think_s else 0.0)
             now = perf_counter()
-            due = max(now + max(pause_s, think_s() if think_s else 0.0), seat.began + self._step.spacing_s)
+            due = max(now + pause_s, seat.began + self._step.spacing_s)
             if due <= now:
                 self._begin(seat, None)
             else:
@@ -172,7 +185,7 @@ class ClosedPacer(Pacer):
                 self._parked.append(seat)
             else:
                 # An agent is due when its thinking ends. A plain closed loop has no schedule to be late for.
-                self._begin(seat, due if seat.think_s or self._think_s else None)
+                self._begin(seat, due if seat.pauses or self._think_s else None)
         self._set_alarm(now)
 
     def _follow_ramp(self, now: float) -> None:
@@ -182,18 +195,30 @@ class ClosedPacer(Pacer):
             joining = [seat for seat in self._parked if seat.rank < active]
             self._parked = [seat for seat in self._parked if seat.rank >= active]
             for seat in joining:
-                self._rest(seat, now + self._time_left_thinking_s(seat))
+                due = now + self._time_left_thinking_s(seat)
+                if seat.pauses:
+                    seat.pauses.restart(due)
+                self._rest(seat, due)
 
     def _time_left_thinking_s(self, seat: Seat) -> float:
         """As if the agent had been at work for ever: one is found in a long pause more often than in a short one."""
-        think_s = seat.think_s or self._think_s
+        as_in_locust = self._step.mode == "concurrency"
+        think_s = seat.pauses.typical_s(may_sample=not as_in_locust) if seat.pauses else self._think_s
         if not think_s or self._step.spacing_s or self._step.load == 1:
             return 0.0
         pauses_s = [think_s() for _ in range(16)]
-        return self._rng.choices(pauses_s, pauses_s)[0] * self._rng.random() if sum(pauses_s) > 0 else 0.0
+        left_s = self._rng.choices(pauses_s, pauses_s)[0] * self._rng.random() if sum(pauses_s) > 0 else 0.0
+        if as_in_locust:
+            # No user's first task comes later than Locust would have spawned it.
+            index, workers = self._place
+            return min(left_s, (seat.rank * workers + index) / (self._load.open_rate or _LOCUST_SPAWN_RATE))
+        return left_s
+
+    def _next_due(self) -> float:
+        return self._resting[0][0] if self._resting else math.inf
 
     def _set_alarm(self, now: float) -> None:
-        due = self._resting[0][0] if self._resting else math.inf
+        due = self._next_due()
         if self._step.ramp_from is not None:
             due = min(due, now + _RAMP_TICK_S)
         if due < math.inf:
@@ -203,3 +228,50 @@ class ClosedPacer(Pacer):
         super().stop()
         if self._floor.on_free == self._on_free:
             self._floor.on_free = ignore_free_seat
+
+
+class CappedPacer(ClosedPacer):
+    """A closed loop within `Step.max_calls_per_s`. A turn is charged the usual number of calls, and put right later."""
+
+    def start(self, now: float, warmup: Window, scored: Window) -> None:
+        assert self._step.max_calls_per_s
+        users = math.ceil(max(self._step.load, self._step.ramp_from or 0))
+        self._call_s = users / max(1, share(users, *self._place)) / self._step.max_calls_per_s
+        self._free_at = now
+        self._held: deque[Seat] = deque()
+        self._charged: dict[Seat, float] = {}
+        super().start(now, warmup, scored)
+
+    def _on_free(self, seat: Seat, outcome: Outcome) -> None:
+        calls, seat.last_calls = seat.last_calls, 1
+        self._floor.calls_a_turn += (calls - self._floor.calls_a_turn) / 8
+        self._free_at += (calls - self._charged.pop(seat, calls)) * self._call_s
+        super()._on_free(seat, outcome)
+
+    def _begin(self, seat: Seat, due: float | None) -> None:
+        now = perf_counter()
+        if self._held or self._free_at > now:
+            self._held.append(seat)
+            self._set_alarm(now)
+        else:
+            self._release(seat, due, now)
+
+    def _release(self, seat: Seat, due: float | None, now: float) -> None:
+        calls = self._charged[seat] = self._floor.calls_a_turn
+        self._free_at = max(self._free_at, now - _CAP_SLACK_S) + calls * self._call_s
+        super()._begin(seat, due)
+
+    def _wake(self) -> None:
+        now = perf_counter()
+        for _ in range(_BURST):
+            if self._held and self._free_at <= now:
+                # The time that it was held is no latency.
+                self._release(self._held.popleft(), None, now)
+        super()._wake()
+
+    def _next_due(self) -> float:
+        return min(super()._next_due(), self._free_at if self._held else math.inf)
+
+
+def pacer_for(step: Step) -> type[Pacer]:
+    return OpenPacer if step.mode == "rate" else CappedPacer if step.max_calls_per_s else ClosedPacer

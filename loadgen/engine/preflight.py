@@ -1,6 +1,6 @@
 """Before any load: connect, list, and try the workload, so that a hopeless run ends at once with the reason."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from contextlib import ExitStack
 from typing import Any
 
@@ -10,7 +10,7 @@ from loadgen.client.connector import Connector, Route
 from loadgen.client.keeper import Keeper
 from loadgen.client.listing import read_catalog
 from loadgen.client.session import Outcome, Session
-from loadgen.engine.caller import Arrival, Caller
+from loadgen.engine.caller import Arrival, Caller, CallListener
 from loadgen.engine.messages import Checked
 from loadgen.engine.station import Station
 from loadgen.errors import CannotStart
@@ -31,8 +31,8 @@ _PROSE = ("description", "title", "instructions")
 class _RedactingCaller(Caller):
     """What preflight shows is cut short, and a secret must be taken out before that can cut it in two."""
 
-    def __init__(self, station: Station, keeper: Keeper) -> None:
-        super().__init__(station.dispatcher, keeper, station.floor.unscored)
+    def __init__(self, station: Station, keeper: Keeper, listener: CallListener | None) -> None:
+        super().__init__(station.dispatcher, keeper, station.floor.unscored, listener)
         self._redact = station.redact
 
     def _begin(self, requests: Sequence[Request]) -> list[Arrival]:
@@ -42,15 +42,29 @@ class _RedactingCaller(Caller):
 
     def _result(self, outcome: Outcome) -> Json:
         if isinstance(outcome, Failure):
-            raise Failure(outcome.kind, self._redact(outcome.detail), status=outcome.status)
+            raise Failure(
+                outcome.kind,
+                self._redact(outcome.detail),
+                status=outcome.status,
+                error=outcome.error,
+                headers=outcome.headers,
+            )
         return outcome
 
 
 def preflight(
-    station: Station, plan: Plan, tables: dict[str, Table], run_id: str, *, try_workload: bool, lenient: bool = False
+    station: Station,
+    plan: Plan,
+    tables: dict[str, Table],
+    run_id: str,
+    *,
+    try_workload: bool,
+    lenient: bool = False,
+    listener: CallListener | None = None,
+    on_progress: Callable[[str], None] | None = None,
 ) -> tuple[Checked, Keeper, Connector]:
     """The caller closes the keeper and the connector. With `lenient`, having nothing to call is no error."""
-    target = station.resolve(plan.target)
+    target = station.resolve(plan)
     headers = templated(target.headers)
     stand_ins = Workload([], Catalog(), tables, seed=0, worker=0, workers=1, run_id=run_id, headers=headers)
     station.dispatcher.deadline_s = plan.load.deadline
@@ -73,9 +87,9 @@ def preflight(
         catalog = replace(catalog, tools=[tool for tool in catalog.tools if tool["name"] not in unusable])
         warnings = vetted.warnings
         if try_workload:
-            caller = _RedactingCaller(station, keeper)
+            caller = _RedactingCaller(station, keeper, listener)
             try:
-                vetted = vet(plan, catalog, tables, caller, run_id=run_id, headers=headers)
+                vetted = vet(plan, catalog, tables, caller, run_id=run_id, headers=headers, on_progress=on_progress)
             except NothingToCall as nothing:
                 if not lenient:
                     raise

@@ -6,7 +6,6 @@ from time import perf_counter
 
 import gevent
 import msgspec
-from locust.event import EventHook
 
 from loadgen.engine.dispatcher import Observation
 from loadgen.engine.station import Station
@@ -34,20 +33,16 @@ class Row(msgspec.Struct, gc=False):
 
 
 class Reporter:
-    def __init__(self, station: Station, send: Callable[[Bulletin], None], request_event: EventHook) -> None:
+    def __init__(self, station: Station, send: Callable[[Bulletin], None]) -> None:
         self.sample_server: Callable[[], Usage | None] = lambda: None
         self._step: int | None = None
         self._scoring = False
         self._step_started = 0.0
-        self._station, self._send, self._request_event = station, send, request_event
+        self._station, self._send = station, send
         self._own = OwnWatch()
         self._cut_at = self._started = perf_counter()
         self._rows: list[Row] = []
         self._worker: int | None = None
-        # Locust's own statistics always listen. Firing for them alone would cost more than the call.
-        self._fires_events = len(request_event._handlers) > 1
-        if self._fires_events:
-            station.dispatcher.observers.append(self._fire_event)
         self._ticker = gevent.spawn(self._cut_regularly)
 
     def keep_rows(self, worker: int) -> None:
@@ -88,7 +83,6 @@ class Reporter:
             own=own,
             server=self.sample_server(),
             rows=gzip.compress(msgspec.json.Encoder().encode_lines(rows), 1) if rows else b"",
-            fired_events=self._fires_events,
         )
         self._send(bulletin)
 
@@ -121,21 +115,6 @@ class Reporter:
                 verdict,
                 error,
             )
-        )
-
-    def _fire_event(self, seen: Observation) -> None:
-        failure = seen.outcome if isinstance(seen.outcome, Failure) else None
-        if seen.ended is None or seen.series.is_flow or (failure and failure.kind == Kind.CANCELLED):
-            return
-        self._request_event.fire(
-            request_type=seen.series.method,
-            name=seen.series.label,
-            response_time=(seen.ended - seen.due) * 1000,
-            response_length=0,
-            # The class alone: the detail may quote a secret, and Locust keeps every distinct text.
-            exception=failure and Failure(failure.kind),
-            response=None if failure else seen.outcome,
-            context={},
         )
 
     def close(self) -> None:

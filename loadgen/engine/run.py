@@ -10,8 +10,8 @@ from time import perf_counter
 from locust.runners import Runner
 from msgspec.structs import replace
 
-from loadgen.engine.conductor import Conductor, Invalid
-from loadgen.engine.fleet import Fleet, Interrupted
+from loadgen.engine.conductor import Conductor
+from loadgen.engine.fleet import Fleet, Interrupted, Invalid
 from loadgen.engine.job import Job
 from loadgen.engine.statistics import feed_statistics
 from loadgen.errors import CannotStart, ExitCode
@@ -28,16 +28,24 @@ from loadgen.report.views import write_views
 # So that a soak which is killed keeps most of what it measured.
 _SAVE_EVERY_S = 30.0
 
-STOPPED_BY_HAND = "Stopped from the web UI"
+STOPPED_BY_HAND = "Stopped from the web UI or by the locustfile"
 
 
 class Run:
-    def __init__(self, runner: Runner, new_job: Callable[[], AbstractContextManager[Job]]) -> None:
+    def __init__(
+        self,
+        runner: Runner,
+        new_job: Callable[[], AbstractContextManager[Job]],
+        *,
+        on_users_ready: Callable[[int], None] = lambda _: None,
+        progress: bool = True,
+    ) -> None:
         self.ledger = Ledger(partial(feed_statistics, runner.stats))
-        self.fleet = Fleet(runner, self._take_bulletin)
+        self._console = terminal.Console()
+        self.fleet = Fleet(runner, self._take_bulletin, self._console.say)
         self.exit_code = ExitCode.INVALID
         self._runner, self._new_job = runner, new_job
-        self._console = terminal.Console()
+        self._on_users_ready, self._shows_progress = on_users_ready, progress
         self._folder = RunFolder(None)
         self._early_rows: list[bytes] = []
         self._summary: Summary | None = None
@@ -78,6 +86,10 @@ class Run:
             self.ledger.running = None
             if status == "interrupted" and self.fleet.interruption == STOPPED_BY_HAND:
                 conclusion, status = self._conclude_endless() or (conclusion, status)
+            if (failure := self.fleet.failure) and conclusion.exit_code == ExitCode.OK:
+                conclusion, status = _no_result(failure), "failed"
+            elif failure and failure not in conclusion.verdict:
+                self.fleet.warnings.append(failure)
             self._close(conclusion, status)  # type: ignore[arg-type]
 
     def _conduct(self, stack: ExitStack) -> Conclusion:
@@ -85,7 +97,9 @@ class Run:
         job = self._job = stack.enter_context(self._new_job())
         self._folder = RunFolder(job.out)
         self._summary = Summary(kind=job.strategy.kind, status="running", command=job.command)
-        conductor = self._conductor = Conductor(job, self.fleet, self.ledger, self._show_progress, self._show_step)
+        conductor = self._conductor = Conductor(
+            job, self.fleet, self.ledger, self._show_progress, self._show_step, self._on_users_ready
+        )
         conductor.preflight()
         case, checked = next(iter(conductor.checked.items()))
         plan = Plan.model_validate_json(checked.plan)
@@ -121,7 +135,8 @@ class Run:
 
     def _show_progress(self, record: StepRecord) -> None:
         self._mark_lost_workers()
-        self._console.progress(record.result)
+        if self._shows_progress:
+            self._console.progress(record.result)
         if perf_counter() - self._saved_at > _SAVE_EVERY_S:
             self._save_if_possible()
 
@@ -175,10 +190,12 @@ class Run:
             knee=conclusion.knee,
             objectives=list(conclusion.objectives),
             recoveries=list(conclusion.recoveries),
+            growth=list(conclusion.growth),
             warnings=[*conclusion.warnings, *self._summary.warnings],
         )
         try:
             summary = self._save()
+            self.exit_code = ExitCode(self.exit_code if summary.exit_code is None else summary.exit_code)
             if not never_started:
                 write_views(summary, self._folder.open())
         except CannotStart as error:

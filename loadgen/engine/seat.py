@@ -1,18 +1,16 @@
 """A Locust user's place in the load: it takes a turn whenever the pacer gives it one."""
 
-import traceback
 from collections.abc import Callable
-from pathlib import Path
 from time import perf_counter
 from typing import Protocol
 
 from gevent.event import Event
+from greenlet import GreenletExit, getcurrent
 
 from loadgen.client.session import Outcome
-from loadgen.engine.caller import Caller
-from loadgen.engine.dispatcher import Dispatcher
+from loadgen.engine.caller import Caller, CallListener
+from loadgen.engine.floor import Floor
 from loadgen.engine.lane import Lane
-from loadgen.engine.strands import Strands
 from loadgen.measure.tally import FLOW
 from loadgen.measure.window import Window
 from loadgen.protocol.failure import Failure, Kind
@@ -28,46 +26,49 @@ class Script(Protocol):
     @property
     def name(self) -> str: ...
 
+    @property
+    def cleans_up(self) -> bool: ...
+
     def run(self, caller: Caller) -> None: ...
 
 
-class Floor:
-    """What a worker's seats share."""
+class Pauses(Protocol):
+    """A user's own `wait_time`."""
 
-    def __init__(self, dispatcher: Dispatcher, unscored: Window) -> None:
-        self.dispatcher = dispatcher
-        self.unscored = unscored
-        self.turns = 0
-        """Now in flight."""
-        self.strands = Strands()
-        self.on_free: Callable[[Seat, Outcome], None] = ignore_free_seat
-        self.out_of_data: str | None = None
+    def next_s(self) -> float: ...
 
-    def cancel(self, window: Window | None = None) -> None:
-        """End on purpose the turns of one window, or all of them."""
-        self.strands.kill(window)
-        self.dispatcher.cancel(window)
+    def typical_s(self, *, may_sample: bool) -> Callable[[], float]:
+        """A source of pauses like its own, whose use leaves `next_s` as it was."""
 
-
-def ignore_free_seat(seat: Seat, outcome: Outcome) -> None:
-    pass
+    def restart(self, at: float) -> None:
+        """The user's next turn, at that time, is the first of a step."""
 
 
 class Seat:
-    def __init__(self, floor: Floor, lane: Lane, next_turn: Callable[[], Request | Script], rank: int) -> None:
+    next_turn: Callable[[], Request | Script]
+    on_error: Callable[[BaseException], Outcome]
+    """What an exception that got out of a turn makes of it."""
+
+    def __init__(self, floor: Floor, lane: Lane, rank: int) -> None:
         self.lane = lane
-        self.next_turn = next_turn
         self.rank = rank
         self.turns = 0
         self.began = 0.0
-        self.think_s: Callable[[], float] | None = None
-        """The user's own `wait_time`."""
+        self.last_calls = 1
+        """Of the last turn that had a greenlet."""
+        self.pauses: Pauses | None = None
         self.ready = Event()
         self.trouble: Failure | None = None
         self.leaving = False
         self._floor = floor
         self._begin_call = floor.dispatcher.begin
         self._then = self._end
+        self.listen(None)
+
+    def listen(self, listener: CallListener | None) -> None:
+        self.listener = listener
+        # A listener may block, so a call that it hears of needs a greenlet.
+        self._direct = None if listener else self.lane.kept
 
     def begin(self, due: float | None, window: Window) -> bool:
         """False if the data has run out. With no `due`, the turn is due now."""
@@ -80,11 +81,11 @@ class Seat:
         self.turns += 1
         floor.turns += 1
         window.turns += 1
-        keeper = self.lane.kept
+        keeper = self._direct
         if keeper and type(turn) is Request:
             self._begin_call(keeper, turn, due, window, self._then)
         else:
-            floor.strands.run(window, self._play, turn, due, window)
+            floor.strands.run(self._play, turn, due, window)
         return True
 
     def drop(self, due: float, window: Window) -> bool:
@@ -104,51 +105,52 @@ class Seat:
         floor.on_free(self, outcome)
 
     def _play(self, turn: Request | Script, due: float | None, window: Window) -> None:
-        dispatcher = self._floor.dispatcher
+        floor, strand = self._floor, getcurrent()
         outcome: Outcome = _CANCELLED
         late_s = perf_counter() - due if due else 0.0
         tenure = self.lane.enter()
-        caller = None
+        caller = Caller(floor.dispatcher, tenure.keeper, window, self.listener)
+        floor.running[strand] = self, caller
+        sent = None
         try:
             # Setting up a session is timed apart, so the turn's clock starts once it has one. The wait for one that
             # was lost is the server's doing, and counts.
             refusal = None if tenure.keeper.has_opened else tenure.keeper.wait()
             sent = perf_counter()
-            if refusal:
-                outcome = refusal
-            else:
-                caller = Caller(dispatcher, tenure.keeper, window, sent - late_s if due else None)
-                outcome = self._perform(turn, caller)
+            caller.due = sent - late_s if due else None
+            outcome = self._perform(turn, caller, refusal)
         finally:
             now = perf_counter()
-            if not caller:
-                sent = now
-            if not (caller and isinstance(turn, Request)):
-                dispatcher.record(window, _key(turn), sent - late_s, sent, now, outcome)
+            del floor.running[strand]
+            if not (caller.calls and isinstance(turn, Request)):
+                sent = sent or now
+                floor.dispatcher.record(window, _key(turn), sent - late_s, sent, now, outcome)
             try:
-                self.lane.leave(tenure, caller.calls if caller else 0)
+                self.lane.leave(tenure, caller.calls)
             finally:
+                self.last_calls = caller.calls
                 self._end(window, outcome)
 
-    def _perform(self, turn: Request | Script, caller: Caller) -> Outcome:
+    def _perform(self, turn: Request | Script, caller: Caller, refusal: Failure | None) -> Outcome:
         try:
-            if isinstance(turn, Request):
+            if refusal:
+                if self.listener and isinstance(turn, Request):
+                    self.listener(turn, refusal, 0.0)
+            elif isinstance(turn, Request):
                 return caller.call(turn)
-            turn.run(caller)
-        except Failure as failure:
-            return failure
+            else:
+                caller.saves_for_clean_up = turn.cleans_up
+                turn.run(caller)
         except OutOfData as error:
             self._floor.out_of_data = str(error)
             return _CANCELLED
-        except Exception as error:
-            return task_exception(error)
-        return {}
+        except GreenletExit, KeyboardInterrupt:
+            raise
+        except BaseException as error:
+            outcome = self.on_error(error)
+            return refusal or outcome
+        return refusal or {}
 
 
 def _key(turn: Request | Script) -> tuple[str, str]:
     return turn.method if isinstance(turn, Request) else FLOW, turn.name
-
-
-def task_exception(error: Exception) -> Failure:
-    frame = traceback.extract_tb(error.__traceback__)[-1]
-    return Failure(Kind.TASK_EXCEPTION, f"{error!r} at {Path(frame.filename).name}:{frame.lineno}")

@@ -8,8 +8,9 @@ import gevent
 from gevent.event import Event
 
 from loadgen.engine.crew import Crew
+from loadgen.engine.floor import CLEAN_UP_S, UNSTOPPABLE, wait_until
 from loadgen.engine.messages import Begin, Reply, Sent, Settled
-from loadgen.engine.pacer import ClosedPacer, OpenPacer
+from loadgen.engine.pacer import pacer_for
 from loadgen.engine.reporter import Reporter
 from loadgen.engine.station import Station
 
@@ -23,10 +24,11 @@ class Shift:
         self, order: Begin, station: Station, crew: Crew, reporter: Reporter, send: Callable[[Reply], None]
     ) -> None:
         self._order, self._station, self._reporter, self._send = order, station, reporter, send
-        self._deadline_s = crew.plan.load.deadline
+        self._services = crew.services
+        self._drain_s = max(crew.plan.load.deadline + _DRAIN_MARGIN_S, crew.stop_timeout_s)
         self._warmup = station.new_window(order.number, scored=False)
         self._scored = station.new_window(order.number, scored=True)
-        pacer = OpenPacer if order.step.mode == "rate" else ClosedPacer
+        pacer = pacer_for(order.step)
         seed = crew.plan.load.seed * 1_000_003 + order.number
         self._pacer = pacer(station.floor, crew.seats, order.step, crew.plan.load, order.place, seed)
         self._halted = Event()
@@ -42,8 +44,8 @@ class Shift:
         try:
             self._send_turns()
         finally:
-            self._pacer.stop()
             self._stopped.set()
+            self._pacer.stop()
         self._await_answers()
         self._reporter.cut()
         self._station.windows.remove(self._warmup)
@@ -80,10 +82,15 @@ class Shift:
         return True
 
     def _await_answers(self, interruption: Event | None = None) -> None:
-        give_up = perf_counter() + self._deadline_s + _DRAIN_MARGIN_S
+        floor, give_up = self._station.floor, perf_counter() + self._drain_s
         while (self._warmup.turns or self._scored.turns) and not (interruption and interruption.is_set()):
+            if floor.closed:
+                return
             if perf_counter() > give_up:
-                self._station.floor.cancel(self._warmup)
-                self._station.floor.cancel(self._scored)
+                if not floor.cancel(self._warmup, self._scored):
+                    self._services.fail_run(UNSTOPPABLE)
+                # A turn that has ended may still be closing its session.
+                wait_until(lambda: floor.closed or not (self._warmup.turns or self._scored.turns), CLEAN_UP_S)
+                return
             self._pacer.idle.clear()
             self._pacer.idle.wait(_POLL_S)

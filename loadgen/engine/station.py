@@ -7,11 +7,11 @@ from time import perf_counter
 from loadgen.client.connector import Connector
 from loadgen.engine.alarm import Alarm
 from loadgen.engine.dispatcher import Dispatcher
-from loadgen.engine.seat import Floor
+from loadgen.engine.floor import Floor
 from loadgen.measure.meter import Meter
 from loadgen.measure.tally import Series
 from loadgen.measure.window import Window
-from loadgen.plan.model import Target
+from loadgen.plan.model import Plan, Target
 from loadgen.plan.secrets import Redactor, resolve
 from loadgen.text import printable
 
@@ -28,7 +28,7 @@ class Station:
         self.loop_lags_s: list[float] = []
         self._known: set[Series] = set()
         self.windows = [Window(self._known)]
-        self.floor = Floor(self.dispatcher, self.windows[0])
+        self.floor = Floor(self.dispatcher, self.windows[0], self.meter)
         self._alarm = Alarm(self._tick)
         self._set_tick(perf_counter())
 
@@ -36,9 +36,9 @@ class Station:
         self.windows.append(Window(self._known, step, scored=scored))
         return self.windows[-1]
 
-    def resolve(self, target: Target) -> Target:
+    def resolve(self, target: Target | Plan) -> Target:
         self.redact.learn(target, os.environ)
-        return resolve(target, os.environ)
+        return resolve(target.target if isinstance(target, Plan) else target, os.environ)
 
     def connector(self, resolved: Target, stand_in_headers: Callable[[], dict[str, str]]) -> Connector:
         return Connector(resolved, self.meter, self.redact.add, stand_in_headers)

@@ -1,102 +1,83 @@
-"""The Locust users, and the calls that a Python task can make."""
+"""The Locust users. The pacer runs their tasks, and they keep the meaning that Locust gives to the rest."""
 
+import inspect
 import random
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
+from dataclasses import dataclass
 from typing import Any
 
 import gevent
 from gevent.event import Event
 from gevent.local import local
 from locust import TaskSet, User
-from locust.exception import RescheduleTask, RescheduleTaskImmediately
+from locust.exception import InterruptTaskSet, RescheduleTask, RescheduleTaskImmediately, StopTest, StopUser
 
-from loadgen.engine.caller import Caller
-from loadgen.engine.seat import Floor, Seat, task_exception
+from loadgen.client.session import Outcome
+from loadgen.engine.caller import Caller, CallListener
+from loadgen.engine.dispatcher import RAISED
+from loadgen.engine.floor import Floor
+from loadgen.engine.mcp_calls import Mcp
+from loadgen.engine.seat import Script, Seat
+from loadgen.engine.user_events import UserEvents, as_failure, place_of
+from loadgen.engine.wait_time import WaitTime, has_wait_time, seconds_to_wait
 from loadgen.errors import CannotStart
-from loadgen.protocol.failure import Failure
-from loadgen.protocol.request import Check, Json, Request
+from loadgen.protocol.failure import Failure, Kind
+from loadgen.protocol.request import Request
+from loadgen.workload.data import OutOfData
+from loadgen.workload.mix import Workload
 
-Expectation = Callable[[Json], object]
+__all__ = ["Mcp", "McpUser", "PlanUser"]
+
+_CONTROLS = (StopUser, StopTest, RescheduleTask, RescheduleTaskImmediately, InterruptTaskSet)
+_DEPRECATED = ("min_wait", "max_wait", "wait_function")
+# Turns that fail at once would otherwise make a closed loop spin.
+_UNSTARTED_PAUSE_S = 0.02
 
 _now_running = local()
 
 
-class Mcp:
-    """Each method makes one measured call and returns its result, or raises `Failure` if the call was not ok.
-
-    `name` files the call's figures under another name. `expect` is given the result; if it returns a false value or
-    raises, the call fails as an `expectation`.
-    """
-
-    def __init__(self, caller: Caller) -> None:
-        self._caller = caller
-
-    def call_tool(
-        self,
-        tool: str,
-        arguments: Json | None = None,
-        *,
-        name: str | None = None,
-        expect: Expectation | None = None,
-        progress: bool = False,
-    ) -> Json:
-        params = {"name": tool, "arguments": arguments or {}}
-        return self._caller.call(Request("tools/call", params, name or tool, _as_check(expect), progress))
-
-    def call_tools(self, calls: Sequence[tuple[str, Json]]) -> list[Json]:
-        """All at once, in this session. Raises the first failure once all have ended."""
-        requests = [Request("tools/call", {"name": tool, "arguments": arguments}, tool) for tool, arguments in calls]
-        return self._caller.gather(requests)
-
-    def read_resource(self, uri: str, *, name: str | None = None, expect: Expectation | None = None) -> Json:
-        return self.request("resources/read", {"uri": uri}, name=name or uri, expect=expect)
-
-    def get_prompt(
-        self,
-        prompt: str,
-        arguments: dict[str, str] | None = None,
-        *,
-        name: str | None = None,
-        expect: Expectation | None = None,
-    ) -> Json:
-        params = {"name": prompt, "arguments": arguments or {}}
-        return self.request("prompts/get", params, name=name or prompt, expect=expect)
-
-    def request(
-        self, method: str, params: Json | None = None, *, name: str | None = None, expect: Expectation | None = None
-    ) -> Json:
-        """Any other method, such as `tools/list` or `completion/complete`."""
-        return self._caller.call(Request(method, params or {}, name or method, _as_check(expect)))
-
-    def think(self, seconds: float) -> None:
-        self._caller.think(seconds)
+def in_user_code() -> bool:
+    """Whether this greenlet runs tasks, `on_start` or `on_stop`."""
+    return hasattr(_now_running, "mcp")
 
 
-def _as_check(expect: Expectation | None) -> Check | None:
-    if expect is None:
-        return None
+@dataclass
+class Services:
+    """What a worker does for its users."""
 
-    def check(result: Json) -> str | None:
-        try:
-            return None if expect(result) else "`expect` was not met"
-        except Exception as error:
-            return f"`expect` raised {error!r}"
-
-    return check
+    floor: Floor
+    events: UserEvents
+    end_run: Callable[[str], None]
+    """End it here, and judge what ran."""
+    fail_run: Callable[[str], None]
+    """End it with no valid result."""
 
 
 class _Task:
+    cleans_up = False
+
     def __init__(self, user: McpUser, function: Any) -> None:
         self.name = getattr(function, "__name__", "task")
         self._user = user
         self._function = function
 
     def run(self, caller: Caller) -> None:
-        _now_running.mcp = Mcp(caller)
-        try:  # noqa: SIM105 - `suppress` would cost each task half a microsecond
-            self._function(self._user)
-        except RescheduleTask, RescheduleTaskImmediately:
-            pass
+        user = self._user
+        _now_running.mcp = Mcp(caller, user._workload)
+        self._function(user)
+
+
+@dataclass
+class _Unstarted:
+    """Stands in for the tasks of a user whose `on_start` has not succeeded, so that its share of the load fails."""
+
+    failure: Failure
+    name = "on_start"
+    cleans_up = False
+
+    def run(self, caller: Caller) -> None:
+        gevent.sleep(_UNSTARTED_PAUSE_S)
+        raise self.failure.with_traceback(None)
 
 
 class McpUser(User):
@@ -107,7 +88,10 @@ class McpUser(User):
 
     abstract = True
     _seat: Seat
-    _floor: Floor
+    _services: Services
+    _workload: Workload
+    _leave: Callable[[], None]
+    _wait_time: WaitTime
 
     @property
     def mcp(self) -> Mcp:
@@ -119,52 +103,194 @@ class McpUser(User):
 
     @classmethod
     def check_tasks(cls) -> None:
-        if not cls.tasks:
-            raise CannotStart(f"{cls.__name__} has no @task method.")
-        if any(isinstance(each, type) and issubclass(each, TaskSet) for each in cls.tasks):
-            raise CannotStart(f"{cls.__name__} has a TaskSet. Write a sequence of calls as one @task method.")
+        """Refuses whatever in the class would otherwise be ignored."""
+        name = cls.__name__
+        if not cls.tasks and not issubclass(cls, PlanUser):
+            raise CannotStart(f"{name} has no @task method, or none that --tags and --exclude-tags leave.")
+        if cls.tasks and issubclass(cls, PlanUser):
+            raise CannotStart(f"{name} has tasks, but a PlanUser runs the plan's workload. Put them in an McpUser.")
+        for each in cls.tasks:
+            if isinstance(each, type) and issubclass(each, TaskSet):
+                raise CannotStart(f"{name} has a TaskSet. Write a sequence of calls as one @task method.")
+            if not callable(each):
+                raise CannotStart(f"{name}.tasks holds {each!r}, which is not a function.")
+        for function in (*cls.tasks, cls.on_start, cls.on_stop):
+            if _needs_driving(function):
+                raise CannotStart(
+                    f"{name}.{function.__name__} is async or has a yield, so its body would never run. "  # type: ignore[union-attr]
+                    "Write it as a plain function."
+                )
+        if not callable(cls.wait_time):
+            raise CannotStart(f"{name}.wait_time is {cls.wait_time!r}. It must be a function, such as constant(1).")
+        for attribute in _DEPRECATED:
+            if getattr(cls, attribute) is not None:
+                raise CannotStart(f"{name}.{attribute} is deprecated in Locust, and not read. Use wait_time.")
+        if cls.run is not McpUser.run:
+            raise CannotStart(f"{name} overrides run(), which is final in Locust. Use on_start and @task methods.")
 
-    def next_task(self) -> _Task:
-        return _Task(self, random.choice(self.tasks))
+    def take_seat(
+        self, seat: Seat, services: Services, workload: Workload, seed: str, leave: Callable[[], None]
+    ) -> None:
+        self._seat, self._services, self._workload, self._leave = seat, services, workload, leave
+        self._wait_time = WaitTime(self, self._on_wait_time_error)
+        seat.next_turn = self._source_of_turns(seed)
+        seat.on_error = self._on_error
+        self.refresh_seat()
 
-    def take_seat(self, seat: Seat, floor: Floor) -> None:
-        self._seat, self._floor = seat, floor
-        if type(self).wait_time is not User.wait_time:
-            seat.think_s = self.wait_time
+    def refresh_seat(self) -> None:
+        """`on_start` may have added a listener, or set a `wait_time`."""
+        self._seat.listen(self._call_listener())
+        self._seat.pauses = self._wait_time if has_wait_time(self) else None
+
+    def _source_of_turns(self, seed: str) -> Callable[[], Request | Script]:
+        choose = random.Random(seed).choice
+        return lambda: _Task(self, choose(self.tasks))
 
     def run(self) -> None:  # type: ignore[misc]
         """The pacer runs the tasks. The user's own greenlet only marks its life."""
-        seat = self._seat
+        seat, started = self._seat, False
         try:
-            keeper = seat.lane.keeper
-            seat.trouble = (keeper and keeper.wait()) or self._run_hook("on_start")
+            started = self._start()
             seat.ready.set()
             Event().wait()
         except gevent.GreenletExit:
-            if seat.ready.is_set() and not seat.trouble:
-                self._run_hook("on_stop")
+            if not seat.leaving:
+                self._leave()
+            if started and (failure := self._run_hook("on_stop")) and failure.kind in RAISED:
+                self._services.fail_run(f"{type(self).__name__}.on_stop raised {failure.detail}.")
         finally:
             seat.ready.set()
+
+    def _start(self) -> bool:
+        seat, next_turn = self._seat, self._seat.next_turn
+        keeper = seat.lane.keeper
+        seat.trouble = keeper.wait() if keeper else None
+        if type(self).on_start is User.on_start:
+            return not seat.trouble
+        while keeper and seat.trouble:
+            self._withhold_tasks(seat.trouble)
+            if seat.trouble.kind == Kind.CANCELLED:
+                return False
+            seat.trouble = keeper.wait()
+        if failure := self._run_hook("on_start"):
+            seat.trouble = failure
+            self._withhold_tasks(failure)
+            return False
+        seat.next_turn = next_turn
+        return True
+
+    def _withhold_tasks(self, failure: Failure) -> None:
+        turn = _Unstarted(failure)
+        self._seat.next_turn = lambda: turn
+        self._seat.ready.set()
 
     def _run_hook(self, name: str) -> Failure | None:
         if getattr(type(self), name) is getattr(User, name):
             return None
-        tenure = self._seat.lane.enter()
-        _now_running.mcp = Mcp(Caller(self._floor.dispatcher, tenure.keeper, self._floor.unscored))
+        floor, lane = self._services.floor, self._seat.lane
+        tenure = lane.enter()
+        caller = Caller(floor.dispatcher, tenure.keeper, floor.unscored, self._call_listener())
         try:
-            getattr(self, name)()
-        except Failure as failure:
-            return failure
-        except Exception as error:
-            return task_exception(error)
+            _Task(self, getattr(type(self), name)).run(caller)
+        except gevent.GreenletExit, KeyboardInterrupt:
+            raise
+        except OutOfData as error:
+            return Failure(Kind.TASK_EXCEPTION, repr(error))
+        except BaseException as error:
+            outcome = self._on_error(error, in_task=True)
+            return outcome if isinstance(outcome, Failure) else None
         finally:
-            self._seat.lane.leave(tenure)
+            lane.leave(tenure)
         return None
+
+    def wait(self) -> None:
+        """Pause for the user's `wait_time`, within a task."""
+        if not self._seat.leaving:
+            self.mcp.think(seconds_to_wait(self))
+        if self._seat.leaving:
+            raise StopUser
+
+    def stop(self, force: bool = False) -> bool:
+        """The user begins no more tasks. With `force`, those that it is running end at once."""
+        seat, floor = self._seat, self._services.floor
+        if not seat.leaving:
+            self._leave()
+        if force and seat.turns:
+            turns = {strand: caller for strand, (its, caller) in floor.running.items() if its is seat}
+            own = turns.pop(gevent.getcurrent(), None)
+            gevent.spawn(floor.interrupt, turns)
+            if own:
+                raise StopUser
+        return force or not seat.turns
+
+    def _on_error(self, error: BaseException, *, in_task: bool = False) -> Outcome:
+        """What Locust does with an exception that gets out of a task."""
+        in_task = in_task or not isinstance(self, PlanUser)
+        match error:
+            case RescheduleTaskImmediately():
+                self._wait_time.skip_next = True
+            case RescheduleTask():
+                pass
+            case StopUser():
+                self.stop()
+            case StopTest():
+                self.stop()
+                self._services.end_run(f"{type(self).__name__} raised {error!r}.")
+            case SystemExit():
+                self.stop()
+                self._services.fail_run(f"{type(self).__name__} called sys.exit at {place_of(error)}.")
+                return Failure(Kind.CANCELLED)
+            case _:
+                failure = error if isinstance(error, Failure) else as_failure(error, in_task=in_task)
+                if in_task and failure.kind != Kind.CANCELLED:
+                    self._report(error)
+                return failure
+        return {}
+
+    def _report(self, error: BaseException) -> None:
+        try:
+            self._services.events.fire_error(self, error)
+        except (StopUser, StopTest, RescheduleTask, RescheduleTaskImmediately) as control:
+            self._on_error(control)
+        if isinstance(error, InterruptTaskSet) or not self.environment.catch_exceptions:
+            self.stop()
+
+    def _on_wait_time_error(self, error: Exception) -> None:
+        if isinstance(error, StopUser | StopTest):
+            self._on_error(error)
+        else:
+            self._services.fail_run(f"{type(self).__name__}.wait_time raised {error!r}.")
+
+    def _call_listener(self) -> CallListener | None:
+        return self._fire_request if self._services.events.requests_are_heard else None
+
+    def _fire_request(self, request: Request, outcome: Outcome, latency_s: float) -> None:
+        try:
+            context = self.context()
+        except _CONTROLS:
+            raise
+        except Exception as error:
+            self._services.fail_run(f"{type(self).__name__}.context raised {error!r} at {place_of(error)}.")
+        else:
+            self._services.events.fire_request(request, outcome, latency_s, context)
 
 
 class PlanUser(McpUser):
     """Does what the plan's workload says."""
 
-    @classmethod
-    def check_tasks(cls) -> None:
-        pass
+    def _source_of_turns(self, seed: str) -> Callable[[], Request | Script]:
+        return self._workload.next
+
+
+def _needs_driving(function: object) -> bool:
+    kinds = inspect.iscoroutinefunction, inspect.isgeneratorfunction, inspect.isasyncgenfunction
+    return any(is_one(function) for is_one in kinds)
+
+
+def refuse_wait_time_at_a_rate(user: McpUser | type[McpUser]) -> None:
+    if has_wait_time(user):
+        name = (user if isinstance(user, type) else type(user)).__name__
+        raise CannotStart(
+            f"{name} has a wait_time, but at a rate, or in a search over one, the schedule says when tasks start. "
+            "Give a number of users alone (-u N), search over them (load.knee: agents), or remove wait_time."
+        )

@@ -4,35 +4,43 @@ A single process is its own worker, through the same messages.
 """
 
 import gc
-import logging
 from collections.abc import Callable
+from functools import partial
 
 import gevent
+from gevent.pool import Group
 from gevent.queue import Queue
 from locust.runners import Runner
 
 from loadgen.client.connector import Connector
 from loadgen.client.keeper import Keeper
 from loadgen.engine import messages
+from loadgen.engine.crash_watch import CrashWatch
 from loadgen.engine.crew import Crew
+from loadgen.engine.floor import CLEAN_UP_S, UNSTOPPABLE, wait_until
 from loadgen.engine.messages import (
     Begin,
     Done,
+    Failed,
     Finish,
     Finished,
     Halt,
     Order,
     Preflight,
     Prepare,
+    Progress,
     Refused,
     Reply,
     Resize,
+    StopAsked,
+    UsersStopped,
 )
 from loadgen.engine.preflight import preflight
 from loadgen.engine.reporter import Reporter
 from loadgen.engine.shift import Shift
 from loadgen.engine.station import Station
-from loadgen.engine.user import PlanUser
+from loadgen.engine.user import McpUser, PlanUser, Services, in_user_code, refuse_wait_time_at_a_rate
+from loadgen.engine.user_events import UserEvents
 from loadgen.errors import CannotStart
 from loadgen.plan.model import Plan
 from loadgen.workload.mix import Workload, templated
@@ -45,7 +53,15 @@ class Worker:
         self._runner = runner
         self._send_bytes = send
         self._station = Station()
-        self._reporter = Reporter(self._station, self._send, runner.environment.events.request)
+        self._reporter = Reporter(self._station, self._send)
+        self._events = UserEvents(runner.environment.events, self._station.redact)
+        self._services = Services(self._station.floor, self._events, self._end_run, self._fail_run)
+        self._crash_watch = CrashWatch(self._fail_run, self._station.redact)
+        self._sending = Group()
+        self._failed = False
+        self._runner_methods = {name: getattr(runner, name) for name in ("quit", "stop")}
+        for name in self._runner_methods:
+            setattr(runner, name, partial(self._on_runner_call, name))
         self._preflown: tuple[Keeper, Connector] | None = None
         self._crew: Crew | None = None
         self._crews: dict[str, Crew] = {}
@@ -61,6 +77,28 @@ class Worker:
     def _send(self, reply: Reply) -> None:
         self._send_bytes(messages.pack(reply))
 
+    def _send_soon(self, reply: Reply) -> None:
+        """For the event loop, which must not block."""
+        self._sending.spawn(self._send, reply)
+
+    def _end_run(self, reason: str) -> None:
+        self._send_soon(StopAsked(self._station.safe(reason)))
+
+    def _fail_run(self, reason: str) -> None:
+        if not self._failed:
+            self._failed = True
+            self._send_soon(Failed(self._station.safe(reason)))
+
+    def _on_runner_call(self, name: str, *arguments: object, **keywords: object) -> None:
+        """Locust's own way out would wait for the very task that asks for it."""
+        running = self._station.floor.running.get(gevent.getcurrent())
+        if running:
+            running[0].leaving = True
+        if running or in_user_code():
+            self._end_run(f"The locustfile called runner.{name}().")
+        else:
+            self._runner_methods[name](*arguments, **keywords)
+
     def take(self, data: bytes) -> None:
         order = messages.unpack_order(data)
         if isinstance(order, Finish):
@@ -75,8 +113,7 @@ class Worker:
             except CannotStart as error:
                 self._send(Refused(self._station.safe_lines(str(error))))
             except Exception as error:
-                logging.getLogger(__name__).exception("A worker failed")
-                self._send(Refused(self._station.safe(f"A worker failed: {error!r}")))
+                self._crash_watch.report(error)
 
     def _carry_out(self, order: Order) -> None:
         match order:
@@ -86,11 +123,12 @@ class Worker:
                 self._prepare(order)
             case Resize():
                 assert self._crew
-                refusal = self._crew.resize(order.users, order.per_s)
+                refusal = self._crew.resize(order.users, order.per_s, at_a_rate=order.at_a_rate)
                 self._send(Done(self._station.safe(str(refusal)) if refusal else None))
             case Begin():
                 assert self._crew
                 self._halt()
+                self._crew.refresh_seats()
                 self._crew.server_watch.look_again()
                 self._shifts.append(Shift(order, self._station, self._crew, self._reporter, self._send))
             case Halt():
@@ -98,18 +136,29 @@ class Worker:
 
     def _preflight(self, order: Preflight) -> None:
         self._close_preflight()
+        for each in self._runner.user_classes:
+            if order.at_a_rate and issubclass(each, McpUser):
+                refuse_wait_time_at_a_rate(each)
         plan = Plan.model_validate_json(order.plan)
         if plan.raw:
             self._reporter.keep_rows(0)
         planned = any(issubclass(each, PlanUser) for each in self._runner.user_classes)
-        checked, keeper, connector = preflight(self._station, plan, order.tables, order.run_id, try_workload=planned)
+        checked, keeper, connector = preflight(
+            self._station,
+            plan,
+            order.tables,
+            order.run_id,
+            try_workload=planned,
+            listener=partial(self._events.fire_request, context={}) if self._events.requests_are_heard else None,
+            on_progress=lambda line: self._send(Progress(self._station.safe(line))),
+        )
         self._preflown = keeper, connector
         self._reporter.cut()
         self._send(checked)
 
     def _prepare(self, order: Prepare) -> None:
         station, plan = self._station, Plan.model_validate_json(order.plan)
-        target = station.resolve(plan.target)
+        target = station.resolve(plan)
         worker, workers = order.place
         entries = plan.workload if order.entry is None else [plan.workload[order.entry]]
         workload = Workload(
@@ -132,11 +181,18 @@ class Worker:
                 spare, connector = None, station.connector(target, workload.session_headers)
             connector.learn(order.route, order.catalog)
             self._crews[order.plan] = Crew(
-                self._runner, station.floor, plan, connector, order.route, order.place, spare
+                self._runner,
+                self._services,
+                plan,
+                connector,
+                order.route,
+                order.place,
+                spare,
+                lambda users: self._send_soon(UsersStopped(users)),
             )
         self._close_preflight()
         self._crew = self._crews[order.plan]
-        self._crew.workload = workload if entries else None
+        self._crew.workload, self._crew.has_entries = workload, bool(entries)
         self._reporter.sample_server = self._crew.server_watch.sample
         station.dispatcher.deadline_s = plan.load.deadline
         if plan.raw:
@@ -163,18 +219,33 @@ class Worker:
         return self._finishing
 
     def _finish(self) -> None:
+        floor, stop_timeout_s = self._station.floor, self._runner.environment.stop_timeout or 0.0
         try:
-            with gevent.Timeout(_CLOSING_TIMEOUT_S, False):
+            with gevent.Timeout(_CLOSING_TIMEOUT_S + stop_timeout_s, False):
                 self._halt()
                 self._loop.kill()
-                self._station.floor.cancel()
+                wait_until(lambda: not floor.turns or self._failed, stop_timeout_s)
+                if not floor.cancel():
+                    self._fail_run(UNSTOPPABLE)
+                wait_until(lambda: not floor.turns or self._failed, CLEAN_UP_S)
+                floor.closed = True
                 gevent.joinall([shift.greenlet for shift in self._shifts])
                 self._close_preflight()
                 gevent.joinall([gevent.spawn(crew.close) for crew in self._crews.values()])
                 self._crew = None
-        finally:
+            if self._crew:
+                self._station.meter.notice(
+                    "closing", f"Some `on_stop` methods or sessions had not ended after {_CLOSING_TIMEOUT_S:g} s."
+                )
             self._reporter.close()
+        except Exception as error:
+            self._crash_watch.report(error)
+        finally:
             self._station.close()
+            self._crash_watch.close()
+            for name, method in self._runner_methods.items():
+                setattr(self._runner, name, method)
+            self._sending.join()
             self._send(Finished())
 
 

@@ -7,8 +7,6 @@ from loadgen.measure.meter import Readings
 from loadgen.measure.resources import OwnUsage, Usage
 from loadgen.measure.tally import Series, Tally
 
-MAX_SAMPLES_A_CLASS = 3
-
 
 class Part(Struct, array_like=True):
     """The calls that ended in the interval and were due in one part of one step."""
