@@ -1,10 +1,13 @@
 import json
+import sys
 
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from loadgen.errors import CannotStart
+from tests.support.runs import run_plan
+from tests.workload import untruthful_server
 from tests.workload.scripted import Scripted, plan_of, text, tool, vetted, workload_of
 
 TYPED = tool("t") | {"outputSchema": {"properties": {"n": {"type": "integer"}}, "required": ["n"]}}
@@ -179,3 +182,13 @@ def test_a_call_of_no_entry_gets_the_same_checks():
     assert check("tools/call", {"name": "t"}, expects=True)(text("Error: busy")).kind == "output_schema"
     assert check("tools/call", {"name": "other"}, expects=True) is None
     assert check("ping", {}, expects=False) is None
+
+
+def test_a_run_counts_unmarked_errors_by_their_class(tmp_path):
+    target = {"command": [sys.executable, untruthful_server.__file__]}
+    load = {"rate": 150, "duration": "1s", "warmup": 0, "sessions": 1}
+    ended = run_plan(tmp_path, {"target": target, "workload": ["sheds", "mentions", "drifts"], "load": load})
+    totals = ended.summary["totals"]
+    assert totals["errors"].keys() == {"error_text", "output_schema"}
+    assert totals["failed"] > totals["ok"] > 2 * untruthful_server.GOOD_CALLS
+    assert "Error: too busy" in ended.text
