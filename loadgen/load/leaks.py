@@ -16,6 +16,8 @@ from loadgen.measure.growth import MIB, Growth, Samples, after, floor_paces, pac
 
 LEAST_LEAK_S = 60.0
 """In less time, a runtime that is still sizing its heap looks the same."""
+LATE_COLLECTOR_LEAK_S = 600.0
+"""A healthy Node.js server's memory was seen to climb evenly for 150 s between two collections."""
 SETTLING_SHARE = 0.1
 FEWEST_SAMPLES = 8
 LEAST_RISE_SHARE = 0.02
@@ -42,7 +44,7 @@ def growth_in(history: Sequence[StepResult]) -> tuple[Growth, ...]:
     constant = [result for result in history if result.step.load and result.step.ramp_from in (None, result.step.load)]
     # A backlog holds memory and connections too, and is judged as a backlog.
     calm = [result for result in constant if not growing(result)]
-    long = [result for result in calm if _is_long(result.seconds)]
+    long = [result for result in calm if _lasts(result.seconds, LEAST_LEAK_S)]
     chosen = long or sorted(calm, key=lambda result: result.seconds)[-1:]
     memory = (_growth(_MEMORY, result, result.trends.memory_bytes) for result in chosen)
     descriptors = (_growth(_DESCRIPTORS, result, result.trends.descriptors) for result in chosen)
@@ -79,7 +81,8 @@ def unsettled(found: Sequence[Growth], limit_per_min: float | None) -> Iterator[
     """A sentence for growth that is no clear leak, and that no objective speaks of."""
     for each in found:
         if each.finding == "rising" and (each.resource != "memory" or limit_per_min is None):
-            yield f"The server may leak: {describe(each)}. A longer run will tell."
+            longer = f"{each.needs_s / 60:g} min or more" if each.seconds < 0.8 * each.needs_s else "longer"
+            yield f"The server may leak: {describe(each)}. Hold the load for {longer} to tell."
 
 
 def describe(growth: Growth) -> str:
@@ -93,8 +96,8 @@ def _amount(growth: Growth, value: float) -> str:
     return f"{wording.figure(value / MIB)} MiB" if growth.resource == "memory" else wording.figure(value)
 
 
-def _is_long(seconds: float) -> bool:
-    return seconds >= 0.99 * LEAST_LEAK_S
+def _lasts(seconds: float, least_s: float) -> bool:
+    return seconds >= 0.99 * least_s
 
 
 def _growth(resource: _Resource, result: StepResult, all_samples: Samples) -> Growth | None:
@@ -103,14 +106,17 @@ def _growth(resource: _Resource, result: StepResult, all_samples: Samples) -> Gr
         return None
     (start_s, start), (end_s, end) = samples[0], samples[-1]
     least_rise, per_s = max(resource.least_rise, LEAST_RISE_SHARE * start), _final_pace(resource, samples)
+    needs_s = LATE_COLLECTOR_LEAK_S if result.collects_late and resource is _MEMORY else LEAST_LEAK_S
     # The second half alone is for a leak that first fills what the heap had to spare.
-    starts = [0] * _is_long(result.seconds) + [len(samples) // 2] * _is_long(result.seconds / 2)
+    starts = [0] * _lasts(result.seconds, needs_s) + [len(samples) // 2] * _lasts(result.seconds / 2, needs_s)
     finding: Literal["leak", "rising", "level"] = "level"
     if any(_leaks(samples, since, least_rise) for since in starts):
         finding = "leak"
     elif min(end - start, per_s * (end_s - start_s)) >= least_rise:
         finding = "rising"
-    return Growth(resource.name, result.step.purpose, round(end_s - start_s, 1), start, end, per_s * 60, finding)
+    return Growth(
+        resource.name, result.step.purpose, round(end_s - start_s, 1), start, end, per_s * 60, finding, needs_s
+    )
 
 
 def _leaks(samples: Samples, since: int, least_rise: float) -> bool:

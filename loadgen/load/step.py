@@ -103,6 +103,8 @@ class StepResult:
     """Scored time in stretches of a second or more in which calls failed and none succeeded."""
     crashes: int = 0
     """stdio children that exited unasked."""
+    collects_late: bool = False
+    """As in `Usage`."""
     readings: Readings = field(default_factory=Readings)
     """What else was counted during the window."""
     open_sessions: int = 0

@@ -30,6 +30,8 @@ class Growth(Struct, frozen=True):
     per_min: float
     """The pace at which it was still growing at the end."""
     finding: Literal["leak", "rising", "level"]
+    needs_s: float
+    """The constant load that it takes to tell a leak from a heap that has yet to be collected."""
 
 
 def floor_paces(samples: Samples, parts: int = PARTS) -> list[float]:

@@ -13,6 +13,7 @@ from loadgen.measure.family import families
 
 _CGROUP = Path("/sys/fs/cgroup")
 _PROCESSES_A_SECOND = 50
+_LATE_COLLECTORS = frozenset({"node", "nodejs", "bun", "deno", "java", "dotnet"})
 
 
 class Usage(Struct, array_like=True):
@@ -22,6 +23,8 @@ class Usage(Struct, array_like=True):
     cpu_s: float
     rss_bytes: int | None
     descriptors: int | None
+    collects_late: bool = False
+    """It runs on Node.js, the JVM or the like, where garbage piles up for minutes between collections."""
 
 
 class ProcessWatch:
@@ -32,6 +35,7 @@ class ProcessWatch:
         self._cpu_s: dict[psutil.Process, float] = {}
         self._sampled_at = time.perf_counter()
         self._stale = True
+        self._collects_late = False
 
     def look_again(self) -> None:
         """Finding descendants reads the whole process table, which is too slow to do within a scored window."""
@@ -44,7 +48,8 @@ class ProcessWatch:
         if self._stale or self._roots != set(roots):
             self._stale, self._roots = False, frozenset(roots)
             self._cpu_s = {each: self._cpu_s.get(each, -1.0) for each in (families(roots) if roots else ())}
-        usage = Usage(now - self._sampled_at, 0.0, None, None)
+            self._collects_late = any(map(_collects_late, self._cpu_s))
+        usage = Usage(now - self._sampled_at, 0.0, None, None, self._collects_late)
         self._sampled_at = now
         for process, before_s in list(self._cpu_s.items()):
             try:
@@ -57,6 +62,13 @@ class ProcessWatch:
             except psutil.Error:
                 del self._cpu_s[process]
         return usage if self._cpu_s else None
+
+
+def _collects_late(process: psutil.Process) -> bool:
+    # Not by its name, which Node.js changes.
+    with suppress(psutil.Error):
+        return Path(process.exe()).name in _LATE_COLLECTORS
+    return False
 
 
 def _cpu_s(process: psutil.Process) -> float:

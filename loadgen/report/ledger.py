@@ -90,8 +90,8 @@ class WorkerRecord:
 
 
 class Ledger:
-    def __init__(self, on_unheard: Callable[[dict[Series, Tally]], None] = lambda _: None) -> None:
-        """`on_unheard` is given, in batches, the calls that workers have not told Locust of themselves."""
+    def __init__(self, on_calls: Callable[[dict[Series, Tally]], None] = lambda _: None) -> None:
+        """`on_calls` is given every call, in batches."""
         self.readings = Readings()
         self.errors = ErrorTotals()
         self.steps: list[StepRecord] = []
@@ -106,8 +106,8 @@ class Ledger:
         self.knee: Knee | None = None
         self._totals: dict[Series, Tally] = {}
         self._timeline = Timeline(_RUN_SLOTS)
-        self._on_unheard = on_unheard
-        self._unposted: dict[tuple[_Places, bool], Slot] = {}
+        self._on_calls = on_calls
+        self._unposted: dict[_Places, Slot] = {}
         self._posted_at = 0.0
 
     @property
@@ -123,9 +123,8 @@ class Ledger:
 
     def post(self) -> None:
         """Calls that belong in the same places are added up first, since a large fleet reports many such."""
-        for (places, heard), batch in self._unposted.items():
-            if not heard:
-                self._on_unheard(batch.series)
+        for places, batch in self._unposted.items():
+            self._on_calls(batch.series)
             for series, tally in batch.series.items():
                 tally_in(self._totals, series).add_outcomes(tally)
             for timeline, second in places:
@@ -190,7 +189,7 @@ class Ledger:
             self.steps[-1].result.crashes += bulletin.readings.count(Count.CHILD_CRASHES)
         places = () if bulletin.step is None else self._take_interval(name, bulletin, self.steps[bulletin.step])
         for part in bulletin.parts:
-            self._unposted.setdefault((places, bulletin.fired_events), Slot()).add_calls(part.tallies)
+            self._unposted.setdefault(places, Slot()).add_calls(part.tallies)
         if perf_counter() - self._posted_at >= _POST_EVERY_S:
             self.post()
 
@@ -205,6 +204,7 @@ class Ledger:
         self._fill_levels(record.slices.slot(in_window), bulletin, record, middle_s)
         self._fill_levels(record.whole, bulletin, record, middle_s)
         result.seconds = record.whole.seconds
+        result.collects_late |= bool(bulletin.server and bulletin.server.collects_late)
         health, own = result.workers.setdefault(name, WorkerHealth()), bulletin.own
         health.seconds += bulletin.seconds
         health.cpu_s += own.cpu_s

@@ -59,6 +59,14 @@ def test_no_sawtooth_is_a_leak():
         assert ended.exit_code == ExitCode.OK, (period, phase, ended.verdict)
 
 
+@pytest.mark.parametrize(("seconds", "finding", "exit_code"), [(120, "rising", 0), (600, "leak", 1)])
+def test_a_runtime_that_collects_late_is_given_longer(seconds, finding, exit_code):
+    trends = Trends(memory_bytes=[(at, (90 + at) * 2**20) for at in range(seconds)])
+    plan = Plan(load=Load(concurrency=2, duration=seconds))
+    ended = conclusion(plan, lambda step: measured(step, {WORK: tally(100)}, trends=trends, collects_late=True))
+    assert (ended.growth[0].finding, ended.exit_code) == (finding, exit_code)
+
+
 def test_a_limit_replaces_the_default():
     assert run(LEAKING["steady"], "50MiB/min").exit_code == ExitCode.OK
     assert run(lambda at: 80 + at / 10, "5MiB/min").exit_code == ExitCode.FELL_SHORT
