@@ -3,6 +3,7 @@
 from contextlib import suppress
 
 import gevent
+from gevent.lock import Semaphore
 from msgspec.structs import replace
 
 from loadgen.client.answers import answer
@@ -29,6 +30,8 @@ from loadgen.transport.base import Transport
 
 _NEVER_CANCELLED = ("initialize", "server/discover")
 _MAX_ERRANDS = 4096
+# Each takes a connection over HTTP, and a flood of pings must not make us open thousands.
+_MAX_TELLING = 64
 _ERRANDS_GRACE_S = 1.0
 
 
@@ -47,6 +50,7 @@ class FastSession(Session):
         self._dialect = dialects.of("")
         self._stand_in_headers = stand_in_headers
         self._pending: dict[int, Call] = {}
+        self._telling = Semaphore(_MAX_TELLING)
         self._last_id = 0
         self._overdue_probe: int | None = None
         self.late_discovery: object = None
@@ -175,7 +179,7 @@ class FastSession(Session):
 
     def _tell(self, body: bytes) -> None:
         # If it is not delivered, the call that it concerns shows that.
-        with suppress(Failure):
+        with suppress(Failure), self._telling:
             self.transport.tell(body)
 
     def _say_cancelled(self, call: Call) -> None:

@@ -63,6 +63,11 @@ def unended_event(ask):
     ask.await_hang_up()
 
 
+def many_pings(ask):
+    pings = b'data: {"jsonrpc": "2.0", "id": "p", "method": "ping"}\n\n' * 300
+    ask.reply(pings + ask.event(), 200, SSE)
+
+
 @pytest.fixture(scope="module")
 def found():
     cases = {}
@@ -91,6 +96,7 @@ def found():
         for frame in ("content-length", "no-newline"):
             cases[frame] = case({"command": [*FRAMING, frame]})
         cases["unended"] = case(at({"fine": unended_event}), "fine", {"tool": "fine", "deadline_s": 1.5})
+        cases["pings"] = case(at({"fine": many_pings}), "fine", "fine")
         return run_cases(cases)
 
 
@@ -118,6 +124,11 @@ def test_messages_with_no_newline_are_malformed_and_quoted(found, frame):
 def test_an_event_that_never_ended_is_quoted(found):
     assert kinds(found["unended"]) == ["ok", "timeout"]
     assert '"jsonrpc": "2.0"' in found["unended"]["skipped"]
+
+
+def test_a_burst_of_pings_is_answered_over_few_connections(found):
+    assert kinds(found["pings"]) == ["ok", "ok"]
+    assert found["pings"]["phases"]["tcp"] < 100
 
 
 def test_a_failed_preflight_quotes_the_output_that_it_skipped_without_secrets(tmp_path):
