@@ -27,7 +27,7 @@ from loadgen.transport.streamable import StreamableHttp
 lazy from loadgen.client.sdk import open_session
 lazy from loadgen.transport.oauth import ClientCredentials
 
-TransportName = Literal["stdio", "http", "sse"]
+type TransportName = Literal["stdio", "http", "sse"]
 
 _REDIRECTS = (301, 302, 307, 308)
 _MAX_REDIRECTS = 3

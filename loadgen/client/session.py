@@ -22,7 +22,7 @@ from loadgen.protocol.request import Json, Request
 from loadgen.transport.budget import Share
 lazy from loadgen.client.subscription import Subscription
 
-Outcome = Json | Failure
+type Outcome = Json | Failure
 MAX_SKIPPED = 4
 _MAX_OPEN_QUESTIONS = 4096
 

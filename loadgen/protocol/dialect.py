@@ -16,7 +16,7 @@ CAPABILITIES_KEY = f"{META}clientCapabilities"
 CLIENT_INFO = {"name": "mcp-loadgen", "version": __version__}
 _TASK_TTL_MS = 600_000
 
-Wire = tuple["Dialect", bytes, bytes]
+type Wire = tuple[Dialect, bytes, bytes]
 """Who wrote it; the message from just after its id; and its own HTTP header lines."""
 
 

@@ -7,9 +7,9 @@ from msgspec import Struct
 
 from loadgen.protocol.failure import Failure
 
-Json = dict[str, Any]
+type Json = dict[str, Any]
 
-Check = Callable[[Json], str | Failure | None]
+type Check = Callable[[Json], str | Failure | None]
 """Takes a result, and says what is wrong with it, if anything. Text alone is a failure of the class `expectation`."""
 
 

@@ -12,8 +12,8 @@ from loadgen.measure.meter import Meter
 close_now: Callable[[int], None] = get_original("os", "close")
 """For a descriptor that nothing watches. gevent's `os.close` waits for the next event, which may be seconds away."""
 
-OnData = Callable[[memoryview], None]
-OnEnd = Callable[[OSError | None], None]
+type OnData = Callable[[memoryview], None]
+type OnEnd = Callable[[OSError | None], None]
 
 _READ, _WRITE = 1, 2
 # One buffer serves every channel: a callback has used or copied its bytes before the next read.

@@ -10,6 +10,7 @@ from urllib.parse import quote
 import gevent
 from gevent.event import Event
 from gevent.lock import Semaphore
+lazy import jwt
 
 from loadgen.measure.meter import Count, Meter, Phase
 from loadgen.plan.model import Target
@@ -115,8 +116,6 @@ class ClientCredentials(Credential):
         return reply.status_code, body
 
     def _assertion(self, private_key: str, audience: str) -> str:
-        import jwt
-
         now = int(time.time())
         client = self._oauth.client_id
         claims = {"iss": client, "sub": client, "aud": audience, "iat": now, "exp": now + 300, "jti": uuid.uuid4().hex}

@@ -48,7 +48,7 @@ def tool_calls(catalog):
 
 def main():
     plan = plan_from({"target": target()}, Path(), SCENARIO)
-    with closing(Station({})) as station:
+    with closing(Station()) as station:
         checked, keeper, connector = preflight(station, plan, {}, SCENARIO, try_workload=False)
         catalog = checked.catalog
         requests = [Request("tools/call", params) for params in tool_calls(catalog)]

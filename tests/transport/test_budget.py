@@ -7,7 +7,8 @@ import pytest
 from loadgen.transport.budget import LARGEST_MESSAGES, LEAST_BYTES, Budget, Share
 from tests.client.cases import CLIENTS
 from tests.servers.scripted import CHUNKED, JSON, SSE, scripted
-from tests.transport.plans import check, outcomes, run_tools
+from tests.support.runs import run_plan
+from tests.transport.plans import check, outcomes, plan_for, run_tools, stdio_target
 from tests.transport.test_replies import chunked, endless
 
 MIB = 1 << 20
@@ -63,9 +64,17 @@ def test_many_endless_replies_at_once_take_no_more_memory_than_the_budget(client
         "document": endless(lambda ask: ask.head(200, JSON | CHUNKED), chunked(b" " * MIB)),
     }
     with scripted(scripts) as server:
-        summary = run_tools(tmp_path, server, target={"client": client}, concurrency=20, duration="300ms").summary
+        load = {"concurrency": 20, "duration": "300ms", "deadline": "60s"}
+        summary = run_tools(tmp_path, server, target={"client": client}, **load).summary
     assert outcomes(summary) == {name: {"too_large"} for name in scripts}
     assert summary["workers"][0]["peak_rss_bytes"] < 2 * LEAST_BYTES + 150 * MIB
+
+
+def test_stdio_servers_share_the_budget(tmp_path):
+    plan = plan_for(stdio_target(tmp_path, pool=8), ["endless"], concurrency=8, duration="300ms", deadline="60s")
+    summary = run_plan(tmp_path, plan).summary
+    assert outcomes(summary) == {"endless": {"too_large"}}
+    assert summary["workers"][0]["peak_rss_bytes"] < LEAST_BYTES + 200 * MIB
 
 
 def test_all_pages_of_a_list_may_be_as_large_as_one_message(tmp_path):

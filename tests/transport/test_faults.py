@@ -195,7 +195,7 @@ def test_preflight_explains_a_gateways_refusal(tmp_path, status, advice):
     assert ended.code == 2
     assert "not you" in ended.text
     assert advice in ended.text
-    assert len(server.seen) == 1
+    assert [seen.method for seen in server.seen] == ["server/discover", "initialize"]
 
 
 def test_rejected_arguments_end_the_run_with_the_servers_words_before_any_load(tmp_path):

@@ -33,7 +33,7 @@ _KEEP_IDLE_S = 5.0
 _NOTABLE_WAIT_S = 0.5
 _MESSAGE_KIND = "mcp.message_kind"
 
-Headers = dict[bytes, tuple[bytes, bytes]]
+type Headers = dict[bytes, tuple[bytes, bytes]]
 """By name in lower case."""
 
 

@@ -6,7 +6,7 @@ from typing import Any, Self
 
 from mcp.shared.message import SessionMessage
 
-Incoming = SessionMessage | Exception
+type Incoming = SessionMessage | Exception
 
 
 class _Tap:
