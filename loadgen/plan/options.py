@@ -233,7 +233,7 @@ def _measure(load: dict[str, Any]) -> str | None:
 
 def _override_load(load: _Edit, options: Options) -> None:
     if options.rate is not None:
-        load.drop(*LOAD_KINDS, "max")
+        load.drop(*LOAD_KINDS, "max", "max_rate")
         load.set("rate", options.rate, "--mcp-rate")
     elif options.max is not None and (measure := _measure(load.fields)):
         load.drop(*LOAD_KINDS, "duration")
@@ -244,7 +244,7 @@ def _override_load(load: _Edit, options: Options) -> None:
         if measure == "rate" or "knee" in load.fields or options.max is not None:
             load.set("sessions", options.users, "-u")
         else:
-            load.drop(*LOAD_KINDS, "max")
+            load.drop(*LOAD_KINDS, "max", "max_rate")
             load.set(measure or "concurrency", options.users, "-u")
             load.fields.setdefault("duration", math.inf)
     load.set("duration", options.run_time_s, "-t")
