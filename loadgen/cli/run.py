@@ -1,4 +1,4 @@
-"""`loadgen run [URL | plan.yaml] [options]`: Locust, headless, with our locustfile."""
+"""`loadgen run [URL | plan.yaml] [tasks.py] [options]`: Locust, headless, with our locustfile unless given another."""
 
 from loadgen.engine.launch import launch
 

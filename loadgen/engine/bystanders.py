@@ -25,12 +25,16 @@ def bystander_count(classes: list[type[User]], users: int | None) -> int:
     return fixed + round(to_share * sum(each.weight for each in weighted) / all_weight)
 
 
-def dispatcher_of(count: Callable[[], int]) -> type[UsersDispatcher]:
-    """A dispatcher that spawns so many of the other users, whatever it is asked for, and leaves ours alone."""
+def dispatcher_of(count: Callable[[], int], await_ours: Callable[[], int]) -> type[UsersDispatcher]:
+    """A dispatcher that spawns `count()` of the other users, whatever it is asked for, and leaves ours alone.
+
+    It ends once `await_ours` has given their number, since Locust fires `spawning_complete` at that point.
+    """
 
     class BystanderDispatcher(UsersDispatcher):
         def __init__(self, worker_nodes: list[WorkerNode], user_classes: list[type[User]]) -> None:
             self._names = {each.__name__ for each in bystanders(user_classes)}
+            self._latest: dict[str, dict[str, int]] = {}
             super().__init__(worker_nodes, bystanders(user_classes) or user_classes)
 
         def new_dispatch(
@@ -39,9 +43,17 @@ def dispatcher_of(count: Callable[[], int]) -> type[UsersDispatcher]:
             super().new_dispatch(count(), spawn_rate)
 
         def __next__(self) -> dict[str, dict[str, int]]:
-            return {
-                worker: {name: users for name, users in by_class.items() if name in self._names}
-                for worker, by_class in super().__next__().items()
-            }
+            try:
+                self._latest = {
+                    worker: {name: users for name, users in by_class.items() if name in self._names}
+                    for worker, by_class in super().__next__().items()
+                }
+            except StopIteration:
+                # A master takes the event's `user_count` from the last thing that it was given.
+                ours = await_ours()
+                for index, by_class in enumerate(self._latest.values()):
+                    by_class[McpUser.__name__] = 0 if index else ours
+                raise
+            return self._latest
 
     return BystanderDispatcher

@@ -28,6 +28,8 @@ class PlanCommission:
         """As if these had been -u and -t. The target stays as it was first read."""
         options = self.given.options
         options = replace(options, users=users or options.users, run_time_s=run_time_s or options.run_time_s)
+        if options == self.given.options:
+            return self
         resized = PlanCommission(replace(self.given, options=options))
         resized.plan = resized.plan.model_copy(update={"target": self.plan.target})
         return resized

@@ -11,6 +11,7 @@ from locust.runners import STATE_INIT, WorkerRunner
 
 from loadgen import __version__
 from loadgen.engine import messages
+from loadgen.engine.user_classes import CHOICE, apply_choice, choice_of
 from loadgen.engine.worker import Worker
 from loadgen.errors import ExitCode
 
@@ -24,12 +25,14 @@ class Hand:
         self._environment, self._runner = environment, environment.runner
         self._worker: Worker | None = None
         self._silent_s = 0
+        self._classes = list(environment.user_classes)
         self._runner.register_message(messages.ORDER, self._on_order)
         environment.events.test_start.add_listener(self._on_test_start)
         environment.events.test_stopping.add_listener(self._finish)
         if isinstance(self._runner, WorkerRunner):
             # The master's exit code speaks for the run.
             environment.process_exit_code = ExitCode.OK
+            self._runner.register_message(CHOICE, self._on_choice)
             environment.events.quitting.add_listener(self._finish)
             environment.events.heartbeat_received.add_listener(self._on_heartbeat)
             gevent.spawn(self._watch_master, forked_from)
@@ -45,7 +48,10 @@ class Hand:
         self._say_hello()
 
     def _say_hello(self) -> None:
-        self._runner.send_message(messages.HELLO, {"version": __version__})
+        self._runner.send_message(messages.HELLO, {"version": __version__, "classes": list(choice_of(self._classes))})
+
+    def _on_choice(self, msg: Message, **_: Any) -> None:
+        apply_choice(msg.data, self._environment, self._classes)
 
     def _on_order(self, msg: Message, **_: Any) -> None:
         self._silent_s = 0

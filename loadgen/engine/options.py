@@ -6,16 +6,20 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from locust.argument_parser import LocustArgumentParser
+from locust.env import Environment
 
 from loadgen.engine.fleet_key import KEY
+from loadgen.engine.sources import Sources
+from loadgen.engine.user_classes import class_with_host
 from loadgen.plan.options import Options
 
 LOOPBACK = "127.0.0.1"
 PREFIX = "mcp_"
 
 _OPTIONS = {
-    "plan": ("FILE", "A YAML plan. An option overrides it."),
+    "plan": ("FILE", "A YAML plan, or a host's configuration file. An option overrides it."),
     "stdio": ("COMMAND", "Start this stdio server, in place of -H URL."),
+    "server": ("NAME", "Which server of a host's file, where it lists several."),
     "tool": ("NAME", "Call this tool. Default: every tool that is marked read-only."),
     "args": ("JSON", "The tool's arguments. Default: generated from its schema."),
     "header": ('"NAME: VALUE"', "An HTTP header; ${NAME} is read on each worker. May be repeated."),
@@ -48,25 +52,28 @@ def add_options(parser: LocustArgumentParser) -> None:
     parser.set_defaults(web_host=LOOPBACK)
 
 
-def keep_fleet_private(parser: LocustArgumentParser, given: Namespace) -> None:
+def keep_fleet_private(options: Namespace, sources: Sources) -> None:
     """Without a key, a master and its workers stay on loopback. Raises CannotStart."""
-    if given.worker:
-        KEY.check("--master-host", given.master_host)
-    elif given.master or given.processes:
-        if given.processes:
+    if options.worker:
+        KEY.check("--master-host", options.master_host)
+    elif options.master or options.processes:
+        if (options.processes or not KEY) and not sources.of("master_bind_host"):
+            options.master_bind_host = LOOPBACK
+        if options.processes:
             KEY.make_if_unset()
-        if not KEY:
-            parser.set_defaults(master_bind_host=LOOPBACK)
-        KEY.check("--master-bind-host", parser.parse_known_args()[0].master_bind_host)
+            _choose_forks_port(options, sources)
+        KEY.check("--master-bind-host", options.master_bind_host)
 
 
-def keep_forked_workers_private(parser: LocustArgumentParser, given: Namespace) -> None:
-    """The master behind --processes needs no open door, nor a port that another run may hold."""
-    parser.set_defaults(master_bind_host=LOOPBACK)
-    if (given.master_bind_port, given.master_port) == (parser.get_default("master_bind_port"),) * 2:
+def _choose_forks_port(options: Namespace, sources: Sources) -> None:
+    """Unless told one, the master behind --processes takes a port that no other run holds."""
+    if sources.of("master_bind_port"):
+        options.master_port = options.master_port if sources.of("master_port") else options.master_bind_port
+    elif sources.of("master_port"):
+        options.master_bind_port = options.master_port
+    else:
         with socket.create_server((LOOPBACK, 0)) as spare:
-            port = spare.getsockname()[1]
-        parser.set_defaults(master_bind_port=port, master_port=port)
+            options.master_bind_port = options.master_port = spare.getsockname()[1]
 
 
 @dataclass(frozen=True)
@@ -80,10 +87,18 @@ class Given:
     check: bool
 
     @classmethod
-    def read(cls, parsed: Namespace) -> Given:
+    def read(cls, environment: Environment, sources: Sources) -> Given:
+        parsed = environment.parsed_options
+        assert parsed
+        names = {"url": "host", "stdio": "mcp_stdio", "headers": "mcp_header"}
+        standing = {ours: sources.standing[name] for ours, name in names.items() if name in sources.standing}
+        url = environment.host or parsed.host or None
+        if not (url or parsed.mcp_stdio) and (user := class_with_host(environment.user_classes)):
+            url, standing["url"] = user.host, f"{user.__name__}.host"
         options = Options(
-            url=parsed.host or None,
+            url=url,
             stdio=parsed.mcp_stdio,
+            server=parsed.mcp_server,
             tool=parsed.mcp_tool,
             args=parsed.mcp_args,
             headers=parsed.mcp_header,
@@ -98,6 +113,8 @@ class Given:
             pid=parsed.mcp_pid,
             labels=parsed.mcp_label,
             raw=parsed.mcp_raw,
+            sources=standing,
+            headers_written_for=sources.host_beside("mcp_header"),
         )
         plan_file, out = (Path(path).expanduser() if path else None for path in (parsed.mcp_plan, parsed.mcp_out))
         return cls(plan_file, options, out, parsed.mcp_metrics, parsed.mcp_check)

@@ -3,13 +3,15 @@
 import json
 import os
 import signal
+import subprocess
+import sys
 
 import pytest
 
 from tests.support.capacity import CAPACITY_STDIO, capacity_server
 from tests.support.loading import await_load, free_port, steady
 from tests.support.process import wait_for
-from tests.support.runs import LOADGEN, loadgen, run_plan, started, write_plan
+from tests.support.runs import LOADGEN, Ended, loadgen, run_plan, started, write_plan
 
 
 @pytest.mark.parametrize("processes", [[], ["--processes", "2"]], ids=["alone", "forked"])
@@ -31,6 +33,37 @@ def test_an_interrupted_run_keeps_what_it_measured(tmp_path, how, processes):
     assert 0 < summary["totals"]["cancelled"] <= 8
     assert summary["steps"][0]["ok"] >= 40
     assert summary["counters"]["sessions_opened"] == summary["counters"]["sessions_closed"]
+
+
+@pytest.mark.parametrize("processes", [[], ["--processes", "2"]], ids=["alone", "forked"])
+def test_a_run_whose_terminal_has_gone_still_writes_its_report(tmp_path, processes):
+    terminal, its_end = os.openpty()
+    login = "import os, sys; os.login_tty(0); os.execv(sys.argv[1], sys.argv[1:])"
+    with capacity_server("--slots", 50, "--ms", 20) as server:
+        plan = write_plan(tmp_path, steady(server.url, concurrency=8, duration="60s"))
+        command = [*LOADGEN, "run", plan, "--mcp-out", tmp_path / "results", "--mcp-metrics", "off", *processes]
+        with subprocess.Popen([sys.executable, "-c", login, *command], stdin=its_end, cwd=tmp_path) as process:
+            try:
+                os.close(its_end)
+                await_load(server)
+                os.close(terminal)
+                # A shell passes the signal on to the whole job.
+                os.killpg(process.pid, signal.SIGHUP)
+                ended = Ended(process.wait(60), "", "", tmp_path / "results")
+            finally:
+                process.kill()
+    assert (ended.code, ended.summary["status"]) == (3, "interrupted")
+    assert ended.summary["totals"]["sent"] == server.calls()
+    assert (ended.folder / "report.html").exists()
+
+
+def test_under_nohup_a_run_goes_on(tmp_path):
+    with capacity_server("--slots", 50, "--ms", 5) as server:
+        plan = write_plan(tmp_path, steady(server.url, concurrency=4, duration="1s"))
+        with started(["nohup", *LOADGEN, "run", plan], tmp_path) as running:
+            await_load(server, 10)
+            running.process.send_signal(signal.SIGHUP)
+            assert running.wait().summary["status"] == "complete"
 
 
 def test_ctrl_c_in_the_middle_of_a_call_is_held_until_that_is_counted(tmp_path):
