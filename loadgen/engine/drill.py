@@ -40,6 +40,7 @@ class Stopwatch:
     def __init__(self) -> None:
         self._durations: dict[tuple[TimingPhase, str], Histogram] = defaultdict(Histogram)
         self._notes: dict[tuple[TimingPhase, str], str] = {}
+        self.failures: list[tuple[TimingPhase, str]] = []
 
     def add(self, phase: TimingPhase, name: str, durations: Histogram) -> None:
         self._durations[phase, name].add(durations)
@@ -103,7 +104,7 @@ class Drill:
                 try:
                     part()
                 except Failure as failure:
-                    self._watch.note(phase, "failed", station.safe(f"A trial failed here: {failure}"))
+                    self._watch.failures.append((phase, station.safe(str(failure))))
                     return
             with self._watch.timing("shutdown", "session close", "DELETE, or from end of input to the child's exit."):
                 keeper.close()

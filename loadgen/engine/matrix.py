@@ -13,13 +13,13 @@ from loadgen.engine.drill import Drill, Stopwatch
 from loadgen.engine.job import Job
 from loadgen.engine.messages import Checked
 from loadgen.engine.options import Given
-from loadgen.errors import CannotStart
-from loadgen.load.matrix import Matrix
+from loadgen.errors import CannotStart, ExitCode
+from loadgen.load.matrix import Matrix, has_failed
 from loadgen.plan import grid
 from loadgen.plan.grid import Setup
 from loadgen.plan.manifest import read_manifest
 from loadgen.plan.model import Plan, Target
-from loadgen.plan.secrets import address, shown
+from loadgen.plan.secrets import address, masked_labels, shown, without_secrets
 from loadgen.probes.own_server import PACKAGE_HOME, SERVE, reference_server
 from loadgen.probes.suite import run_probes
 from loadgen.reference.results import SERVER_NAME
@@ -41,12 +41,13 @@ class MatrixCommission:
         self._given = given
         manifest = read_manifest(given.plan_file)
         labels = dict(label.partition("=")[::2] for label in given.options.labels or ())
-        self._manifest = manifest.model_copy(update={"labels": manifest.labels | labels})
+        self._manifest = manifest.model_copy(update={"labels": manifest.labels | masked_labels(labels)})
         self._setups = grid.setups(manifest)
         self._strategy = Matrix(grid.cases(manifest, self._setups), manifest.rounds, manifest.seed)
         self._plans: dict[str, Plan] = {}
         self._watches = {setup.name: Stopwatch() for setup in self._setups}
         self._probes: list[ProbeFinding] = []
+        self._strays: list[str] = []
 
     @contextmanager
     def job(self, *, remote: bool, planned: bool) -> Iterator[Job]:
@@ -76,6 +77,8 @@ class MatrixCommission:
             for setup in order.sample(self._setups, len(self._setups)):
                 checkpoint("")
                 self._cold_trial(setup, checked[setup.name])
+        for name, watch in self._watches.items():
+            self._judge_trials(name, watch)
         for setup in _distinct_servers(self._setups) if manifest.probes else ():
             checkpoint(f"Probing {setup.name}.")
             with _server(setup, "--extras") as target:
@@ -86,6 +89,14 @@ class MatrixCommission:
                 except CannotStart as error:
                     findings = [ProbeFinding(name="all", verdict="not_tested", evidence=str(error))]
             self._probes += [replace(finding, setup=setup.name) for finding in findings]
+
+    def _judge_trials(self, name: str, watch: Stopwatch) -> None:
+        trials, failed = self._manifest.cold_trials, len(watch.failures)
+        for phase, failure in watch.failures[:1]:
+            if has_failed(trials - failed, failed):
+                watch.note(phase, choice.FAILED, f"{failed} of {trials} cold trials failed, the first with {failure}")
+            else:
+                self._strays.append(f"One of {trials} cold trials of {name} failed in {phase}: {failure}")
 
     def _cold_trial(self, setup: Setup, checked: Checked) -> None:
         watch = self._watches[setup.name]
@@ -118,12 +129,14 @@ class MatrixCommission:
             setups=setups,
             contrasts=contrasts(cases),
             probes=list(self._probes),
-            plan=manifest,
+            plan=without_secrets(manifest),
             target={"address": ", ".join(self._manifest.targets) or "the reference server"},
-            warnings=[*summary.warnings, *self._warnings(checked)],
+            warnings=[*summary.warnings, *self._strays, *self._warnings(checked)],
         )
         if summary.status == "complete" and cases:
-            summary.verdict = f"{summary.verdict} {choice.conclusion(summary)}".strip()
+            failures = choice.failures_beside_cases(summary)
+            summary.verdict = " ".join([summary.verdict, *failures, choice.conclusion(summary)]).strip()
+            summary.exit_code = summary.exit_code or (ExitCode.FELL_SHORT if failures else ExitCode.OK)
             summary.checklist = choice.checklist(summary)
         return summary
 

@@ -5,7 +5,8 @@ So whatever drifts during the run, such as another process or the CPU's temperat
 
 import math
 import random
-from collections.abc import Sequence
+from collections import Counter
+from collections.abc import Iterator, Sequence
 
 from loadgen.errors import ExitCode
 from loadgen.load import generator, wording
@@ -13,11 +14,14 @@ from loadgen.load.objectives import DEFAULT_ERROR_SHARE
 from loadgen.load.schedule import share
 from loadgen.load.step import Step, StepResult
 from loadgen.load.strategy import Conclusion, Judgement
+from loadgen.measure.meter import Count
 from loadgen.measure.tally import Tally
 from loadgen.plan.grid import Case
+from loadgen.text import some
 
 # A case that only times out would otherwise wait one deadline for each of its calls.
 _TIMEOUTS_TO_GIVE_UP = 3
+_FAILURES_NAMED = 4
 
 
 class Matrix:
@@ -55,7 +59,7 @@ class Matrix:
 
     def judge(self, history: Sequence[StepResult]) -> Judgement:
         calls = history[-1].calls
-        if (calls.error_share or 0) > DEFAULT_ERROR_SHARE:
+        if has_failed(calls.ok, calls.not_ok):
             return Judgement(False, wording.commonest_error(calls) or "", "errors")
         return Judgement(None)
 
@@ -65,10 +69,12 @@ class Matrix:
             "are 95% intervals from the spread between rounds. Cold trials ran afterwards, and are in no case."
         )
         tallies = [Tally() for _ in self.cases]
+        crashes: Counter[str] = Counter()
         strained = set()
         for (place, step), result in zip(self.program, history, strict=True):
             if limit := generator.out_of_resources(result):
                 return Conclusion(ExitCode.INVALID, f"Not a valid comparison: {limit}.", method)
+            crashes[step.case] += result.readings.count(Count.CHILD_CRASHES)
             if step.scored:
                 tallies[place].add_outcomes(result.calls)
                 if any((worker.cpu_share or 0) > generator.BUSY_SHARE for worker in result.workers.values()):
@@ -79,10 +85,27 @@ class Matrix:
                 f"The generator used all of its core in {wording.counted(len(strained), 'case')}, where goodput is "
                 "the client's limit and not the server's."
             )
-        if failing := sum(not tally.ok or (tally.error_share or 0) > DEFAULT_ERROR_SHARE for tally in tallies):
-            verdict = f"Over {DEFAULT_ERROR_SHARE:.0%} of the calls failed in {wording.counted(failing, 'case')}."
-            return Conclusion(ExitCode.FELL_SHORT, verdict, method, warnings=tuple(warnings))
-        return Conclusion(ExitCode.OK, "", method, warnings=tuple(warnings))
+        failures = [
+            *self._failures(tallies),
+            *(f"{setup} failed. {wording.crash(count)}." for setup, count in crashes.items() if count),
+        ]
+        exit_code = ExitCode.FELL_SHORT if failures else ExitCode.OK
+        return Conclusion(exit_code, some(failures, _FAILURES_NAMED, " "), method, warnings=tuple(warnings))
+
+    def _failures(self, tallies: Sequence[Tally]) -> Iterator[str]:
+        """A sentence for each setup that has a failed case."""
+        for setup in dict.fromkeys(case.setup for case in self.cases):
+            own = [tally for case, tally in zip(self.cases, tallies, strict=True) if case.setup == setup]
+            if failed := [tally for tally in own if has_failed(tally.ok, tally.not_ok)]:
+                calls = Tally.merged(failed)
+                where = f" in {len(failed)} of {len(own)} cases" if len(own) > 1 else ""
+                counts = f"{calls.not_ok:,} of {calls.ok + calls.not_ok:,} calls were not ok"
+                yield f"{setup} failed{where}: {counts}{wording.mostly(calls)}."
+
+
+def has_failed(ok: int, not_ok: int) -> bool:
+    """Whether a case has too many errors for its figures to count. One stray error is never too many."""
+    return not ok or not_ok > max(1, DEFAULT_ERROR_SHARE * (ok + not_ok))
 
 
 def _step(case: Case, purpose: str, calls: int, *, scored: bool) -> Step:

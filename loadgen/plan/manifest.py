@@ -10,10 +10,10 @@ from typing import Annotated, Any, Literal, TypeVar
 from pydantic import AfterValidator, BeforeValidator, Field
 
 from loadgen.plan.document import read_document
-from loadgen.plan.model import Entry, Target
+from loadgen.plan.model import Entries, Labels, Target
 from loadgen.plan.section import Mistake, Section
 from loadgen.plan.target import Revision
-from loadgen.plan.values import ANY_CASE, Count, CountOrZero, Positive, Size, Switch, Text, Whole
+from loadgen.plan.values import ANY_CASE, Count, CountOrZero, Positive, Size, Switch, Whole
 
 Value = TypeVar("Value")
 Choices = Annotated[
@@ -62,9 +62,9 @@ class Manifest(Section):
     sse: Sse | None = None
     targets: dict[str, Target] = {}
     """The user's own servers, by name, in place of the reference server."""
-    workload: list[Entry] = []
+    workload: Entries = []
     """Each entry is measured on its own, in place of the reference tools."""
-    labels: dict[str, Text] = {}
+    labels: Labels = {}
 
     @classmethod
     def respelled(cls, written: Any) -> dict[str, Any]:

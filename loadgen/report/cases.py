@@ -4,7 +4,7 @@ import statistics
 from collections import defaultdict
 from collections.abc import Sequence
 
-from loadgen.load.matrix import Matrix
+from loadgen.load.matrix import Matrix, has_failed
 from loadgen.measure.interval import margin
 from loadgen.measure.meter import Count, Readings
 from loadgen.measure.tally import Tally
@@ -102,16 +102,13 @@ def contrasts(cases: Sequence[CaseFigures]) -> list[Contrast]:
         base = first.setdefault((case.tool, case.payload_bytes, case.concurrency), case)
         if base is case:
             continue
-        pairs = list(zip(case.slices, base.slices, strict=False))
+        # The latency of the calls that happened to work says nothing of a side that failed.
+        failures = [_failure(each) for each in (case, base) if has_failed(each.ok, _not_ok(each))]
+        pairs = [] if failures else list(zip(case.slices, base.slices, strict=False))
         p50s = [ours.p50_ms - its.p50_ms for ours, its in pairs if ours.p50_ms is not None and its.p50_ms is not None]
         goodputs = [ours.ok / ours.seconds - its.ok / its.seconds for ours, its in pairs]
         p50, goodput = (rounded(statistics.fmean(values)) if values else None for values in (p50s, goodputs))
         p50_interval, goodput_interval = _around(p50, p50s), _around(goodput, goodputs)
-        clear = [
-            text
-            for text in (_difference("median", p50_interval, " ms"), _difference("goodput", goodput_interval, "/s"))
-            if text
-        ]
         found.append(
             Contrast(
                 setup=case.setup,
@@ -123,10 +120,31 @@ def contrasts(cases: Sequence[CaseFigures]) -> list[Contrast]:
                 p50_interval_ms=p50_interval,
                 goodput_difference=goodput,
                 goodput_interval=goodput_interval,
-                finding="; ".join(clear) or NO_DIFFERENCE,
+                finding="; ".join(failures) or _finding(p50_interval, goodput_interval),
             )
         )
     return found
+
+
+def _not_ok(case: CaseFigures) -> int:
+    return case.failed + case.timed_out + case.dropped
+
+
+def _failure(case: CaseFigures) -> str:
+    return f"{case.setup} failed {_not_ok(case):,} of {case.ok + _not_ok(case):,} calls"
+
+
+def _finding(p50_ms: Interval | None, goodput: Interval | None) -> str:
+    if p50_ms is None or goodput is None:
+        return "too few rounds to compare"
+    clear = [_difference("median", p50_ms, " ms"), _difference("goodput", goodput, "/s")]
+    bounds = f"median within {words.number(bound(p50_ms))} ms, goodput within {words.number(bound(goodput))}/s"
+    return "; ".join(filter(None, clear)) or f"{NO_DIFFERENCE}: {bounds}"
+
+
+def bound(interval: Interval) -> float:
+    """The largest difference, either way, that it allows."""
+    return max(map(abs, interval))
 
 
 def side(interval: Interval | None) -> int:
@@ -134,8 +152,8 @@ def side(interval: Interval | None) -> int:
     return 0 if interval is None else (interval[0] > 0) - (interval[1] < 0)
 
 
-def _difference(what: str, interval: Interval | None, unit: str) -> str | None:
-    if interval is None or not side(interval):
+def _difference(what: str, interval: Interval, unit: str) -> str | None:
+    if not side(interval):
         return None
     low, high = sorted(map(abs, interval))
     return f"{what} {words.number(low)} to {words.number(high)}{unit} {'higher' if side(interval) > 0 else 'lower'}"

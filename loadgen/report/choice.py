@@ -4,10 +4,12 @@ from collections import defaultdict
 from collections.abc import Callable, Sequence
 
 from loadgen.report import words
-from loadgen.report.cases import NO_DIFFERENCE, side
+from loadgen.report.cases import NO_DIFFERENCE, bound, side
 from loadgen.report.summary import Consideration, Contrast, Summary
 from loadgen.text import some
 
+FAILED = "failed"
+"""The name of the timing that says why a setup's cold trials failed."""
 _MOST_SENTENCES = 4
 
 # Each question, what holds whatever was measured, and the probes that bear on it.
@@ -56,19 +58,46 @@ def conclusion(summary: Summary) -> str:
     if len(sentences) > _MOST_SENTENCES:
         sentences[_MOST_SENTENCES:] = [f"{len(sentences) - _MOST_SENTENCES} more setups are in the tables"]
     found = "; ".join(sentences) or "one setup was measured, so there is nothing to set it against"
-    return f"{scope}: {found}. This holds for this environment and workload, not for the transports in general."
+    limit = "This holds for this environment and workload, not for the transports in general."
+    return f"{scope}: {found}. {_revisions(summary)}{limit}"
+
+
+def _revisions(summary: Summary) -> str:
+    setups = defaultdict(list)
+    for setup in summary.setups:
+        setups[setup.settings["protocol"]].append(setup.name)
+    spoken = "; ".join(f"{revision} for {some(names, 3)}" for revision, names in setups.items())
+    return f"The protocol revisions differ, and their cost is in these figures: {spoken}. " if len(setups) > 1 else ""
+
+
+def failures_beside_cases(summary: Summary) -> list[str]:
+    """A sentence for each setup whose cold trials failed, and one for the probes that did."""
+    sentences = [
+        f"{setup.name} failed in {timing.phase}. {timing.note.rstrip('.')}."
+        for setup in summary.setups
+        for timing in setup.timings
+        if timing.name == FAILED
+    ]
+    if probes := [f"{probe.name} on {probe.setup}" for probe in summary.probes if probe.verdict == "fail"]:
+        sentences.append(f"Probes failed: {some(probes, 6)}.")
+    return sentences
 
 
 def _sentence(setup: str, against: str, contrasts: Sequence[Contrast]) -> str:
     parts = []
     for wanted, word in ((1, "higher"), (-1, "lower")):
         if gaps := [abs(each.p50_difference_ms or 0) for each in contrasts if side(each.p50_interval_ms) == wanted]:
-            parts.append(f"{word} in {len(gaps)} of {len(contrasts)} cases, by {_span(gaps, words.number)} ms")
-    if not parts:
-        return f"the median latency of {setup} and {against} showed {NO_DIFFERENCE} in any case"
-    unclear = sum(not side(each.p50_interval_ms) for each in contrasts)
-    rest = f", with {NO_DIFFERENCE} in {unclear}" if unclear else ""
-    return f"against {against}, the median latency of {setup} was {' and '.join(parts)}{rest}"
+            parts.append(f"was {word}{_among(len(gaps), contrasts)} by {_span(gaps, words.number)} ms")
+    intervals = [each.p50_interval_ms for each in contrasts if each.p50_interval_ms]
+    if bounds := [bound(interval) for interval in intervals if not side(interval)]:
+        parts.append(f"showed {NO_DIFFERENCE}{_among(len(bounds), contrasts)} (within {words.number(max(bounds))} ms)")
+    if unknown := [each.finding for each in contrasts if not each.p50_interval_ms]:
+        parts.append(f"could not be compared{_among(len(unknown), contrasts)} ({unknown[0]})")
+    return f"against {against}, the median latency of {setup} {' and '.join(parts)}"
+
+
+def _among(count: int, contrasts: Sequence[Contrast]) -> str:
+    return f" in {count} of {len(contrasts)} cases" if len(contrasts) > 1 else ""
 
 
 def _span(values: Sequence[float], shown: Callable[[float], str]) -> str:

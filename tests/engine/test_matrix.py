@@ -3,11 +3,13 @@ from collections import Counter
 import pytest
 
 from loadgen.errors import CannotStart
-from loadgen.load.matrix import Matrix
+from loadgen.load.matrix import Matrix, has_failed
 from loadgen.plan import grid
 from loadgen.plan.manifest import read_manifest
 from loadgen.report.cases import contrasts
-from loadgen.report.summary import CaseFigures, Point
+from loadgen.report.choice import conclusion
+from loadgen.report.summary import CaseFigures, Point, Summary
+from tests.probes.probing import FAILING, FAULTY
 from tests.support.capacity import capacity_server
 from tests.support.loading import rows
 from tests.support.runs import ROOT, loadgen, write_plan
@@ -123,13 +125,54 @@ def test_a_manifests_mistakes_are_named_together(tmp_path):
         read_manifest(tmp_path / "m.yaml")
 
 
-def test_rounds_that_disagree_give_no_clear_difference():
-    def case(setup, medians):
-        rounds = [Point(at_s=0, seconds=1, ok=100, not_ok=0, p50_ms=each, p95_ms=None, p99_ms=None) for each in medians]
-        return CaseFigures(
-            setup=setup, transport="http", tool="t", payload_bytes=0, concurrency=1, seconds=4, slices=rounds
-        )
+def case(setup, medians, not_ok=0):
+    rounds = [Point(at_s=0, seconds=1, ok=100, not_ok=0, p50_ms=each, p95_ms=None, p99_ms=None) for each in medians]
+    shape = {"transport": "http", "tool": "t", "payload_bytes": 0, "concurrency": 1, "seconds": 4}
+    return CaseFigures(setup=setup, **shape, slices=rounds, ok=100 * len(medians) - not_ok, failed=not_ok)
 
-    noisy, steady = contrasts([case("a", [10] * 4), case("b", [8, 14, 9, 13]), case("c", [12, 12.1, 11.9, 12])])
-    assert noisy.finding == "no clear difference"
-    assert steady.finding == "median 1.87 to 2.13 ms higher"
+
+@pytest.mark.parametrize(
+    ("other", "finding", "in_the_verdict"),
+    [
+        (case("b", [8, 14, 9, 13]), "no clear difference: median within 5.68 ms", "difference (within 5.68 ms)"),
+        (case("b", [12, 12.1, 11.9, 12]), "median 1.87 to 2.13 ms higher", "was higher by 2 ms"),
+        (case("b", [12]), "too few rounds to compare", "could not be compared"),
+        (case("b", [None] * 4, 400), "b failed 400 of 400 calls", "b failed 400 of 400 calls"),
+        (case("b", [1] * 4, 40), "b failed 40 of 400 calls", "could not be compared"),
+    ],
+)
+def test_a_contrast_claims_only_what_was_measured(other, finding, in_the_verdict):
+    cases = [case("a", [10] * 4), other]
+    (contrast,) = contrasts(cases)
+    assert contrast.finding.startswith(finding)
+    assert in_the_verdict in conclusion(Summary(kind="matrix", status="complete", cases=cases, contrasts=[contrast]))
+
+
+def test_one_stray_error_does_not_fail_a_case():
+    assert [has_failed(*counts) for counts in ((19, 1), (990, 10), (18, 2), (0, 1))] == [False, False, True, True]
+
+
+def against_a_sound_server(folder, *fault, **settings):
+    targets = {
+        "sound": {"command": [*FAULTY, "stdio", str(folder), "stateless"]},
+        "broken": {"command": [*FAILING, "stdio", str(folder), *fault]},
+    }
+    manifest = {"targets": targets, "workload": [{"tool": "look"}], "calls_per_case": 20, "warmup_calls": 10}
+    ended = loadgen(folder, "matrix", write_plan(folder, manifest | {"cold_trials": 0, "probes": False} | settings))
+    assert "<failure" in (ended.folder / "junit.xml").read_text()
+    assert ended.code == ended.summary["exit_code"] == 1
+    return ended.summary["verdict"]
+
+
+def test_a_side_that_fails_every_call_is_named_and_so_are_differing_revisions(tmp_path):
+    verdict = against_a_sound_server(tmp_path, "error-text", "5")
+    assert verdict.startswith("broken failed: 20 of 20 calls were not ok (mostly error_text).")
+    assert "no clear difference" not in verdict
+    assert "2026-07-28 for sound; 2025-11-25 for broken" in verdict
+
+
+def test_failed_cold_trials_and_probes_fail_the_matrix(tmp_path):
+    # Only a cold trial asks for progress.
+    verdict = against_a_sound_server(tmp_path, "no-progress", "0", "json-log", cold_trials=1, probes=True)
+    assert "broken failed in streaming. 1 of 1 cold trials failed, the first with tool_error" in verdict
+    assert "Probes failed: stdout on broken." in verdict
