@@ -5,7 +5,7 @@ There are two eras. Up to 2025-11-25 a session opens with a handshake; from 2026
 
 from loadgen import __version__
 from loadgen.protocol.http import header_lines
-from loadgen.protocol.messages import TASKS_EXTENSION, encode
+from loadgen.protocol.messages import TASKS_EXTENSION, encode, encode_exactly
 from loadgen.protocol.mirror import Mirrored, mirror_headers
 from loadgen.protocol.request import Json, Request
 
@@ -45,7 +45,7 @@ class Dialect:
         headers = header_lines(request.headers) if request.headers else b""
         if self._mirrored is not None:
             headers += header_lines(mirror_headers(request.method, params, self._mirrored))
-        return self, encode({"method": request.method, "params": params})[1:], headers
+        return self, encode_exactly({"method": request.method, "params": params})[1:], headers
 
 
 def meta_for(request: Request, meta: Json) -> Json:

@@ -1,6 +1,7 @@
 """JSON-RPC messages as they arrive, and the judgement of a result."""
 
 import json
+import math
 import re
 from typing import Any
 
@@ -54,6 +55,22 @@ _ID = rb'"id"\s*:\s*"?(\d{1,18})"?\s*'
 _OUTCOME = rb'"(?:result|error)"\s*:'
 _REPLY_ID_FIRST = re.compile(rb"\s*\{\s*%b%b,\s*%b%b" % (_VERSION, _ID, _VERSION, _OUTCOME))
 _REPLY_ID_LAST = re.compile(rb'\s*\{\s*%b%b.*,\s*%b(?:,\s*"jsonrpc"\s*:\s*"2\.0"\s*)?\}\s*' % (_VERSION, _OUTCOME, _ID))
+
+
+def encode_exactly(value: Json) -> bytes:
+    """Raises one of UNENCODABLE, also for NaN and infinity, which `encode` would write as null."""
+    data = encode(value)
+    if b"null" in data:
+        _refuse_non_finite(value)
+    return data
+
+
+def _refuse_non_finite(value: object) -> None:
+    if isinstance(value, (dict, list, tuple)):
+        for each in value.values() if isinstance(value, dict) else value:
+            _refuse_non_finite(each)
+    elif isinstance(value, float) and not math.isfinite(value):
+        raise ValueError(f"JSON has no number {value}")
 
 
 def decode_leniently(data: bytes) -> Message | list[Message]:

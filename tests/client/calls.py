@@ -24,7 +24,7 @@ from loadgen.protocol.failure import Failure
 from loadgen.protocol.messages import requires_task
 from loadgen.protocol.request import Request
 
-UNENCODABLE = {"object": object(), "surrogate": "\ud83d"}
+UNENCODABLE = {"object": object(), "surrogate": "\ud83d", "nan": [None, {"deep": float("nan")}]}
 
 
 def outcome_of(session, tool, arguments=None, task=False, unencodable=None, deadline_s=20):

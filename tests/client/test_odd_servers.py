@@ -83,7 +83,7 @@ def found():
                 cases["text", way, client] = case(target | ours, *ODD_TEXT)
             cases["text", "stdio", client] = case({"command": [*FRAMING, "lines"]} | ours, *ODD_TEXT)
             cases["logged", client] = case({"command": [*FRAMING, "header-and-newline"]} | ours, "logged")
-            unencodable = [{"tool": "fine", "unencodable": each} for each in ("object", "surrogate")]
+            unencodable = [{"tool": "fine", "unencodable": each} for each in ("object", "surrogate", "nan")]
             cases["unencodable", client] = case(at() | ours, *unencodable, "fine")
             gets = GET_ANSWERS | {
                 "silence": lambda ask: ask.await_hang_up(),
@@ -140,7 +140,7 @@ def test_a_failed_preflight_quotes_the_output_that_it_skipped_without_secrets(tm
 
 @pytest.mark.parametrize("client", CLIENTS)
 def test_a_request_that_cannot_be_encoded_is_our_error_and_leaves_the_session_usable(found, client):
-    assert kinds(found["unencodable", client]) == ["generator_error", "generator_error", "ok"]
+    assert kinds(found["unencodable", client]) == ["generator_error"] * 3 + ["ok"]
 
 
 @pytest.mark.parametrize("client", CLIENTS)

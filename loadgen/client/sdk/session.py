@@ -21,7 +21,7 @@ from loadgen.measure.meter import Count, Meter
 from loadgen.plan.model import Target
 from loadgen.protocol.dialect import STATELESS_REVISION, meta_for, params_in
 from loadgen.protocol.failure import Failure, Kind, excerpt, unencodable
-from loadgen.protocol.messages import UNENCODABLE, encode, id_of_broken_reply
+from loadgen.protocol.messages import UNENCODABLE, encode, encode_exactly, id_of_broken_reply
 from loadgen.protocol.request import Json, Request
 
 _GRACE_S = 1.0
@@ -213,7 +213,7 @@ class SdkSession(Session):
 def _check_encodable(request: Request) -> None:
     """The SDK would find out only in its writing task, and end the session."""
     try:
-        encode(request.params)
+        encode_exactly(request.params)
     except UNENCODABLE as error:
         raise unencodable(request.method, error) from None
 
