@@ -43,7 +43,7 @@ def _is_lighter(result: StepResult, spike: StepResult) -> bool:
 def _time_to_recover_s(before: StepResult, after: Sequence[StepResult]) -> float | None:
     """To the end of the last troubled slice before a run of calm ones. A slice in which nothing ended shows neither."""
     stage_start_s, troubled_until_s, calm = 0.0, 0.0, 0
-    usual = before.calls
+    usual, calm_since_s, troubled = before.calls, None, 0
     for result in after:
         # Under more load than before, a server that is well again is still somewhat slower.
         slower_by = SLOWER_BY if result.step.load <= before.step.load else SLOWDOWN * _more_sessions(result, before)
@@ -51,13 +51,14 @@ def _time_to_recover_s(before: StepResult, after: Sequence[StepResult]) -> float
             if tally.error_share is None:
                 continue
             if _is_calm(tally, usual, slower_by):
-                calm += 1
+                calm_since_s, calm, troubled = troubled_until_s, calm + 1, 0
             else:
-                troubled_until_s, calm = stage_start_s + end_s, 0
+                troubled_until_s, calm, troubled = stage_start_s + end_s, 0, troubled + 1
             if calm == CALM_SLICES:
                 return troubled_until_s
         stage_start_s += result.seconds
-    return troubled_until_s if calm else None
+    # One troubled slice at the very end, after a calm one, is no relapse.
+    return calm_since_s if troubled < 2 else None
 
 
 def _more_sessions(result: StepResult, before: StepResult) -> float:
@@ -73,5 +74,5 @@ def _is_calm(tally: Tally, before: Tally, slower_by: float) -> bool:
     return (
         latency_s is not None
         and latency_s <= slower_by * usual_s + SLACK_S
-        and tally.not_ok <= usual_errors + 2 * math.sqrt(usual_errors) + 0.01 * tally.offered
+        and tally.not_ok <= max(1, usual_errors + 2 * math.sqrt(usual_errors) + 0.01 * tally.offered)
     )

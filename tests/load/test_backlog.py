@@ -121,3 +121,8 @@ def test_a_server_that_stays_slow_after_a_spike_has_not_recovered():
     run = ended(Server(service_s=0.06, freezes=slows), stages=stages)
     assert failed(run) == ["recovery"]
     assert "had not recovered from spike" in run.verdict
+
+
+def test_one_slow_second_at_the_very_end_is_no_failure_to_recover():
+    stages = [Stage(rate=50, duration=5), Stage(rate=100, duration=5), Stage(rate=50, duration=3)]
+    assert ended(Server(freezes=Freezes([(12.6, 13.1)])), stages=stages).exit_code == ExitCode.OK
