@@ -14,7 +14,7 @@ from loadgen.measure.histogram import Histogram
 from loadgen.measure.meter import Readings
 from loadgen.measure.tally import Series, Tally
 
-Mode = Literal["rate", "concurrency", "agents"]
+type Mode = Literal["rate", "concurrency", "agents"]
 QUICKEST = 10
 
 

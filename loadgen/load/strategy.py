@@ -9,7 +9,7 @@ from loadgen.errors import ExitCode
 from loadgen.load.step import Mode, Step, StepResult
 from loadgen.measure.growth import Growth
 
-KneeOutcome = Literal[
+type KneeOutcome = Literal[
     "found", "rate_limited", "above_range", "below_range", "refusing", "unstable", "generator_limited"
 ]
 

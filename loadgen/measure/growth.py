@@ -30,7 +30,7 @@ class Growth(Struct, frozen=True):
     per_min: float
     """The pace at which it was still growing at the end."""
     finding: Literal["leak", "rising", "level"]
-    needs_s: float
+    needs_s: float = 60.0
     """The constant load that it takes to tell a leak from a heap that has yet to be collected."""
 
 

@@ -1,13 +1,11 @@
 """What became of a set of calls. Every due call is counted once, when it ends; only ok calls are timed."""
 
 from collections.abc import Iterable, Mapping
-from typing import NamedTuple, Self, TypeVar
+from typing import NamedTuple, Self
 
 from msgspec import Struct, field
 
 from loadgen.measure.histogram import Histogram
-
-Key = TypeVar("Key")
 
 FLOW = "flow"
 

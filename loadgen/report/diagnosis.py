@@ -18,7 +18,7 @@ RULES = {
     "generator": "The generator fell behind",
 }
 
-Cause = Literal["generator", "limiter", "machine", "core", "waiting", "unclear", "unsampled"]
+type Cause = Literal["generator", "limiter", "machine", "core", "waiting", "unclear", "unsampled"]
 
 
 class Diagnosis(NamedTuple):

@@ -20,7 +20,7 @@ from loadgen.report.summary import StepFigures, Summary
 BATCHES = 6
 _LEAST_SAMPLES = 4 * BATCHES
 
-Finding = Literal["rising", "falling", "levelled off", "negligible", "no clear drift"]
+type Finding = Literal["rising", "falling", "levelled off", "negligible", "no clear drift"]
 
 
 class Quantity(NamedTuple):

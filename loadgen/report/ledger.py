@@ -24,7 +24,7 @@ _LEAST_OUTAGE_S = 1.0
 _POST_EVERY_S = 0.25
 _ALL_CALLS = Series("", "")
 
-_Places = tuple[tuple[Timeline, int], ...]
+type _Places = tuple[tuple[Timeline, int], ...]
 """The second that a bulletin falls in, on each timeline that it belongs to."""
 
 

@@ -17,8 +17,8 @@ from loadgen.measure.tally import Tally
 
 FORMAT = 1
 
-Status = Literal["running", "complete", "interrupted", "failed"]
-ProbeVerdict = Literal["pass", "fail", "info", "not_applicable", "not_tested"]
+type Status = Literal["running", "complete", "interrupted", "failed"]
+type ProbeVerdict = Literal["pass", "fail", "info", "not_applicable", "not_tested"]
 
 
 def rounded(value: float | None) -> float | None:
@@ -158,7 +158,7 @@ class ProbeFinding(Struct, kw_only=True):
     """In a matrix, which one was probed."""
 
 
-Interval = tuple[float, float]
+type Interval = tuple[float, float]
 """A 95% confidence interval, from the spread between a case's rounds."""
 
 

@@ -5,9 +5,11 @@ from collections.abc import Callable
 from pathlib import Path
 
 from loadgen.errors import CannotStart
+from loadgen.report.exports import write_exports
 from loadgen.report.folder import write_atomically
 from loadgen.report.summary import Summary
 from loadgen.text import printable
+lazy from loadgen.report.html import page, run
 
 REPORT = "report.html"
 
@@ -26,16 +28,7 @@ def write_views(summary: Summary, folder: Path) -> bool:
 
 
 def _write_report(summary: Summary, folder: Path) -> None:
-    from loadgen.report.html.page import render
-    from loadgen.report.html.run import run_page
-
-    write_atomically(folder / REPORT, render(run_page(summary)).encode())
+    write_atomically(folder / REPORT, page.render(run.run_page(summary)).encode())
 
 
-def _write_exports(summary: Summary, folder: Path) -> None:
-    from loadgen.report.exports import write_exports
-
-    write_exports(summary, folder)
-
-
-_VIEWS: dict[str, Callable[[Summary, Path], None]] = {REPORT: _write_report, "the exports": _write_exports}
+_VIEWS: dict[str, Callable[[Summary, Path], None]] = {REPORT: _write_report, "the exports": write_exports}

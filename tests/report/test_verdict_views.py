@@ -83,7 +83,6 @@ def test_every_view_shows_the_commonest_error_first_with_its_count():
     for count in (100, 67):
         ledger.errors.add(ErrorSample("tool_error", "order", "order db is down", count, "order db is down"))
     summary = summary_of(ledger)
-    summary.totals.offered = 177
     assert [(group.name, group.count) for group in summary.error_groups] == [("order", 167), ("search", 10)]
     assert summary.error_samples == summary.error_groups
     for view in views(summary):

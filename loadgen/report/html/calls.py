@@ -152,7 +152,7 @@ def _series_over_time(step: StepFigures, rank: str) -> Chart:
 
 def errors_section(summary: Summary) -> Section:
     totals = summary.totals
-    if not totals.offered:
+    if not totals.offered and not summary.grouped_errors:
         return Section("Errors", [])
     names = ("offered", "ok", "failed", "timed_out", "dropped", "cancelled")
     counts = Facts([(name.replace("_", " "), f"{getattr(totals, name):,}") for name in names])
@@ -170,7 +170,7 @@ def errors_section(summary: Summary) -> Section:
     return Section(
         "Errors",
         [
-            Prose(lead if rows else f"None in {totals.offered:,} calls, preflight and warm-up included."),
+            Prose(lead if rows or groups else f"None in {totals.offered:,} calls, preflight and warm-up included."),
             *([counts] if totals.ok != totals.offered else []),
             Table(["class", "calls", "of all offered"], rows, title="By class"),
             Table(["times", "call", "class", "one of the messages"], groups, (1, 2, 3), "By call and message"),

@@ -21,7 +21,7 @@ from loadgen.text import printable
 _TEMPLATES = Path(__file__).with_name("templates")
 _LONGEST_TEXT = 4000
 
-Tone = Literal["good", "bad", "doubt", "plain"]
+type Tone = Literal["good", "bad", "doubt", "plain"]
 
 
 @dataclass(frozen=True)
@@ -55,7 +55,7 @@ class Code:
     text: str
 
 
-Cell = str | Badge | Figure | Prose | Code
+type Cell = str | Badge | Figure | Prose | Code
 
 
 @dataclass(frozen=True)
@@ -101,7 +101,7 @@ class Charts:
         return [chart for chart in self.charts if chart.drawn]
 
 
-Block = Prose | Code | Table | Facts | Cards | Charts
+type Block = Prose | Code | Table | Facts | Cards | Charts
 
 
 @dataclass(frozen=True)
