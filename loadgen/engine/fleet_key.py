@@ -12,6 +12,7 @@ import socket
 import sys
 from collections.abc import Iterator
 from contextlib import suppress
+from itertools import takewhile
 from typing import Any
 
 import gevent
@@ -83,7 +84,7 @@ class _SocketHook(zmqrpc.BaseSocket):
     def _encrypt(self) -> None:
         raise NotImplementedError
 
-    def _watch(self, handshakes: Iterator[bool]) -> None:
+    def _watch(self, handshakes: Iterator[int]) -> None:
         raise NotImplementedError
 
     def close(self, linger: int | None = None) -> None:
@@ -107,10 +108,10 @@ class MasterSocket(_SocketHook, zmqrpc.Server):
         requests.bind("inproc://zeromq.zap.01")
         self._watchers.append(gevent.spawn(_admit_workers, requests))
 
-    def _watch(self, handshakes: Iterator[bool]) -> None:
+    def _watch(self, handshakes: Iterator[int]) -> None:
         warned = False
-        for succeeded in handshakes:
-            if not (succeeded or warned):
+        for outcome in handshakes:
+            if outcome != zmq.EVENT_HANDSHAKE_SUCCEEDED and not warned:
                 warned = True
                 logging.getLogger(__name__).warning(
                     f"A connection to the master was refused. If it was a worker, its {VARIABLE} is not the master's, "
@@ -128,12 +129,14 @@ class WorkerSocket(_SocketHook, zmqrpc.Client):
         self.socket.curve_serverkey = KEY.pair(b"master")[0]
         self.socket.curve_publickey, self.socket.curve_secretkey = KEY.pair(b"worker")
 
-    def _watch(self, handshakes: Iterator[bool]) -> None:
+    def _watch(self, handshakes: Iterator[int]) -> None:
         """A refused worker would wait five minutes for a master that is already there."""
-        joined = False
-        for succeeded in handshakes:
-            joined |= succeeded
-            if not joined and _is_zeromq(*self._master):
+        master_is_up = False
+        for outcome in takewhile(lambda outcome: outcome != zmq.EVENT_HANDSHAKE_SUCCEEDED, handshakes):
+            if outcome == zmq.EVENT_HANDSHAKE_FAILED_NO_DETAIL and not master_is_up:
+                # ZeroMQ tries again after a hang-up, and only one by a master that was known to be up is a refusal.
+                master_is_up = _is_zeromq(*self._master)
+            else:
                 host, port = self._master
                 print(
                     f"loadgen: The master at {host}:{port} does not have this worker's key. {_HOW_TO_SET}",
@@ -144,11 +147,10 @@ class WorkerSocket(_SocketHook, zmqrpc.Client):
                 sys.exit(ExitCode.NEVER_STARTED)
 
 
-def _handshakes(watched: Any) -> Iterator[bool]:
-    """Whether each of a socket's handshakes succeeded, from now on."""
+def _handshakes(watched: Any) -> Iterator[int]:
+    """How each of a socket's handshakes ended, from now on."""
     monitor = watched.get_monitor_socket(zmq.EVENT_HANDSHAKE_SUCCEEDED | _FAILED)
-    events = iter(lambda: parse_monitor_message(monitor.recv_multipart())["event"], None)
-    return (event == zmq.EVENT_HANDSHAKE_SUCCEEDED for event in events)
+    return iter(lambda: parse_monitor_message(monitor.recv_multipart())["event"], None)
 
 
 def _admit_workers(requests: Any) -> None:
