@@ -34,6 +34,14 @@ from loadgen.transport.child import await_exits
 
 _BYSTANDERS_A_SECOND = 100
 _FORKED_EXIT_S = 5.0
+_WATCH_FORKS_EVERY_S = 0.5
+
+
+def _is_alive(process: psutil.Process) -> bool:
+    try:
+        return process.status() != psutil.STATUS_ZOMBIE
+    except psutil.NoSuchProcess:
+        return False
 
 
 class Master:
@@ -71,7 +79,8 @@ class Master:
             gevent.spawn_later(self._options.expect_workers_max_wait, self._give_up_on_workers)
             # Locust would give up with exit code 1, which says that the server fell short.
             self._options.expect_workers_max_wait = 0
-        if forks:
+        if self._options.processes:
+            gevent.spawn(self._watch_forks, forks)
             # Locust would exit while the workers that it forked are still leaving.
             atexit.register(await_exits, forks, _FORKED_EXIT_S)
         if environment.web_ui:
@@ -144,10 +153,20 @@ class Master:
     def _give_up_on_workers(self) -> None:
         runner, expected = self._runner, self._options.expect_workers
         if isinstance(runner, MasterRunner) and not self._run and runner.worker_count < expected:
-            print(f"loadgen: Only {runner.worker_count} of {expected} workers connected in time.", file=sys.stderr)
-            runner.quit()
-            # gevent hands this on to the main greenlet.
-            sys.exit(ExitCode.NEVER_STARTED)
+            self._never_start(f"Only {runner.worker_count} of {expected} workers connected in time.")
+
+    def _watch_forks(self, forks: list[psutil.Process]) -> None:
+        """Locust would wait for ever for a worker that ended before it joined."""
+        while not (self._run or self._quitting):
+            if sum(map(_is_alive, forks)) < self._options.processes:
+                self._never_start("A worker of --processes ended before the run began.")
+            gevent.sleep(_WATCH_FORKS_EVERY_S)
+
+    def _never_start(self, why: str) -> None:
+        print(f"loadgen: {why}", file=sys.stderr)
+        self._runner.quit()
+        # gevent hands this on to the main greenlet.
+        sys.exit(ExitCode.NEVER_STARTED)
 
     def _on_hello(self, msg: Message, **_: Any) -> None:
         if isinstance(self._runner, MasterRunner):

@@ -53,6 +53,9 @@ def _read_host_file(document: Document, target: dict[str, Any], base: Path) -> N
         path = Path(absolute(target["config"], base))
         found = hosts.read_server(path, text(target["server"]) if "server" in target else None, base)
     except (CannotStart, ValueError) as error:
+        if target["config"] == document.source:
+            # The file was given in place of a plan, so the user wrote no key to point at.
+            raise CannotStart(str(error)) from None
         document.mistakes.append((("target", "server" if "server" in target else "config"), str(error)))
         return
     del target["config"]

@@ -170,3 +170,12 @@ def test_a_master_whose_workers_never_come_has_never_started(tmp_path):
     ended = loadgen(tmp_path, "run", "--master", *options)
     assert ended.code == 2
     assert "Only 0 of 1 workers" in ended.err
+
+
+def test_a_master_does_not_wait_for_a_fork_that_has_died(tmp_path):
+    source = "import os\nfrom loadgen import PlanUser\n"
+    source += "os.register_at_fork(after_in_child=lambda: os._exit(0))"
+    (tmp_path / "dying.py").write_text(source)
+    ended = loadgen(tmp_path, "run", "dying.py", "--processes", 1)
+    assert ended.code == 2
+    assert "ended before the run began" in ended.err

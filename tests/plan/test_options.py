@@ -169,5 +169,5 @@ def test_an_option_chooses_a_server_of_a_hosts_file(read, refused, tmp_path):
     assert read("target: {config: mcp.json, server: files}", server="mail").target.url == "http://b/mcp"
     assert 'cannot go to "mail"' in refused("target: {config: mcp.json, server: files, tokens: t}", server="mail")
     assert "cannot go to http://c" in refused("target: {config: mcp.json, server: files, tokens: t}", url="http://c")
-    assert refused(servers, server="male").startswith("--mcp-server: ")
+    assert refused(servers, server="male").startswith("plan.yaml has no such server.")
     assert refused(servers, server="mail", url="http://c").startswith("--mcp-server: ")
