@@ -10,8 +10,6 @@ from pathlib import Path
 
 from locust import User
 from locust.argument_parser import get_empty_argument_parser, setup_parser_arguments
-from locust.exception import RPCError
-from locust.rpc.zmqrpc import Server
 
 from loadgen.engine.bystanders import bystanders
 from loadgen.engine.sources import Sources, flags_of
@@ -194,24 +192,23 @@ def check_ports(options: Namespace) -> None:
     """Locust opens them after it has forked its workers, and answers a failure with a traceback."""
     if options.worker:
         return
-    if options.master or options.processes:
-        try:
-            server = Server(options.master_bind_host, options.master_bind_port)
-        except RPCError as error:
-            reason = str(error).removeprefix("Socket bind failure: ").partition(" (addr=")[0]
-            raise CannotStart(
-                f"The master cannot listen on {printable(options.master_bind_host)}:{options.master_bind_port}: "
-                f"{reason}. End what holds the port, or change --master-bind-port or --master-bind-host."
-            ) from None
-        server.socket.context.destroy(linger=0)
+    # ZeroMQ also takes an interface's name, which a plain socket does not.
+    if (options.master or options.processes) and options.master_bind_host not in dict(socket.if_nameindex()).values():
+        _check_port("master", options.master_bind_host, options.master_bind_port, "--master-bind")
     if options.headful or not options.headless:
-        host = options.web_host.replace("*", "")
-        try:
-            family = socket.AF_INET6 if ":" in host else socket.AF_INET
-            socket.create_server((host, options.web_port), family=family).close()
-        except (OSError, OverflowError) as error:
-            reason = str(getattr(error, "strerror", error)).partition(" (while")[0].rstrip(".")
-            raise CannotStart(
-                f"The web UI cannot listen on {printable(host or '*')}:{options.web_port}: {reason}. "
-                "End what holds the port, or change --web-port or --web-host."
-            ) from None
+        _check_port("web UI", options.web_host, options.web_port, "--web")
+
+
+def _check_port(whose: str, host: str, port: int, flag: str) -> None:
+    """It binds without listening: a worker that is already waiting would connect, fail, and never try again."""
+    address = host.strip("*[]")
+    try:
+        with socket.socket(socket.AF_INET6 if ":" in address else socket.AF_INET) as trial:
+            trial.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, 1)
+            trial.bind((address, port))
+    except (OSError, OverflowError) as error:
+        reason = error.strerror if isinstance(error, OSError) else "A port is at most 65535"
+        raise CannotStart(
+            f"The {whose} cannot listen on {printable(host or '*')}:{port}: {reason}. "
+            f"End what holds the port, or change {flag}-port or {flag}-host."
+        ) from None
