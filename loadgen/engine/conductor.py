@@ -3,6 +3,7 @@
 import math
 import uuid
 from collections.abc import Callable
+from functools import partial
 from time import perf_counter
 
 from loadgen.engine.fleet import Fleet, Invalid
@@ -75,8 +76,6 @@ class Conductor:
             if not step.warmup_s:
                 self._show_settled()
             self._seat(step)
-            if not self._ledger.steps:
-                self._on_users_ready(sum(self._users))
             if reason := self._asked_to_end(step):
                 raise Invalid(reason)
             self._follow(self._begin(step))
@@ -143,7 +142,9 @@ class Conductor:
                 {
                     member: Resize(count, per_s, step.mode == "rate")
                     for member, count in zip(fleet.members, users, strict=True)
-                }
+                },
+                # An `on_start` may wait for this.
+                None if self._ledger.steps or self._users else partial(self._on_users_ready, sum(users)),
             )
             self._users = users
             refusals = [answer.refusal for answer in answers if not isinstance(answer, Checked) and answer.refusal]

@@ -98,7 +98,9 @@ class Crew:
         abandons, self._abandon_due = divmod(self._abandon_due, 1)
         return abandons > 0
 
-    def resize(self, users: int, per_s: float | None, *, at_a_rate: bool = False) -> Failure | None:
+    def resize(
+        self, users: int, per_s: float | None, *, at_a_rate: bool = False, on_spawned: Callable[[], None] = lambda: None
+    ) -> Failure | None:
         """Blocks until each new user has a session or has been refused one. Returns a refusal if all of them were."""
         if self.pool_size and users and not self._pool:
             self._pool = [self._new_lane() for _ in range(self.pool_size)]
@@ -119,6 +121,7 @@ class Crew:
                 gevent.wait([seat.ready for seat in batch], timeout=1)
             if not first:
                 self._refuse_if_out_of_resources(batch, users)
+        on_spawned()
         self._await_start(first)
         for user in self._users[first:] if at_a_rate else ():
             refuse_wait_time_at_a_rate(user)

@@ -21,6 +21,7 @@ from loadgen.engine.messages import (
     Refused,
     Sent,
     Settled,
+    Spawned,
     StopAsked,
     UsersStopped,
 )
@@ -53,6 +54,7 @@ class Member:
     """The last step whose window has ended."""
     settled: set[int] = field(default_factory=set)
     out_of_data: str | None = None
+    spawned: bool = False
     users_stopped: int = 0
     finished: bool = False
     silent_ticks: int = 0
@@ -135,6 +137,8 @@ class Fleet:
                 member.settled.add(reply.number)
             case Progress():
                 self._say(reply.line)
+            case Spawned():
+                member.spawned = True
             case UsersStopped():
                 member.users_stopped = reply.users
             case StopAsked():
@@ -157,11 +161,14 @@ class Fleet:
         for member in self.members:
             self.tell(member, order)
 
-    def ask(self, orders: dict[Member, Order]) -> list[Checked | Done]:
+    def ask(self, orders: dict[Member, Order], on_spawned: Callable[[], None] | None = None) -> list[Checked | Done]:
         """The answers of those that are not lost meanwhile. Raises CannotStart if one refuses."""
         for member, order in orders.items():
-            member.answer = None
+            member.answer, member.spawned = None, False
             self.tell(member, order)
+        if on_spawned:
+            self.wait(lambda: all(member.spawned or member.answer or member in self.lost for member in orders))
+            on_spawned()
         self.wait(lambda: all(member.answer or member in self.lost for member in orders))
         answers = []
         for member in orders:

@@ -102,6 +102,10 @@ class Progress(Struct, tag=True):
     line: str
 
 
+class Spawned(Struct, tag=True):
+    """Every user of a Resize now exists, though some may still be in `on_start`."""
+
+
 class UsersStopped(Struct, tag=True):
     """How many of the worker's users have stopped themselves."""
 
@@ -126,7 +130,18 @@ class Finished(Struct, tag=True):
 
 type Order = Preflight | Prepare | Resize | Begin | Halt | Finish
 type Reply = (
-    Checked | Done | Refused | Sent | Settled | Progress | UsersStopped | StopAsked | Failed | Finished | Bulletin
+    Checked
+    | Done
+    | Refused
+    | Sent
+    | Settled
+    | Progress
+    | Spawned
+    | UsersStopped
+    | StopAsked
+    | Failed
+    | Finished
+    | Bulletin
 )
 
 pack = msgspec.msgpack.Encoder().encode

@@ -1,7 +1,7 @@
 """Before any load: connect, list, and try the workload, so that a hopeless run ends at once with the reason."""
 
-from collections.abc import Callable, Sequence
-from contextlib import ExitStack
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import ExitStack, contextmanager
 from typing import Any
 
 from msgspec.structs import replace
@@ -69,8 +69,8 @@ def preflight(
     stand_ins = Workload([], Catalog(), tables, seed=0, worker=0, workers=1, run_id=run_id, headers=headers)
     station.dispatcher.deadline_s = plan.load.deadline
     vetted = Vetted()
-    with ExitStack() as on_error:
-        connector = station.connector(target, stand_ins.session_headers)
+    connector = station.connector(target, stand_ins.session_headers)
+    with _quoting_skipped_output(connector), ExitStack() as on_error:
         on_error.callback(connector.close)
         route, catalog, session = _meet(connector, plan, vetted.warnings)
         unusable = connector.learn(route, catalog)
@@ -109,6 +109,15 @@ def preflight(
         environment,
     )
     return checked, keeper, connector
+
+
+@contextmanager
+def _quoting_skipped_output(connector: Connector) -> Iterator[None]:
+    try:
+        yield
+    except CannotStart as error:
+        error.args = (f"{error}{connector.skipped_output()}",)
+        raise
 
 
 def _meet(connector: Connector, plan: Plan, warnings: list[str]) -> tuple[Route, Catalog, Session]:

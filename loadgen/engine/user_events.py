@@ -7,7 +7,8 @@ from pathlib import Path
 from typing import Any
 
 from locust import User
-from locust.event import EventHook, Events
+from locust.event import EventHook
+from locust.runners import Runner, WorkerRunner
 
 import loadgen
 from loadgen.client.session import Outcome
@@ -19,19 +20,19 @@ _OUR_FILES = f"{Path(loadgen.__file__).parent}/"
 
 
 class UserEvents:
-    def __init__(self, events: Events, redact: Callable[[str], str]) -> None:
-        self._events, self._redact = events, redact
+    def __init__(self, runner: Runner, redact: Callable[[str], str]) -> None:
+        self._runner, self._events, self._redact = runner, runner.environment.events, redact
 
     @property
     def requests_are_heard(self) -> bool:
         """Locust's own statistics always listen. They are fed in bulk, which costs far less."""
-        return bool(_listeners(self._events.request, locusts=False)._handlers)
+        return bool(_without_locusts_own(self._events.request)._handlers)
 
     def fire_request(self, request: Request, outcome: Outcome, latency_s: float, context: dict[str, Any]) -> None:
         failure = outcome if isinstance(outcome, Failure) else None
         if failure and failure.kind == Kind.CANCELLED:
             return
-        _listeners(self._events.request, locusts=False).fire(
+        _without_locusts_own(self._events.request).fire(
             request_type=request.method,
             name=request.name or request.method,
             start_time=time.time() - latency_s,
@@ -44,20 +45,20 @@ class UserEvents:
         )
 
     def fire_error(self, user: User, error: BaseException) -> None:
-        hook, tb = self._events.user_error, error.__traceback__
         if not isinstance(error, Failure):
-            # Locust's listener puts the text in its reports and sends it to the master.
-            stand_in = Exception(self._redact(str(error)))
-            _listeners(hook, locusts=True).fire(user_instance=user, exception=stand_in, tb=tb)
-        _listeners(hook, locusts=False).fire(user_instance=user, exception=error, tb=tb)
+            # In place of Locust's own listener, which would put secrets in its reports.
+            text, tb = self._redact(str(error)), self._redact("".join(traceback.format_tb(error.__traceback__)))
+            if isinstance(self._runner, WorkerRunner):
+                self._runner.send_message("exception", {"msg": text, "traceback": tb})
+            else:
+                self._runner.log_exception("local", text, tb)
+        _without_locusts_own(self._events.user_error).fire(user_instance=user, exception=error, tb=error.__traceback__)
 
 
-def _listeners(hook: EventHook, *, locusts: bool) -> EventHook:
-    chosen = EventHook()
-    chosen._handlers = [
-        each for each in hook._handlers if (getattr(each, "__module__", "") == "locust.runners") == locusts
-    ]
-    return chosen
+def _without_locusts_own(hook: EventHook) -> EventHook:
+    theirs = EventHook()
+    theirs._handlers = [each for each in hook._handlers if getattr(each, "__module__", "") != "locust.runners"]
+    return theirs
 
 
 def _places(error: BaseException) -> list[tuple[str, int]]:

@@ -32,6 +32,7 @@ from loadgen.engine.messages import (
     Refused,
     Reply,
     Resize,
+    Spawned,
     StopAsked,
     UsersStopped,
 )
@@ -54,7 +55,7 @@ class Worker:
         self._send_bytes = send
         self._station = Station()
         self._reporter = Reporter(self._station, self._send)
-        self._events = UserEvents(runner.environment.events, self._station.redact)
+        self._events = UserEvents(runner, self._station.redact)
         self._services = Services(self._station.floor, self._events, self._end_run, self._fail_run)
         self._crash_watch = CrashWatch(self._fail_run, self._station.redact)
         self._sending = Group()
@@ -123,7 +124,9 @@ class Worker:
                 self._prepare(order)
             case Resize():
                 assert self._crew
-                refusal = self._crew.resize(order.users, order.per_s, at_a_rate=order.at_a_rate)
+                refusal = self._crew.resize(
+                    order.users, order.per_s, at_a_rate=order.at_a_rate, on_spawned=partial(self._send, Spawned())
+                )
                 self._send(Done(self._station.safe(str(refusal)) if refusal else None))
             case Begin():
                 assert self._crew

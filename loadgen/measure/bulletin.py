@@ -49,5 +49,3 @@ class Bulletin(Struct, tag=True):
     server: Usage | None
     rows: bytes = b""
     """A row for each call, as a gzip member of JSON Lines."""
-    fired_events: bool = False
-    """Locust has heard of each of these calls, so its statistics already hold them."""

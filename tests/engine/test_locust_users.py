@@ -163,11 +163,19 @@ def controls(tmp_path_factory, server):
             def context(self):
                 return {"runs": self.runs}
 
+        spawned = gevent.event.Event()
+        events.spawning_complete.add_listener(lambda **_: spawned.set())
+
+        class Patient(Base):
+            wait_time = constant(60)
+            def on_start(self):
+                spawned.wait()
+
         class Unwelcome(Base):
             def on_start(self):
                 self.mcp.call_tool("work", expect=lambda _: False)
     """
-    ended = locust(tmp_path_factory.mktemp("controls"), server, source, "-u", 20, "-r", 1000, "-t", "2s")
+    ended = locust(tmp_path_factory.mktemp("controls"), server, source, "-u", 21, "-r", 1000, "-t", "2s")
     return ended, seen(ended)[0]
 
 
@@ -186,11 +194,15 @@ def test_a_user_stops_as_in_locust(controls):
     assert [len(saw[name]) for name in ("Stopping", "Graceful", "Forced", "Interrupted")] == [6, 1, 1, 1]
     assert saw["went on"] == ["Graceful"]
     assert Counter(saw["stopped"]).items() >= {"Stopping": 2, "Graceful": 1, "Forced": 1, "Paced": 5}.items()
-    assert "7 of 20 users stopped themselves" in ended.text
+    assert "7 of 21 users stopped themselves" in ended.text
 
 
 def test_a_rescheduled_task_waits_or_not_as_in_locust(controls):
     assert len(controls[1]["Rescheduled"]) == 3
+
+
+def test_on_start_may_wait_until_all_users_are_spawned(controls):
+    assert len(controls[1]["Patient"]) == 1
 
 
 def test_a_request_listener_gets_the_context_and_may_block_and_stop_the_user(controls):
@@ -278,11 +290,13 @@ def test_a_wait_time_is_refused_at_a_rate(tmp_path, server):
 
 def test_a_call_that_cannot_be_sent_is_our_error_and_tasks_are_chosen_by_the_seed(tmp_path, server):
     source = """
+        import itertools
+        values = itertools.cycle([object(), "\\ud800", float("nan")])
         class Agent(McpUser):
             @task
             def unsendable(self):
                 seen["order"].append(0)
-                self.mcp.call_tool("work", {"p": object()})
+                self.mcp.call_tool("work", {"p": next(values)})
             @task
             def sendable(self):
                 seen["order"].append(1)
@@ -293,7 +307,7 @@ def test_a_call_that_cannot_be_sent_is_our_error_and_tasks_are_chosen_by_the_see
     assert first[:20] == second[:20]
     assert runs[1].code == 3
     assert runs[1].summary["totals"]["errors"] == {"generator_error": second.count(0)}
-    assert [(each["name"], each["count"]) for each in runs[1].summary["error_samples"]] == [("work", second.count(0))]
+    assert sum(each["count"] for each in runs[1].summary["error_samples"]) == second.count(0)
 
 
 def test_stop_timeout_lets_a_task_end_when_the_run_is_interrupted(tmp_path, server):

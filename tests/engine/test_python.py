@@ -7,6 +7,7 @@ import textwrap
 
 import pytest
 
+from tests.servers.scripted import fine, scripted
 from tests.support.capacity import capacity_server
 from tests.support.loading import RAN_TO_ITS_END
 from tests.support.reference import reference_server
@@ -94,6 +95,29 @@ def test_hooks_wait_times_expectations_and_exceptions_all_count(tmp_path):
     assert "ZeroDivisionError" in ended.text
     assert ended.out.count("signed out True") == 2
     assert ended.summary["totals"]["sent"] == server.calls()
+
+
+def test_tasks_get_fresh_headers_and_the_default_checks_and_keep_secrets_out_of_locusts_reports(tmp_path):
+    source = """
+        class Agent(McpUser):
+            @task
+            def work(self):
+                self.mcp.call_tool("sorry", name="expected", expect=lambda result: True)
+                try:
+                    self.mcp.call_tool("sorry", name="guessed")
+                except Failure:
+                    raise ValueError("marmalade")
+    """
+    headers = ["--mcp-header", "X-Trace: {{ uuid }}", "--mcp-header", "X-Api-Key: marmalade"]
+    with scripted({"fine": fine, "sorry": lambda ask: ask.reply(ask.result("Error: no such table"))}) as server:
+        ended = locust(tmp_path, source, "-H", server.url, *headers, "-u", 1, "-t", "1s", "--csv", "locust")
+    found, exceptions = figures(ended), (tmp_path / "locust_exceptions.csv").read_text()
+    traces = [each.headers["X-Trace"] for each in server.seen if each.tool]
+    assert len(set(traces)) == len(traces) > 2
+    assert not found["tools/call", "expected"]["errors"]
+    assert found["tools/call", "guessed"]["errors"].keys() == {"error_text"}
+    assert "raise ValueError" in exceptions
+    assert "marmalade" not in exceptions + ended.text
 
 
 def test_a_request_listener_hears_of_every_call_and_locust_counts_each_once(tmp_path):
