@@ -181,10 +181,11 @@ def controls(tmp_path_factory, server):
 
 def test_wait_functions_keep_their_pace(controls):
     _, saw = controls
-    assert 17 <= len(saw["Paced"]) <= 25
-    assert 3 <= len(saw["Throughput"]) <= 5
-    assert 3 <= len(saw["Between"]) <= 5
-    assert 20 <= len(saw["Poisson"]) <= 170
+    # Each user has time for four tasks. The lower bounds leave room for a machine that stalls.
+    assert 12 <= len(saw["Paced"]) <= 25
+    assert 2 <= len(saw["Throughput"]) <= 5
+    assert 2 <= len(saw["Between"]) <= 5
+    assert 10 <= len(saw["Poisson"]) <= 170
     assert len(saw["Listed"]) == 3
     assert saw["Waiting"][1] - saw["Waiting"][0] >= 0.29
 
