@@ -25,8 +25,7 @@ from loadgen.protocol.failure import Failure, Kind, advice_for, http_kind
 from loadgen.protocol.http import ReplyParser, header_lines
 from loadgen.transport.base import leave_spare_descriptors, our_limit
 from loadgen.transport.channel import Tls
-from loadgen.transport.trust import server_names
-from loadgen.transport.trust import tls_context as tls_context
+from loadgen.transport.trust import server_names, tls_context
 
 _ADDRESSES_LAST_S = 30.0
 _HEAD_START_S = 0.25

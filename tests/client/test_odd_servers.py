@@ -133,9 +133,9 @@ def test_a_burst_of_pings_is_answered_over_few_connections(found):
 
 def test_a_failed_preflight_quotes_the_output_that_it_skipped_without_secrets(tmp_path):
     script = "echo usage: give --stdio, not $API_KEY"
-    ended = check(tmp_path, {"command": ["sh", "-c", script.replace("$", "$$")], "env": {"API_KEY": "k3y-0f-the-t3st"}})
+    ended = check(tmp_path, {"command": ["sh", "-c", script], "env": {"API_KEY": "k3y-0f-the-t3st"}})
     assert ended.code == 2
-    assert "not a whole MCP message:\n  usage: give --stdio, not ***" in ended.text
+    assert "not a whole MCP message:\n  usage: give --stdio, not ***" in ended.err
 
 
 @pytest.mark.parametrize("client", CLIENTS)
