@@ -83,6 +83,8 @@ def respell(document: Document) -> None:
 def override_address(document: Document, options: Options) -> None:
     target = _Edit(document, (), document.data).below("target")
     url_source, stdio_source = options.sources.get("url", "-H"), options.sources.get("stdio", "--mcp-stdio")
+    if not options.sources.keys() & {"url", "stdio"}:
+        _keep_calls_with_their_server(document, target, options)
     if options.url and options.stdio:
         target.refuse("command", stdio_source, f"A URL is given too, by {url_source}. Keep one.")
     elif options.url:
@@ -95,6 +97,14 @@ def override_address(document: Document, options: Options) -> None:
         _override_command(target, options.stdio, stdio_source)
     if options.server:
         _override_server(target, options, options.server)
+
+
+def _keep_calls_with_their_server(document: Document, target: _Edit, options: Options) -> None:
+    if retargeting.is_another_server(target.fields, options.url, options.stdio, options.server):
+        kept = document.data | ({"workload": []} if options.tool else {})
+        if refusal := retargeting.stranded_in_calls(kept):
+            key, option = ("url", "-H") if options.url else ("command", "--mcp-stdio")
+            target.refuse(*((key, option) if options.url or options.stdio else ("server", "--mcp-server")), refusal)
 
 
 def _refuse_second_target(document: Document, target: _Edit, key: str, source: str, named: str) -> None:

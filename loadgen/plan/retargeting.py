@@ -3,13 +3,16 @@
 Only the command line replaces a plan's target, and credentials stay with the server that they were written for.
 """
 
+import json
 import os
+import re
 from collections.abc import Collection, Mapping
 from typing import Any
 
-from loadgen.plan.credentials import is_credential_name, origin, secrets_in
+from loadgen.plan.credentials import in_sections, is_credential_name, origin, secrets_in
+from loadgen.plan.masking import found_by
 from loadgen.plan.section import listed
-from loadgen.plan.target import Target
+from loadgen.plan.target import ADDRESSES, Target
 from loadgen.plan.variables import expanded, names_in
 from loadgen.text import printable
 
@@ -58,7 +61,7 @@ def stranded_by_url(target: Fields, url: str, new_headers: Collection[str]) -> s
 
 def stranded_by_server(target: Fields, server: str, new_headers: Collection[str]) -> str | None:
     """The same for another server of the plan's host file."""
-    if str(target.get("server", server)).lower() == server.lower():
+    if _same_server(target, server):
         return None
     if not (kept := [*_http_credentials(target, new_headers), *_credential_names(target.get("env"))]):
         return None
@@ -69,21 +72,55 @@ def stranded_by_server(target: Fields, server: str, new_headers: Collection[str]
 
 
 def stranded_by_command(target: Fields, command: str) -> str | None:
-    """The same for a command. One that only adds arguments to the plan's, or drops some, is the same program."""
-    if not {"command", "config"} & target.keys():
+    """The same for a command."""
+    if not {"command", "config"} & target.keys() or _same_program(target, command):
         return None
-    new_words, new_env = _words_and_env(command)
-    words = _words_and_env(target.get("command"))[0]
-    shorter, longer = sorted((words, new_words), key=len)
-    # Without its arguments, `npx` or `python` is no particular program.
-    if words == new_words or (len(shorter) > 1 and longer[: len(shorter)] == shorter):
-        return None
+    new_env = _words_and_env(command)[1]
     if not (kept := [name for name in _credential_names(target.get("env")) if name not in new_env]):
         return None
     return (
         f"The plan's {listed(kept)}, written for its own command, cannot go to another. "
         f"Give the new one its own, as in --mcp-stdio '{kept[0]}=${{OTHER}} COMMAND', or in a copy of the plan."
     )
+
+
+def is_another_server(target: Fields, url: str | None, command: str | None, server: str | None) -> bool:
+    """Whether the plan names a server, and the options name another."""
+    if not any(key in target for key in ADDRESSES):
+        return False
+    if url:
+        return "://" in url and not ("url" in target and same_origin(target["url"], url))
+    if command:
+        return not _same_program(target, command)
+    return server is not None and not _same_server(target, server)
+
+
+def stranded_in_calls(plan: Fields) -> str | None:
+    """Why the plan's arguments, URIs and answers forbid any other server."""
+    written = json.dumps(plan)
+    # A cell of a data file is as much the plan's own as a literal. A value that a flow saves is the server's.
+    for table in plan["data"] if isinstance(plan.get("data"), dict) else ():
+        written = re.sub(rf"\{{\{{\s*{re.escape(table)}\.[^{{}}\"]*\}}\}}", "cell", written)
+    found = found_by(lambda note: in_sections(json.loads(written), note))
+    # What only looks random is masked in reports, but is as likely a record's id, which a copy of the server knows.
+    names = [secret.place or secret.name for secret in found if secret.name not in ("key", "url_key")]
+    if not names:
+        return None
+    return (
+        f"The plan's calls hold a credential ({printable(listed(list(dict.fromkeys(names))), 200)}), which cannot go "
+        "to another server. Give it its own in a copy of the plan, or with --mcp-tool and --mcp-args."
+    )
+
+
+def _same_server(target: Fields, server: str) -> bool:
+    return str(target.get("server", server)).lower() == server.lower()
+
+
+def _same_program(target: Fields, command: str) -> bool:
+    """A command that only adds arguments to the plan's, or drops some, is the same program."""
+    shorter, longer = sorted((_words_and_env(each)[0] for each in (target.get("command"), command)), key=len)
+    # Without its arguments, `npx` or `python` is no particular program.
+    return shorter == longer or (len(shorter) > 1 and longer[: len(shorter)] == shorter)
 
 
 def _words_and_env(command: Any) -> tuple[list[str], dict[str, str]]:

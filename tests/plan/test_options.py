@@ -171,3 +171,31 @@ def test_an_option_chooses_a_server_of_a_hosts_file(read, refused, tmp_path):
     assert "cannot go to http://c" in refused("target: {config: mcp.json, server: files, tokens: t}", url="http://c")
     assert refused(servers, server="male").startswith("plan.yaml has no such server.")
     assert refused(servers, server="mail", url="http://c").startswith("--mcp-server: ")
+
+
+@pytest.mark.parametrize(
+    "section",
+    [
+        "workload: [{tool: t, args: {api_key: hunter2}}]",
+        "workload: [{flow: f, steps: [{tool: t, args: {login: {password: hunter2}}}]}]",
+        "workload: [{tool: t, args: {password: '{{ users.password }}'}}]\ndata: {users: users.csv}",
+        "workload: [{resource: 'db://reader:hunter2@db/orders'}]",
+        "  answers: {elicitation: {password: hunter2}}",
+    ],
+)
+def test_a_credential_in_a_call_stays_with_its_server(read, refused, tmp_path, section):
+    (tmp_path / "users.csv").write_text("password\nhunter2")
+    plan = f"target:\n  url: http://a/mcp\n{section}"
+    for other in ({"url": "http://b/mcp"}, {"stdio": "server"}):
+        message = refused(plan, **other)
+        assert "The plan's calls hold a credential" in message
+        assert "hunter2" not in message
+    assert read(plan, url="http://a/v2").target.url == "http://a/v2"
+
+
+def test_ordinary_arguments_and_replaced_calls_go_to_any_server(read):
+    args = "{key: k, page: Ab3dEfGh7iJkL9mNoPq2rStU, token: '{{ saved }}'}"
+    steps = f"[{{tool: login, save: {{saved: $.token}}}}, {{tool: t, args: {args}}}]"
+    assert read(f"target: http://a\nworkload: [{{flow: f, steps: {steps}}}]", url="http://b").target.url == "http://b"
+    plan = "target: http://a\nworkload: [{tool: t, args: {api_key: hunter2}}]"
+    assert read(plan, url="http://b", tool="t", args='{"api_key": "new"}').workload[0].args == {"api_key": "new"}
