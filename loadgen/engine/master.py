@@ -20,7 +20,7 @@ from locust.runners import MasterRunner
 from loadgen.engine import messages
 from loadgen.engine.bystanders import bystander_count, dispatcher_of
 from loadgen.engine.commission import Commission, PlanCommission
-from loadgen.engine.exit_code import exit_code
+from loadgen.engine.exit_code import exit_code, fail_stored_results
 from loadgen.engine.job import Job
 from loadgen.engine.options import Given
 from loadgen.engine.run import STOPPED_BY_HAND, Run
@@ -269,13 +269,21 @@ class Master:
             self._run.fleet.interrupt(how)
             self._playing.join()
 
+    def _explain_exit_code(self, code: int, reason: str) -> None:
+        print(f"loadgen: Exit code {code}. {reason}", file=sys.stderr)
+        if self._exit_code == ExitCode.OK and self._run and (folder := self._run._folder.path):
+            try:
+                fail_stored_results(folder, code, reason)
+            except CannotStart as error:
+                print(f"loadgen: {error}", file=sys.stderr)
+
     def _after_quitting(self, **_: Any) -> None:
         # After SIGTERM, Locust shuts down twice over.
         if self._settled_code is None:
             methods = {series.method for series in self._run.ledger.totals} if self._run else set()
             self._settled_code, reason = exit_code(self._environment, self._exit_code, methods)
             if reason:
-                print(f"loadgen: {reason}", file=sys.stderr)
+                self._explain_exit_code(self._settled_code, reason)
         self._environment.process_exit_code = int(self._settled_code)
         logging.getLogger("locust.stats_logger").disabled = not self._options.print_stats
         sys.stdout = self._stdout

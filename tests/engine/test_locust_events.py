@@ -2,6 +2,7 @@
 
 import json
 import textwrap
+from xml.etree import ElementTree
 
 import pytest
 
@@ -108,20 +109,24 @@ OTHER_USER = """
 @pytest.mark.parametrize(
     ("source", "options", "expected", "reason"),
     [
-        (SETS.format(7), [], 7, "as the locustfile set process_exit_code"),
+        (SETS.format(7), [], 7, "The locustfile set process_exit_code to 7"),
         (OTHER_USER, ["--exit-code-on-error", 9], 9, "failures besides MCP calls: GET /a"),
-        ("events.test_stop.add_listener(lambda **_: 1 / 0)", [], 3, "a listener or a greenlet raised"),
+        ("events.test_stop.add_listener(lambda **_: 1 / 0)", [], 3, "A listener or a greenlet raised"),
     ],
     ids=["process_exit_code", "another-users-failure", "a-listener-raises"],
 )
 def test_a_locustfile_can_fail_a_run(tmp_path, source, options, expected, reason):
     code, said, summary = run_with(tmp_path, source, "-u", 2, "-t", "1s", *options)
-    if summary["exit_code"] != 0:
+    if summary["verdict"].startswith("No valid result"):
         # The machine was too busy for a valid run, and that verdict stands.
         assert code in (summary["exit_code"], expected)
         return
     assert code == expected
     assert reason in said
+    assert reason in summary["verdict"]
+    assert summary["exit_code"] == (3 if expected == 3 else 1)
+    junit = ElementTree.parse(tmp_path / "results/junit.xml")
+    assert junit.findall(".//failure") + junit.findall(".//error")
 
 
 def test_a_locustfile_cannot_pass_a_run_that_fell_short(tmp_path):
