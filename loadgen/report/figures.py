@@ -50,7 +50,7 @@ def _polling(summary: Summary) -> Iterator[str]:
         yield (
             f"Up to {words.number(waited.mean)} ms of a task's mean {words.number(task.mean)} ms "
             f"({words.percent(min(1.0, waited.mean / task.mean))}) is polling: the pause before the poll that found it "
-            "done. The server's poll interval sets that pause."
+            "done."
         )
 
 
