@@ -3,7 +3,7 @@ VENV ?= .venv
 BIN := $(VENV)/bin
 PIP := $(BIN)/python -m pip install --quiet --disable-pip-version-check -c constraints.txt
 
-.PHONY: run test lint tools bench image constraints
+.PHONY: run test test-quick lint tools bench image constraints
 
 # The demo, or your own server: make run ARGS="-H https://mcp.example.com/mcp"
 run: $(VENV)/installed
@@ -12,6 +12,10 @@ run: $(VENV)/installed
 # Most tests wait on other processes, so three at a time suit even two cores.
 test: $(VENV)/installed-dev
 	$(BIN)/python -m pytest -n 3 --dist loadgroup $(ARGS)
+
+# Every test that starts no process.
+test-quick: $(VENV)/installed-dev
+	$(BIN)/python -m pytest -n 2 --quick -rfE $(ARGS)
 
 lint: $(VENV)/installed-dev
 	$(BIN)/ruff check

@@ -26,14 +26,13 @@ import psutil
 from locust.rpc import Message, rpc
 from locust.stats import RequestStats
 
-from loadgen import __version__
+from loadgen import __version__, messages
 from loadgen.client.connector import Route
-from loadgen.engine import messages
-from loadgen.measure.bulletin import Bulletin, Part
-from loadgen.measure.histogram import Histogram
-from loadgen.measure.meter import Count, Readings
-from loadgen.measure.resources import OwnUsage
-from loadgen.measure.tally import Series, Tally
+from loadgen.metrics.histogram import Histogram
+from loadgen.metrics.meter import Count, Readings
+from loadgen.metrics.resources import OwnUsage
+from loadgen.metrics.tally import Series, Tally
+from loadgen.metrics.worker_report import Part, WorkerReport
 from loadgen.protocol.catalog import Catalog
 
 LOOPBACK = "127.0.0.1"
@@ -122,7 +121,7 @@ class SimulatedWorker:
             readings = Readings({Count.BYTES_SENT: 500_000, Count.BYTES_RECEIVED: 900_000})
             parts = [Part(order.number, True, tallies)]
             self._reply(
-                Bulletin(
+                WorkerReport(
                     EVERY_S, order.number, True, count * EVERY_S, parts, 60, readings, [], self._loop_lag, own, None
                 )
             )

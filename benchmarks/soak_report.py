@@ -1,6 +1,6 @@
 """How long the report of a long soak takes to build, and how large it is.
 
-Synthetic bulletins go through the real ledger. The server in them leaks memory at a known rate, and nothing else
+Synthetic worker reports go through the real aggregator. The server in them leaks memory at a known rate, and nothing else
 drifts. Usage: python benchmarks/soak_report.py FOLDER [--hours 8] [--tools 10]
 """
 
@@ -12,17 +12,17 @@ import sys
 from pathlib import Path
 from time import perf_counter
 
-from loadgen.load.step import Step
-from loadgen.load.strategy import Judgement
-from loadgen.measure.bulletin import Bulletin, Part
-from loadgen.measure.histogram import Histogram
-from loadgen.measure.meter import Readings
-from loadgen.measure.resources import OwnUsage, Usage
-from loadgen.measure.tally import Series, Tally
-from loadgen.report.figures import with_figures
-from loadgen.report.folder import RunFolder
-from loadgen.report.ledger import Ledger
-from loadgen.report.summary import Summary
+from loadgen.metrics.aggregator import Aggregator
+from loadgen.metrics.histogram import Histogram
+from loadgen.metrics.meter import Readings
+from loadgen.metrics.resources import OwnUsage, Usage
+from loadgen.metrics.tally import Series, Tally
+from loadgen.metrics.worker_report import Part, WorkerReport
+from loadgen.strategy.base import Judgement
+from loadgen.strategy.step import Step
+from loadgen.summary.figures import with_figures
+from loadgen.summary.folder import RunFolder
+from loadgen.summary.model import Summary
 
 MIB = 1 << 20
 LEAK_BYTES_AN_HOUR = 12 * MIB
@@ -30,19 +30,19 @@ WOBBLE_LASTS_S = 500
 CALLS_A_TOOL = 100
 
 
-def soaked(hours: float, tools: int, bulletins: int) -> Ledger:
-    rng, seconds = random.Random(0), hours * 3600 / bulletins
+def soaked(hours: float, tools: int, reports: int) -> Aggregator:
+    rng, seconds = random.Random(0), hours * 3600 / reports
     # Drawing every latency afresh would take longer than all the rest.
     tallies = {
         Series("tools/call", f"tool_{number}"): [_tally(rng, 0.002 * (1 + number % 20)) for _ in range(40)]
         for number in range(tools)
     }
-    ledger, wobble, likeness = Ledger(), 0.0, math.exp(-seconds / WOBBLE_LASTS_S)
-    ledger.begin(Step("rate", round(tools * CALLS_A_TOOL / seconds, 1), hours * 3600, "steady"), 0.0, 1, 2000)
-    for count in range(1, bulletins + 1):
+    aggregator, wobble, likeness = Aggregator(), 0.0, math.exp(-seconds / WOBBLE_LASTS_S)
+    aggregator.begin(Step("rate", round(tools * CALLS_A_TOOL / seconds, 1), hours * 3600, "steady"), 0.0, 1, 2000)
+    for count in range(1, reports + 1):
         wobble = likeness * wobble + rng.gauss(0, 3 * MIB * math.sqrt(1 - likeness**2))
         rss_bytes = int(200 * MIB + LEAK_BYTES_AN_HOUR * count * seconds / 3600 + wobble)
-        bulletin = Bulletin(
+        report = WorkerReport(
             seconds=seconds,
             step=0,
             scoring=True,
@@ -55,9 +55,9 @@ def soaked(hours: float, tools: int, bulletins: int) -> Ledger:
             own=OwnUsage(0.1 * seconds, 1.0, 0.0, 0.0, rss_bytes=80 * MIB, descriptors=30, machine_busy_s=seconds),
             server=Usage(seconds, rng.uniform(0.3, 0.5) * seconds, rss_bytes, rng.randint(40, 44)),
         )
-        ledger.take("synthetic", bulletin)
-    ledger.steps[0].judgement, ledger.steps[0].settled = Judgement(True), True
-    return ledger
+        aggregator.take("synthetic", report)
+    aggregator.steps[0].judgement, aggregator.steps[0].settled = Judgement(True), True
+    return aggregator
 
 
 def _tally(rng: random.Random, median_s: float) -> Tally:
@@ -65,10 +65,10 @@ def _tally(rng: random.Random, median_s: float) -> Tally:
     return Tally(ok=CALLS_A_TOOL, latency=latency, service=latency, send_lag=Histogram.of_zeros(CALLS_A_TOOL))
 
 
-def store(ledger: Ledger, folder: Path) -> None:
-    seconds = ledger.steps[0].result.seconds
+def store(aggregator: Aggregator, folder: Path) -> None:
+    seconds = aggregator.steps[0].result.seconds
     summary = Summary(kind="steady", status="complete", exit_code=0, verdict="A synthetic soak.", seconds=seconds)
-    RunFolder(folder).write(with_figures(summary, ledger))
+    RunFolder(folder).write(with_figures(summary, aggregator))
 
 
 def main() -> None:
@@ -76,11 +76,13 @@ def main() -> None:
     parser.add_argument("folder", type=Path)
     parser.add_argument("--hours", type=float, default=8)
     parser.add_argument("--tools", type=int, default=10)
-    parser.add_argument("--bulletins", type=int, default=5760, help="the ledger keeps at most 1,000 slots of time")
+    parser.add_argument(
+        "--worker reports", type=int, default=5760, help="the aggregator keeps at most 1,000 slots of time"
+    )
     options = parser.parse_args()
-    ledger = soaked(options.hours, options.tools, options.bulletins)
+    aggregator = soaked(options.hours, options.tools, options.reports)
     started = perf_counter()
-    store(ledger, options.folder)
+    store(aggregator, options.folder)
     stored = perf_counter()
     subprocess.run([sys.executable, "-m", "loadgen", "report", options.folder], check=True)
     for name, seconds in (("summary.json", stored - started), ("report.html", perf_counter() - stored)):

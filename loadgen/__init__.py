@@ -8,7 +8,7 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
-    from loadgen.engine.api import Failure, Mcp, McpUser, PlanUser
+    from loadgen.locust_plugin.api import Failure, Mcp, McpUser, PlanUser
 
 __all__ = ["Failure", "Mcp", "McpUser", "PlanUser"]
 __version__ = "0.2.0"
@@ -22,4 +22,4 @@ if sys.platform == "win32":
 def __getattr__(name: str) -> Any:
     if name not in __all__:
         raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
-    return getattr(import_module("loadgen.engine.api"), name)
+    return getattr(import_module("loadgen.locust_plugin.api"), name)

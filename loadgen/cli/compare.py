@@ -4,11 +4,11 @@ import argparse
 import math
 from pathlib import Path
 
+from loadgen.compare.change import Least
+from loadgen.compare.comparison import Comparison, compare
+from loadgen.compare.sides import read_side
+from loadgen.compare.text import markdown_text, terminal_text
 from loadgen.errors import CannotStart
-from loadgen.report.compare.change import Least
-from loadgen.report.compare.comparison import Comparison, compare
-from loadgen.report.compare.sides import read_side
-from loadgen.report.compare.text import markdown_text, terminal_text
 from loadgen.report.terminal import Console
 
 
@@ -79,7 +79,7 @@ def _output(text: str) -> Path:
 
 
 def _html(comparison: Comparison) -> str:
-    from loadgen.report.compare.page import comparison_page
+    from loadgen.compare.page import comparison_page
     from loadgen.report.html.page import render
 
     return render(comparison_page(comparison))

@@ -1,7 +1,7 @@
 """`loadgen init TARGET`: write a commented plan from what a server offers."""
 
 # First, since it patches for gevent.
-from loadgen.engine.survey import survey
+import loadgen.locust_plugin  # noqa: F401
 
 # isort: split
 import argparse
@@ -10,13 +10,14 @@ import sys
 from dataclasses import replace
 from pathlib import Path
 
-from loadgen.engine.messages import Checked
 from loadgen.errors import CannotStart, ExitCode
+from loadgen.messages import Checked
 from loadgen.plan.loading import load_plan, plan_from
 from loadgen.plan.model import Entry, Plan, Target
 from loadgen.plan.options import Options, looks_like_url
-from loadgen.plan.portable import portable_target
+from loadgen.secrets.portable import portable_target
 from loadgen.text import printable
+from loadgen.worker.survey import survey
 from loadgen.workload.starter import starter_plan
 
 _HOST_FILE_ENDINGS = (".json", ".jsonc", ".toml", ".yaml", ".yml")

@@ -1,7 +1,7 @@
 """`loadgen matrix FILE [--mcp-out DIR]`: compare transports as a manifest says."""
 
-from loadgen.engine.launch import launch
-from loadgen.engine.matrix import MatrixCommission
+from loadgen.locust_plugin.launch import launch
+from loadgen.matrix.job import MatrixCommission
 
 
 def main(argv: list[str]) -> int:

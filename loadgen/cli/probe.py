@@ -27,15 +27,15 @@ from loadgen.probes import screen, started
 from loadgen.probes.aids import Aids, Gauge, Use
 from loadgen.probes.subject import Subject
 from loadgen.probes.suite import GROUPS, PROBE_LIMIT_S, chosen, findings
-from loadgen.report.folder import RunFolder
 from loadgen.report.layout import headline, wrapped
-from loadgen.report.setting import command_line, describe_environment, introduction, with_setting
-from loadgen.report.summary import Summary
 from loadgen.report.terminal import Console
 from loadgen.report.views import write_views
+from loadgen.summary.folder import RunFolder
+from loadgen.summary.model import Summary
+from loadgen.summary.setting import command_line, describe_environment, introduction, with_setting
 from loadgen.text import printable
 from loadgen.workload.results import parse_path
-from loadgen.workload.template import Mistake
+from loadgen.workload.template.syntax import Mistake
 
 _LONGEST_IDLE_S = 900
 _METHOD = (

@@ -4,8 +4,8 @@ import argparse
 from pathlib import Path
 
 from loadgen.errors import ExitCode
-from loadgen.report.folder import read_summary
 from loadgen.report.views import REPORT, write_views
+from loadgen.summary.folder import read_summary
 from loadgen.text import printable
 
 

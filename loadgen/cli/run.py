@@ -1,6 +1,6 @@
 """`loadgen run [URL | plan.yaml] [tasks.py] [options]`: Locust, headless, with our locustfile unless given another."""
 
-from loadgen.engine.launch import launch
+from loadgen.locust_plugin.launch import launch
 
 
 def main(argv: list[str]) -> int:

@@ -12,20 +12,20 @@ from loadgen.client.dialects import Dialects
 from loadgen.client.fast import FastSession
 from loadgen.client.negotiation import is_stateless_refusal, negotiate
 from loadgen.client.session import MAX_SKIPPED, Session
-from loadgen.measure.meter import Meter
+from loadgen.metrics.meter import Meter
 from loadgen.plan.model import Target
 from loadgen.protocol.catalog import Catalog
 from loadgen.protocol.dialect import HANDSHAKE_REVISIONS, STATELESS_REVISION
 from loadgen.protocol.failure import Failure, Kind, excerpt
+from loadgen.transport.auth.credentials import Credential
 from loadgen.transport.base import Transport
-from loadgen.transport.credentials import Credential
-from loadgen.transport.http import HttpClient
-from loadgen.transport.legacy import LegacySse
-from loadgen.transport.origin import Origin
-from loadgen.transport.stdio import Stdio
-from loadgen.transport.streamable import StreamableHttp
+from loadgen.transport.http.client import HttpClient
+from loadgen.transport.http.legacy import LegacySse
+from loadgen.transport.http.origin import Origin
+from loadgen.transport.http.streamable import StreamableHttp
+from loadgen.transport.stdio.transport import Stdio
 lazy from loadgen.client.sdk import open_session
-lazy from loadgen.transport.oauth import ClientCredentials
+lazy from loadgen.transport.auth.oauth import ClientCredentials
 
 type TransportName = Literal["stdio", "http", "sse"]
 

@@ -9,7 +9,7 @@ import gevent
 
 from loadgen.client.listing import read_list
 from loadgen.client.session import Session
-from loadgen.measure.meter import Meter
+from loadgen.metrics.meter import Meter
 from loadgen.protocol.dialect import STATELESS_REVISION, Dialect
 from loadgen.protocol.failure import Failure
 from loadgen.protocol.messages import HEADER_MISMATCH

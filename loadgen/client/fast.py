@@ -9,7 +9,7 @@ from msgspec.structs import replace
 from loadgen.client.answers import answer
 from loadgen.client.dialects import Dialects
 from loadgen.client.session import Call, Session
-from loadgen.measure.meter import Count, Meter
+from loadgen.metrics.meter import Count, Meter
 from loadgen.plan.model import Target
 from loadgen.protocol.dialect import (
     notification,

@@ -9,7 +9,7 @@ from gevent.event import AsyncResult
 from gevent.pool import Group
 
 from loadgen.client.session import Call, Session
-from loadgen.measure.meter import Count, Meter, Phase
+from loadgen.metrics.meter import Count, Meter, Phase
 from loadgen.protocol.failure import Failure, Kind
 from loadgen.transport.base import backoff_s
 
@@ -17,7 +17,7 @@ from loadgen.transport.base import backoff_s
 _HEALTHY_AFTER_S = 1.0
 
 
-class Keeper:
+class ReconnectingSession:
     """A call that finds no session waits for the next attempt to open one, and fails if that does."""
 
     def __init__(self, open_session: Callable[[], Session], meter: Meter, first: Session | None = None) -> None:

@@ -10,7 +10,7 @@ from msgspec.structs import replace
 
 from loadgen.client.answers import answer
 from loadgen.client.listing import whole_list
-from loadgen.measure.meter import Count, Phase
+from loadgen.metrics.meter import Count, Phase
 from loadgen.protocol.failure import Failure, Kind
 from loadgen.protocol.messages import LISTS, error_failure
 from loadgen.protocol.request import Json, Request

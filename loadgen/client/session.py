@@ -13,7 +13,7 @@ from msgspec import Struct, field
 
 from loadgen.client import rounds
 from loadgen.client.answers import capabilities
-from loadgen.measure.meter import Count, Meter, Phase
+from loadgen.metrics.meter import Count, Meter, Phase
 from loadgen.plan.model import Target
 from loadgen.protocol.dialect import CLIENT_INFO, HANDSHAKE_REVISIONS, STATELESS_REVISION
 from loadgen.protocol.failure import EXCERPT_BYTES, Failure, Kind, excerpt

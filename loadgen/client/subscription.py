@@ -7,7 +7,7 @@ import gevent
 from gevent.event import AsyncResult
 
 from loadgen.client.session import Call, Outcome, Session
-from loadgen.measure.meter import Count
+from loadgen.metrics.meter import Count
 from loadgen.protocol.failure import Failure, Kind
 from loadgen.protocol.request import Json, Request
 

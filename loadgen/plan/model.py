@@ -10,7 +10,6 @@ from typing import Annotated, Any, Literal
 from pydantic import AfterValidator
 
 from loadgen.plan.entries import DataFile, Entry, Expect, RetryPolicy, Think, misplaced
-from loadgen.plan.masking import masked, masked_labels
 from loadgen.plan.objectives import Slo
 from loadgen.plan.section import Mistake, Section, listed
 from loadgen.plan.target import Answers, OAuth, Revision, Target
@@ -33,6 +32,7 @@ from loadgen.plan.values import (
     count_or,
     is_written_as_rate,
 )
+from loadgen.secrets.masking import masked, masked_labels
 
 __all__ = [
     "Answers",

@@ -8,10 +8,10 @@ from pathlib import Path
 from typing import Any
 
 from loadgen.plan import retargeting
-from loadgen.plan.credentials import origin
 from loadgen.plan.document import MAX_DEPTH, Document
 from loadgen.plan.model import LOAD_KINDS, STEADY_KINDS, Load, Plan, Stage, Target
 from loadgen.plan.target import ADDRESSES, HTTP_ONLY, STDIO_ONLY
+from loadgen.secrets.credentials import origin
 
 
 @dataclass(frozen=True, repr=False)

@@ -9,11 +9,11 @@ import re
 from collections.abc import Collection, Mapping
 from typing import Any
 
-from loadgen.plan.credentials import in_sections, is_credential_name, origin, secrets_in
-from loadgen.plan.masking import found_by
 from loadgen.plan.section import listed
 from loadgen.plan.target import ADDRESSES, Target
 from loadgen.plan.variables import expanded, names_in
+from loadgen.secrets.credentials import in_sections, is_credential_name, origin, secrets_in
+from loadgen.secrets.masking import found_by
 from loadgen.text import printable
 
 type Fields = Mapping[str, Any]

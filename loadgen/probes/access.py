@@ -7,12 +7,12 @@ from urllib.parse import parse_qsl, urlencode, urlsplit
 
 import jwt
 
-from loadgen.plan.credentials import is_credential_name
 from loadgen.probes.subject import Subject
 from loadgen.probes.verdict import Blocked, NotApplicable, NotTested, Verdict
 from loadgen.probes.wire import Exchange, Wire, need_streamable, opened
 from loadgen.protocol.failure import Failure
-from loadgen.transport.origin import Origin
+from loadgen.secrets.credentials import is_credential_name
+from loadgen.transport.http.origin import Origin
 
 # A reserved name, which can never be anybody's.
 FOREIGN_NAME = "mcp-loadgen-probe.invalid"

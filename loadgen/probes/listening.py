@@ -13,15 +13,15 @@ import gevent
 import httpx
 import psutil
 
-from loadgen.measure.family import families
+from loadgen.metrics.family import families
 from loadgen.plan.target import is_loopback_address
 from loadgen.probes.access import need_http
 from loadgen.probes.subject import Flight, Subject, comes_true
 from loadgen.probes.verdict import NotApplicable, NotTested, Verdict
 from loadgen.probes.wire import http_client, target_url
 from loadgen.protocol.failure import Failure
-from loadgen.transport.dialer import port_of
-from loadgen.transport.trust import tls_context
+from loadgen.transport.http.dialer import port_of
+from loadgen.transport.http.trust import tls_context
 
 STOP_WITHIN_S = 10.0
 _RENEW_WITHIN_DAYS = 14

@@ -15,7 +15,7 @@ from loadgen.errors import CannotStart
 from loadgen.plan.model import Target
 from loadgen.protocol.failure import Failure
 from loadgen.transport.channel import close_now
-from loadgen.transport.child import Child, child_environment
+from loadgen.transport.stdio.child import Child, child_environment
 
 SERVE = [sys.executable, "-m", "loadgen", "serve"]
 PACKAGE_HOME = str(Path(__file__).parents[2])

@@ -5,7 +5,7 @@ from collections.abc import Collection, Sequence
 
 from loadgen.errors import ExitCode
 from loadgen.report.layout import wrapped
-from loadgen.report.summary import ProbeFinding
+from loadgen.summary.model import ProbeFinding
 from loadgen.text import some
 
 _NAMED = 6

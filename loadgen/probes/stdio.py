@@ -15,16 +15,16 @@ import psutil
 from loadgen.client.fast import FastSession
 from loadgen.client.negotiation import negotiate
 from loadgen.client.session import Session
-from loadgen.measure.family import families
-from loadgen.measure.meter import Meter
+from loadgen.metrics.family import families
+from loadgen.metrics.meter import Meter
 from loadgen.probes.subject import LIST_TOOLS, Flight, Subject, comes_true
 from loadgen.probes.verdict import NotApplicable, NotTested, Verdict
 from loadgen.protocol.failure import Failure, excerpt
 from loadgen.protocol.messages import UNDECODABLE, decode
 from loadgen.text import some
-from loadgen.transport.child import Child, child_environment
-from loadgen.transport.stdio import Stdio
-from loadgen.transport.watchdog import MARK_VARIABLE, signal_all
+from loadgen.transport.stdio.child import Child, child_environment
+from loadgen.transport.stdio.transport import Stdio
+from loadgen.transport.stdio.watchdog import MARK_VARIABLE, signal_all
 
 LEAVE_WITHIN_S = 5.0
 _ORPHAN_GRACE_S = 1.0

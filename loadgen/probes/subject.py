@@ -16,22 +16,22 @@ from loadgen.client.connector import Connector
 from loadgen.client.listing import read_catalog
 from loadgen.client.session import Call, Outcome, Session
 from loadgen.errors import CannotStart
-from loadgen.measure.meter import Meter
+from loadgen.metrics.meter import Meter
 from loadgen.plan.model import Entry, Plan, Target
-from loadgen.plan.secrets import Redactor, address, resolve
 from loadgen.probes.aids import Aids, Gauge, Use, with_reference_tools, with_result_checks
 from loadgen.probes.verdict import Blocked, NotApplicable, NotTested
 from loadgen.protocol.catalog import Catalog, hinted
 from loadgen.protocol.dialect import HANDSHAKE_REVISIONS, STATELESS_REVISION
 from loadgen.protocol.failure import Failure, Kind, advice_for
 from loadgen.protocol.request import Json, Request
-from loadgen.transport.trust import tls_context
+from loadgen.secrets.resolution import Redactor, address, resolve
+from loadgen.transport.http.trust import tls_context
 from loadgen.workload import call as workload
 from loadgen.workload.checks import catalog_mistakes, check_templates, refuse
-from loadgen.workload.data import read_tables, reserve_for_preflight
+from loadgen.workload.data.tables import read_tables, reserve_for_preflight
 from loadgen.workload.mix import Workload, templated
 from loadgen.workload.results import parse_path, value_at
-from loadgen.workload.sources import Sources
+from loadgen.workload.template.sources import Sources
 from loadgen.workload.tools import needs_task, reason_to_avoid
 
 LIST_TOOLS = Request("tools/list")
@@ -119,10 +119,10 @@ class Subject:
 
     def _with_headers_rendered(self, target: Target) -> Target:
         """Probes compare requests that differ in one thing, so all of them go as one user."""
-        turns = Workload(
+        iterations = Workload(
             [], Catalog(), self._tables, seed=0, worker=0, workers=1, run_id="probe", headers=templated(target.headers)
         )
-        rendered = turns.session_headers()
+        rendered = iterations.session_headers()
         for value in rendered.values():
             self.redact.add(value)
         return target.model_copy(update={"headers": target.headers | rendered, "client": "fast"})

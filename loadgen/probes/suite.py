@@ -16,7 +16,7 @@ from loadgen.probes.aids import Aids
 from loadgen.probes.subject import Subject
 from loadgen.probes.verdict import Blocked, NotApplicable, NotTested, Verdict
 from loadgen.protocol.failure import Failure
-from loadgen.report.summary import ProbeFinding
+from loadgen.summary.model import ProbeFinding
 from loadgen.text import did_you_mean, printable
 
 PROBE_LIMIT_S = 60.0

@@ -3,7 +3,7 @@
 from collections.abc import Iterable
 from typing import NamedTuple
 
-from loadgen.report.summary import ProbeVerdict
+from loadgen.summary.model import ProbeVerdict
 
 _WORST_FIRST: tuple[ProbeVerdict, ...] = ("fail", "not_tested", "info", "pass", "not_applicable")
 

@@ -18,8 +18,8 @@ from loadgen.protocol.failure import Failure, excerpt, too_large
 from loadgen.protocol.messages import UNDECODABLE, Message, decode, judge
 from loadgen.protocol.request import Request
 from loadgen.protocol.sse import MESSAGE, SseParser
-from loadgen.transport.dialer import proxy_for
-from loadgen.transport.http import POST_HEADERS, STREAM_HEADERS
+from loadgen.transport.http.client import POST_HEADERS, STREAM_HEADERS
+from loadgen.transport.http.dialer import proxy_for
 
 _LISTEN = Request("subscriptions/listen", {"notifications": {"toolsListChanged": True}})
 _LISTENING_BYTES = 1 << 20

@@ -4,7 +4,7 @@ from statistics import fmean
 from typing import Literal, NamedTuple
 
 from loadgen.report import words
-from loadgen.report.summary import StepFigures, Summary
+from loadgen.summary.model import StepFigures, Summary
 
 _SPENT_SHARE = 0.85
 _IDLE_SHARE = 0.5

@@ -11,11 +11,11 @@ from itertools import pairwise
 from statistics import fmean, linear_regression
 from typing import Literal, NamedTuple
 
-from loadgen.load.leaks import LEAST_LEAK_S, SETTLING_SHARE
-from loadgen.measure.growth import Growth, Samples
-from loadgen.measure.interval import t_critical
+from loadgen.metrics.growth import Growth, Samples
+from loadgen.metrics.interval import t_critical
 from loadgen.report import words
-from loadgen.report.summary import StepFigures, Summary
+from loadgen.strategy.leaks import LEAST_LEAK_S, SETTLING_SHARE
+from loadgen.summary.model import StepFigures, Summary
 
 BATCHES = 6
 _LEAST_SAMPLES = 4 * BATCHES

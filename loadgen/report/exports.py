@@ -10,9 +10,9 @@ from xml.etree import ElementTree
 
 from loadgen.errors import ExitCode
 from loadgen.report import markdown, words
-from loadgen.report.folder import write_atomically
 from loadgen.report.overall import overall
-from loadgen.report.summary import CaseFigures, Figures, StepFigures, Summary, rounded
+from loadgen.summary.folder import write_atomically
+from loadgen.summary.model import CaseFigures, Figures, StepFigures, Summary, rounded
 from loadgen.text import printable
 
 _OUTCOMES: dict[int | None, str] = {

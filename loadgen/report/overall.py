@@ -4,10 +4,10 @@ from collections import defaultdict
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
-from loadgen.measure.histogram import Histogram
-from loadgen.measure.tally import Tally
+from loadgen.metrics.histogram import Histogram
+from loadgen.metrics.tally import Tally
 from loadgen.report import words
-from loadgen.report.summary import Figures, Percentiles, SeriesFigures, StepFigures, Summary, rounded
+from loadgen.summary.model import Figures, Percentiles, SeriesFigures, StepFigures, Summary, rounded
 
 
 class Overall(NamedTuple):

@@ -5,12 +5,12 @@ import os
 import sys
 from pathlib import Path
 
-from loadgen.load.step import StepResult
+from loadgen.matrix.terminal import matrix_sections
 from loadgen.report import words
 from loadgen.report.layout import headline, table, width, wrapped
-from loadgen.report.matrix_screen import matrix_sections
 from loadgen.report.overall import overall
-from loadgen.report.summary import StepFigures, Summary, milliseconds
+from loadgen.strategy.step import StepResult
+from loadgen.summary.model import StepFigures, Summary, milliseconds
 from loadgen.text import printable
 
 _PLAIN_PROGRESS_EVERY_S = 10.0

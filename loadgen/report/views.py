@@ -6,8 +6,8 @@ from pathlib import Path
 
 from loadgen.errors import CannotStart
 from loadgen.report.exports import write_exports
-from loadgen.report.folder import write_atomically
-from loadgen.report.summary import Summary
+from loadgen.summary.folder import write_atomically
+from loadgen.summary.model import Summary
 from loadgen.text import printable
 lazy from loadgen.report.html import page, run
 

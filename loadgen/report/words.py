@@ -2,10 +2,10 @@
 
 import math
 
-from loadgen.load.objectives import WHOLE_RUN
-from loadgen.load.strategy import Objective
-from loadgen.measure.bulletin import ErrorSample
-from loadgen.measure.error_groups import OTHER_MESSAGES
+from loadgen.metrics.error_groups import OTHER_MESSAGES
+from loadgen.metrics.worker_report import ErrorSample
+from loadgen.strategy.base import Objective
+from loadgen.strategy.objectives import WHOLE_RUN
 
 UNKNOWN = "-"
 TRANSPORTS = {"stdio": "stdio", "http": "Streamable HTTP", "sse": "legacy SSE"}

@@ -7,7 +7,7 @@ from collections.abc import Callable
 import gevent
 from gevent.monkey import get_original
 
-from loadgen.measure.meter import Meter
+from loadgen.metrics.meter import Meter
 
 close_now: Callable[[int], None] = get_original("os", "close")
 """For a descriptor that nothing watches. gevent's `os.close` waits for the next event, which may be seconds away."""

@@ -14,14 +14,14 @@ from loadgen.protocol.catalog import Catalog
 from loadgen.protocol.failure import Failure, Kind
 from loadgen.protocol.request import Check, Json, Request, Retry
 from loadgen.reference.results import SERVER_NAME, expected_text
-from loadgen.workload.arguments import Generated, generate_checked
 from loadgen.workload.convert import as_text
 from loadgen.workload.expect import all_of, exact_text, failing_softly, saving, tests_of
+from loadgen.workload.generate.arguments import Generated, generate_checked
 from loadgen.workload.outcome import ResultTest, default_test, output_schema
-from loadgen.workload.render import Compiled, Scope, Templates, compiled_object, renderer
 from loadgen.workload.schema import Schema, listing, mapping
-from loadgen.workload.sources import Constant, Sources
-from loadgen.workload.template import expressions
+from loadgen.workload.template.render import Compiled, Scope, Templates, compiled_object, renderer
+from loadgen.workload.template.sources import Constant, Sources
+from loadgen.workload.template.syntax import expressions
 
 POOL = "{{ generated }}"
 """The one key of `args` where preflight has put in their place the generated arguments that it saw work."""

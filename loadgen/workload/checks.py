@@ -7,11 +7,11 @@ from loadgen.protocol.dialect import HANDSHAKE_REVISIONS, STATELESS_REVISION
 from loadgen.protocol.request import Json
 from loadgen.text import did_you_mean, printable
 from loadgen.workload.call import Call, calls_in, compiled_headers
+from loadgen.workload.data.table import Table
 from loadgen.workload.flow import Script
-from loadgen.workload.render import Templates
 from loadgen.workload.schema import mapping
-from loadgen.workload.sources import USAGE, Sources
-from loadgen.workload.table import Table
+from loadgen.workload.template.render import Templates
+from loadgen.workload.template.sources import USAGE, Sources
 
 
 def check_templates(plan: Plan, tables: dict[str, Table]) -> None:

@@ -8,7 +8,7 @@ from typing import Any
 
 import msgspec
 
-from loadgen.workload.dates import DATE_FORMATS, date_converter, date_shape
+from loadgen.workload.data.dates import DATE_FORMATS, date_converter, date_shape
 from loadgen.workload.schema import json_type
 
 LEFT_OUT: Any = object()

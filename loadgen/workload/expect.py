@@ -5,16 +5,16 @@ from collections.abc import Callable
 from typing import Any
 
 from loadgen.plan.model import Expect
-from loadgen.plan.recognition import is_credential_argument
 from loadgen.protocol.failure import Failure
 from loadgen.protocol.request import Json
+from loadgen.secrets.recognition import is_credential_argument
 from loadgen.workload.convert import as_text, converter
 from loadgen.workload.outcome import output_schema, why_unusable
-from loadgen.workload.render import Compiled, Render, Scope, Templates, renderer
 from loadgen.workload.results import MISSING, Path, excerpt, parse_path, size_of, text_of, value_at
 from loadgen.workload.schema import json_type
-from loadgen.workload.sources import Constant
-from loadgen.workload.template import Mistake, expressions
+from loadgen.workload.template.render import Compiled, Render, Scope, Templates, renderer
+from loadgen.workload.template.sources import Constant
+from loadgen.workload.template.syntax import Mistake, expressions
 
 type Test = Callable[[Scope, Json], str | None]
 

@@ -3,14 +3,14 @@
 from collections.abc import Callable
 from typing import Any, Protocol
 
-from loadgen.load.schedule import think_times
 from loadgen.plan.model import Entry
 from loadgen.protocol.catalog import Catalog
 from loadgen.protocol.failure import Failure
 from loadgen.protocol.request import Json, Request
+from loadgen.strategy.schedule import think_times
 from loadgen.workload.call import Call
-from loadgen.workload.render import Scope
-from loadgen.workload.sources import Sources
+from loadgen.workload.template.render import Scope
+from loadgen.workload.template.sources import Sources
 
 
 class Caller(Protocol):

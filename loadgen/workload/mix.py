@@ -14,12 +14,12 @@ from loadgen.plan.model import Entry
 from loadgen.protocol.catalog import Catalog
 from loadgen.protocol.request import Check, Json, Request
 from loadgen.workload.call import Call, compiled_headers, templates_in
+from loadgen.workload.data.table import Table
 from loadgen.workload.flow import Flow, Script
 from loadgen.workload.outcome import ResultTest, default_test, output_schema
-from loadgen.workload.render import Templates, renderer
-from loadgen.workload.sources import Constant, Sources
-from loadgen.workload.table import Table
-from loadgen.workload.template import names_in
+from loadgen.workload.template.render import Templates, renderer
+from loadgen.workload.template.sources import Constant, Sources
+from loadgen.workload.template.syntax import names_in
 
 PREFLIGHT_TRIES = 3
 

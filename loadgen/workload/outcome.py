@@ -7,7 +7,7 @@ from loadgen.protocol.request import Json
 from loadgen.workload.error_text import OPENINGS, is_error
 from loadgen.workload.results import excerpt, text_of
 from loadgen.workload.schema import mapping
-from loadgen.workload.template import Mistake
+from loadgen.workload.template.syntax import Mistake
 from loadgen.workload.validation import Validator
 
 type ResultTest = Callable[[Json, Json], Failure | None]

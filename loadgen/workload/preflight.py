@@ -12,13 +12,13 @@ from loadgen.protocol.failure import Failure, advice_for
 from loadgen.text import did_you_mean, printable
 from loadgen.workload.call import calls_in, checked_schema
 from loadgen.workload.checks import catalog_mistakes, check_templates, refuse, template_mistakes
+from loadgen.workload.data.table import Table
 from loadgen.workload.flow import Caller
 from loadgen.workload.mix import preflight_counter
 from loadgen.workload.outcome import why_unusable
 from loadgen.workload.results import excerpt
-from loadgen.workload.sources import Sources
 from loadgen.workload.starter import tool_lines
-from loadgen.workload.table import Table
+from loadgen.workload.template.sources import Sources
 from loadgen.workload.tools import needs_task, reason_to_avoid
 from loadgen.workload.trial import EXPLORING_S, REFUSALS, Sample, Trial, Trials
 

@@ -11,7 +11,7 @@ from loadgen.protocol.request import Json
 from loadgen.text import printable
 from loadgen.workload.convert import as_text
 from loadgen.workload.schema import listing, mapping
-from loadgen.workload.template import Mistake
+from loadgen.workload.template.syntax import Mistake
 
 MISSING: Any = object()
 

@@ -7,14 +7,14 @@ from typing import Any
 import yaml
 
 from loadgen.plan.model import Entry
-from loadgen.plan.secrets import holds_credential
 from loadgen.protocol.catalog import Catalog, hinted
 from loadgen.protocol.request import Json
+from loadgen.secrets.resolution import holds_credential
 from loadgen.text import printable
-from loadgen.workload.arguments import generate
 from loadgen.workload.call import POOL, input_schema
+from loadgen.workload.generate.arguments import generate
 from loadgen.workload.schema import mapping
-from loadgen.workload.template import escaped
+from loadgen.workload.template.syntax import escaped
 from loadgen.workload.tools import needs_task, reason_to_avoid
 
 _MAX_OTHERS = 10

@@ -4,7 +4,7 @@ import re
 
 from loadgen.protocol.request import Json
 from loadgen.text import printable
-from loadgen.workload.guesses import words_of
+from loadgen.workload.generate.guesses import words_of
 from loadgen.workload.schema import listing, mapping
 
 _SECRET_WORDS = {"env", "environ", "printenv", "getenv", "secret", "credential", "password"}

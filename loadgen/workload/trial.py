@@ -9,23 +9,23 @@ from typing import Any
 
 from msgspec import Struct
 
-from loadgen.plan.credentials import is_credential_name
 from loadgen.plan.model import Entry
-from loadgen.plan.secrets import masked
 from loadgen.protocol.catalog import Catalog
 from loadgen.protocol.failure import Failure, Kind, retry_after_s
 from loadgen.protocol.messages import requires_task
 from loadgen.protocol.request import Json, Request
+from loadgen.secrets.credentials import is_credential_name
+from loadgen.secrets.resolution import masked
 from loadgen.text import printable
 from loadgen.workload.call import POOL, Call, calls_in, generated_for, templates_in
 from loadgen.workload.checks import is_read_only, is_repeatable
 from loadgen.workload.convert import as_text
+from loadgen.workload.data.table import OutOfData
 from loadgen.workload.flow import Caller, Script
 from loadgen.workload.mix import PREFLIGHT_TRIES
 from loadgen.workload.results import excerpt, text_of
-from loadgen.workload.sources import Sources
-from loadgen.workload.table import OutOfData
-from loadgen.workload.template import names_in
+from loadgen.workload.template.sources import Sources
+from loadgen.workload.template.syntax import names_in
 from loadgen.workload.tools import may_return_secrets
 
 _MAX_TIMEOUTS = 3

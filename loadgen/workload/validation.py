@@ -14,7 +14,7 @@ lazy import jsonschema_rs
 from loadgen.protocol.request import Json
 from loadgen.text import printable
 from loadgen.workload.schema import listing, mapping, pointed_at
-from loadgen.workload.template import Mistake
+from loadgen.workload.template.syntax import Mistake
 
 MAX_REPEATED_VISITS = 2000
 """How many more visits than the schema has parts may be made on the way down to one value."""

@@ -17,12 +17,12 @@ from gevent.pool import Group
 from loadgen.client.connector import Connector
 from loadgen.client.listing import read_catalog
 from loadgen.client.session import Call
-from loadgen.measure.meter import Count, Meter
+from loadgen.metrics.meter import Count, Meter
 from loadgen.plan.loading import plan_from
-from loadgen.plan.secrets import resolve
 from loadgen.protocol.failure import Failure
 from loadgen.protocol.messages import requires_task
 from loadgen.protocol.request import Request
+from loadgen.secrets.resolution import resolve
 
 UNENCODABLE = {"object": object(), "surrogate": "\ud83d", "nan": [None, {"deep": float("nan")}]}
 

@@ -6,14 +6,14 @@ from collections import defaultdict
 from itertools import count
 from pathlib import Path
 
-from loadgen.load.strategy import Knee
-from loadgen.measure.histogram import Histogram
-from loadgen.measure.tally import Tally
-from loadgen.report.compare.change import Least
-from loadgen.report.compare.comparison import compare
-from loadgen.report.compare.sides import Side
-from loadgen.report.figures import timings
-from loadgen.report.summary import CaseFigures, Percentiles, Point, SeriesFigures, StepFigures, Summary
+from loadgen.compare.change import Least
+from loadgen.compare.comparison import compare
+from loadgen.compare.sides import Side
+from loadgen.metrics.histogram import Histogram
+from loadgen.metrics.tally import Tally
+from loadgen.strategy.base import Knee
+from loadgen.summary.figures import timings
+from loadgen.summary.model import CaseFigures, Percentiles, Point, SeriesFigures, StepFigures, Summary
 
 
 def _figures(calls, seconds):

@@ -7,10 +7,10 @@ from hypothesis import strategies as st
 from markdown_it import MarkdownIt
 from msgspec.structs import replace
 
-from loadgen.load.strategy import Objective
 from loadgen.report import markdown
 from loadgen.report.exports import junit_xml, write_exports
-from loadgen.report.summary import ProbeFinding
+from loadgen.strategy.base import Objective
+from loadgen.summary.model import ProbeFinding
 from tests.compare.simulated import matrix, steady, step, summary
 
 AWKWARD = '=1+1 | <b>x</b> [a](b) @someone "q", \x00\uffff\n# two'

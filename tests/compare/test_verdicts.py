@@ -5,9 +5,9 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from msgspec.structs import replace
 
-from loadgen.measure.bulletin import ErrorSample
-from loadgen.measure.growth import Growth
-from loadgen.report.summary import ProbeFinding
+from loadgen.metrics.growth import Growth
+from loadgen.metrics.worker_report import ErrorSample
+from loadgen.summary.model import ProbeFinding
 from tests.compare.simulated import compared, matrix, search, steady, step, summary, verdicts, worse
 
 

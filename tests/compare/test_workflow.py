@@ -6,7 +6,6 @@ import socket
 import sys
 from pathlib import Path
 
-import pytest
 import yaml
 
 from tests.support.loading import free_port
@@ -16,7 +15,6 @@ from tests.support.runs import ROOT, run
 EXAMPLE = ROOT / "examples" / "ci"
 
 
-@pytest.mark.usefixtures("priority")
 def test_the_workflow_fails_a_pull_request_that_slows_the_server(tmp_path):
     program("curl")
     workflow = yaml.safe_load((EXAMPLE / "load-test.yaml").read_text())

@@ -1,7 +1,7 @@
 """The client that the conformance suite runs: our preflight, then the calls that a scenario wants to see."""
 
 # First, since it patches for gevent.
-from loadgen.engine.preflight import preflight
+from loadgen.worker.preflight import preflight
 
 # isort: split
 import json
@@ -11,11 +11,11 @@ from contextlib import closing
 from pathlib import Path
 from random import Random
 
-from loadgen.engine.caller import Caller
-from loadgen.engine.station import Station
 from loadgen.plan.loading import plan_from
 from loadgen.protocol.request import Request
-from loadgen.workload.arguments import generate
+from loadgen.worker.caller import Caller
+from loadgen.worker.context import WorkerContext
+from loadgen.workload.generate.arguments import generate
 
 SCENARIO = os.environ["MCP_CONFORMANCE_SCENARIO"]
 CONTEXT = json.loads(os.environ.get("MCP_CONFORMANCE_CONTEXT", "{}"))
@@ -48,7 +48,7 @@ def tool_calls(catalog):
 
 def main():
     plan = plan_from({"target": target()}, Path(), SCENARIO)
-    with closing(Station()) as station:
+    with closing(WorkerContext()) as station:
         checked, keeper, connector = preflight(station, plan, {}, SCENARIO, try_workload=False)
         catalog = checked.catalog
         requests = [Request("tools/call", params) for params in tool_calls(catalog)]

@@ -15,7 +15,7 @@ from tests.support.runs import LOADGEN, LOCUST, LOCUSTFILE, run, started
 BRIEF = {"rate": 10, "duration": "1s", "warmup": "0s"}
 # It has the master's public key, as one who has only seen the key's public half would, but its own key pair.
 WRONG_PAIR = """
-import zmq, loadgen.engine.fleet_key as keys
+import zmq, loadgen.locust_plugin.fleet_key as keys
 pair = keys.KEY.pair
 keys.KEY.pair = lambda role: zmq.curve_keypair() if role == b"worker" else pair(role)
 """

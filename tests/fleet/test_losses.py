@@ -43,7 +43,6 @@ def test_a_search_that_loses_its_last_worker_ends_and_says_so(fleet, how):
         assert_not_scored(master.wait(), "worker1#0")
 
 
-@pytest.mark.usefixtures("priority")
 def test_a_search_repeats_the_step_on_the_workers_that_are_left(fleet):
     with capacity_server("--ms", 20) as server:
         master, (_, victim) = fleet.start({"target": server.url, "load": {"max": 80, "warmup": "0s"}}, 2)

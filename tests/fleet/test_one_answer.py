@@ -11,7 +11,6 @@ import pytest
 from tests.fleet.conftest import LOADGEN_RUN
 from tests.fleet.relay import relay_to
 from tests.support.capacity import CAPACITY_STDIO, capacity_server, counted_calls
-from tests.support.loading import RAN_TO_ITS_END
 from tests.support.process import children_with, is_alive, wait_for
 from tests.support.runs import LOADGEN, started, write_plan
 
@@ -35,7 +34,7 @@ def test_shares_add_up_and_interleave_whatever_a_workers_clock_says(fleet):
             fleet.worker(env={"WHO": "fileless"}, locustfile="-", entry=LOADGEN_RUN),
         ]
         ended = master.wait()
-        assert ended.code in RAN_TO_ITS_END, ended.text
+        assert ended.code == 0, ended.text
         assert [worker.wait().code for worker in workers] == [0, 0, 0]
         summary = ended.summary
         assert summary["totals"]["sent"] == server.calls()
@@ -72,7 +71,7 @@ def test_workers_bring_their_own_secrets_and_get_their_rows_from_the_master(flee
         ended = master.wait()
         printed = ended.text + "".join(worker.wait().text for worker in workers)
 
-    assert ended.code in RAN_TO_ITS_END, ended.text
+    assert ended.code == 0, ended.text
     assert set(re.findall(rb"Bearer (\S+)", door.everything)) == {b"hush-one", b"hush-two"}
     assert "hush-" not in printed + "".join(file.read_text() for file in ended.folder.iterdir())
     used = re.findall(rb"order-\d+", door.everything)
@@ -103,7 +102,6 @@ def test_the_master_of_forked_workers_listens_on_loopback_alone_and_they_do_not_
             wait_for(lambda: not any(map(is_alive, forks)))
 
 
-@pytest.mark.usefixtures("priority")
 def test_each_worker_runs_its_own_stdio_pool_and_the_knee_is_given_for_each_child(fleet, tmp_path):
     counts = tmp_path / "calls"
     command = [*CAPACITY_STDIO, "--slots", "4", "--ms", "50", "--count-file", str(counts)]

@@ -15,7 +15,7 @@ from tests.k8s.cluster import K8S
 from tests.k8s.node import LOOPBACK, Node
 from tests.k8s.objects import named, pods_of
 from tests.support.capacity import capacity_server
-from tests.support.loading import RAN_TO_ITS_END, free_port
+from tests.support.loading import free_port
 from tests.support.outside import installed
 from tests.support.process import wait_for
 from tests.support.reference import reference_server
@@ -35,7 +35,7 @@ def run_fleet(node, objects, *master_arguments):
     master = node.start(master_pod, *master_arguments)
     workers = [node.start(pod) for pod in pods_of(objects, "worker")]
     ended = master.wait()
-    assert ended.code in RAN_TO_ITS_END, ended.text
+    assert ended.code == 0, ended.text
     assert {worker.wait().code for worker in workers} == {0}
     return replace(ended, folder=node.claim("loadgen-results") / master_pod["metadata"]["name"]).summary
 
@@ -52,7 +52,6 @@ def plan_named(name):
     return {"name": name, "behavior": "replace", "files": ["plan.yaml"]}
 
 
-@pytest.mark.usefixtures("priority")
 def test_the_demo_finds_its_servers_knee_and_its_prometheus_sees_it(cluster, tmp_path, stack):
     objects = cluster.deploy(cluster.overlay("run-demo", ["overlays/demo"]), "run-demo", 7)
     node = Node(cluster, objects, tmp_path, stack)

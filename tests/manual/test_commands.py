@@ -10,14 +10,14 @@ import duckdb
 import pandas
 import pytest
 
-from tests.support.loading import RAN_TO_ITS_END, steady
+from tests.support.loading import steady
 from tests.support.manual import blocks
 from tests.support.process import url_server
 from tests.support.reference import STDIO_COMMAND, reference_server
 from tests.support.runs import LOCUST, ROOT, run, run_plan, write_plan
 
 EXAMPLE_URL = "https://mcp.example.com/mcp"
-# A fleet needs its other half, and tests/fleet runs both. tests/engine runs the shipped manifest.
+# A fleet needs its other half, and tests/fleet runs both. tests/runs runs the shipped manifest.
 RUN_ELSEWHERE = {"--master", "--worker", "matrix"}
 
 
@@ -74,7 +74,7 @@ def test_the_python_example_makes_its_calls(tmp_path):
     ((_, source),) = blocks("python", "python.md")
     (tmp_path / "example.py").write_text(source)
     ended = run([*LOCUST, "-f", "example.py", "--headless", "--mcp-rate", 40, "-t", "1s"], tmp_path)
-    assert ended.code in RAN_TO_ITS_END
+    assert ended.code == 0
     assert ended.summary["steps"][0]["ok"] == 40
 
 

@@ -2,7 +2,6 @@ import subprocess
 import sys
 import sysconfig
 
-from tests.support.loading import RAN_TO_ITS_END
 from tests.support.runs import ROOT, run
 
 
@@ -17,7 +16,7 @@ def test_the_wheel_holds_all_that_a_run_needs_in_any_folder(tmp_path):
     (next(venv.glob("lib/*/site-packages")) / "lent.pth").write_text(sysconfig.get_path("purelib"))
 
     ended = run([venv / "bin/loadgen", "run", "--mcp-rate", 20, "-t", "1s"], tmp_path)
-    assert ended.code in RAN_TO_ITS_END, ended.text
+    assert ended.code == 0, ended.text
     assert ended.summary["steps"][0]["ok"] == 20
     assert "delayed_result" in (ended.folder / "report.html").read_text()
     assert str(venv) in run([venv / "bin/python", "-c", "import loadgen; print(loadgen.__file__)"], tmp_path).out

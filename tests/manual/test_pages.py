@@ -5,8 +5,8 @@ import re
 import pytest
 import yaml
 
+from loadgen.matrix.manifest import Manifest, read_manifest
 from loadgen.plan.loading import load_plan
-from loadgen.plan.manifest import Manifest, read_manifest
 from loadgen.plan.model import Entry, Load, Plan, Target
 from loadgen.plan.options import Options
 from tests.support.manual import FENCED, PAGES, blocks
@@ -57,4 +57,5 @@ def test_the_manifest_that_is_shown_is_the_one_that_is_shipped():
 )
 def test_every_key_is_described(section, page):
     text = (ROOT / "docs" / page).read_text()
-    assert [key for key in section.model_fields if not re.search(rf"`{key}[`:.]|\b{key}:", text)] == []
+    keys = [field.alias or name for name, field in section.model_fields.items()]
+    assert [key for key in keys if not re.search(rf"`{key}[`:.]|\b{key}:", text)] == []

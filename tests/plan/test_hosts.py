@@ -9,7 +9,7 @@ from loadgen.errors import CannotStart
 from loadgen.plan.loading import load_plan
 from loadgen.plan.model import Target
 from loadgen.plan.options import Options
-from loadgen.plan.secrets import resolve, shown
+from loadgen.secrets.resolution import resolve, shown
 
 
 @pytest.fixture

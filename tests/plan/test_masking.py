@@ -10,8 +10,16 @@ import pytest
 from loadgen.plan.loading import plan_from
 from loadgen.plan.model import Plan, Target
 from loadgen.plan.options import Options
-from loadgen.plan.secrets import Redactor, address, holds_credential, masked, masked_labels, shown, without_secrets
-from loadgen.report import setting
+from loadgen.secrets.resolution import (
+    Redactor,
+    address,
+    holds_credential,
+    masked,
+    masked_labels,
+    shown,
+    without_secrets,
+)
+from loadgen.summary import setting
 from loadgen.workload.call import POOL
 
 KEY = "Ab3dE-fGh7_iJkL9mN-oPq2rS_tUv4wX"

@@ -8,11 +8,11 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from loadgen.errors import CannotStart
-from loadgen.plan import redaction
 from loadgen.plan.loading import plan_from
 from loadgen.plan.model import Plan, Target
-from loadgen.plan.portable import portable_target
-from loadgen.plan.secrets import Redactor, address, resolve, shown
+from loadgen.secrets import redaction
+from loadgen.secrets.portable import portable_target
+from loadgen.secrets.resolution import Redactor, address, resolve, shown
 
 SECRET = "hunter2hunter2"
 PLANTED = [

@@ -15,8 +15,8 @@ from loadgen.plan import model
 from loadgen.plan.document import parse_document
 from loadgen.plan.loading import plan_from
 from loadgen.plan.model import Entry, Plan
-from loadgen.plan.secrets import shown
 from loadgen.plan.values import GrowthRate
+from loadgen.secrets.resolution import shown
 
 SCHEMA_TEXT = (Path(__file__).parents[2] / "plan.schema.json").read_text()
 SCHEMA = jsonschema.Draft202012Validator(json.loads(SCHEMA_TEXT))

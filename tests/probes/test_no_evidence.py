@@ -7,7 +7,7 @@ import jwt
 import pytest
 
 from loadgen.probes.screen import conclusion
-from loadgen.report.summary import ProbeFinding
+from loadgen.summary.model import ProbeFinding
 from tests.probes.probing import FAILING, SIGNED_IN, TOKENS, probe
 from tests.support.process import url_server
 from tests.support.runs import loadgen

@@ -15,22 +15,22 @@ from loadgen.reference.slots import Slots
 
 def test_a_slot_passes_on_in_order_at_its_scheduled_time():
     async def starts():
-        slots, turns = Slots(1), {}
+        slots, iterations = Slots(1), {}
 
         async def hold(number):
             async with slots.turn() as turn:
-                turns[number] = turn.start_s
+                iterations[number] = turn.start_s
                 await turn.end_at(2)
 
         async with slots.turn():
             calls = [asyncio.create_task(hold(number)) for number in range(30)]
             await asyncio.sleep(0)
         await asyncio.gather(*calls)
-        return turns
+        return iterations
 
-    turns = asyncio.run(starts())
-    assert list(turns) == list(range(30))
-    assert turns[29] - turns[0] == pytest.approx(29 * 0.002, abs=1e-6)
+    iterations = asyncio.run(starts())
+    assert list(iterations) == list(range(30))
+    assert iterations[29] - iterations[0] == pytest.approx(29 * 0.002, abs=1e-6)
 
 
 @settings(derandomize=True, deadline=None, max_examples=50)

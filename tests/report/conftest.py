@@ -1,6 +1,6 @@
 import pytest
 
-from loadgen.report.folder import read_summary
+from loadgen.summary.folder import read_summary
 from tests.report.stored import FORMAT_1
 from tests.support.browser import chromium
 

@@ -5,11 +5,11 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from loadgen.measure.histogram import Histogram
+from loadgen.metrics.histogram import Histogram
 from loadgen.report.html.axis import Axis, clock
 from loadgen.report.html.chart import Chart, Dot, Line, Mark, drawing
 from loadgen.report.html.percentiles import distribution_chart, tail
-from loadgen.report.summary import Figures
+from loadgen.summary.model import Figures
 
 VALUES = st.just(0.0) | st.floats(1e-4, 1e9)
 SCALES = st.sampled_from(["linear", "log", "clock"])

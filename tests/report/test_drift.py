@@ -4,7 +4,7 @@ import random
 import pytest
 
 from loadgen.report.drift import QUANTITIES, drift_of, soak_step
-from loadgen.report.summary import Point, StepFigures, Summary
+from loadgen.summary.model import Point, StepFigures, Summary
 
 MEMORY = QUANTITIES[0]
 TIMES_S = range(128, 28_801, 128)

@@ -5,15 +5,15 @@ import pytest
 from msgspec.structs import replace
 
 from benchmarks.soak_report import soaked, store
-from loadgen.load.choose import strategy_for
-from loadgen.measure.bulletin import ErrorSample
+from loadgen.metrics.aggregator import Aggregator, StepRecord
+from loadgen.metrics.worker_report import ErrorSample
 from loadgen.plan.model import Load, Plan
-from loadgen.report.figures import with_figures
-from loadgen.report.folder import read_summary
-from loadgen.report.ledger import Ledger, StepRecord
-from loadgen.report.summary import Consideration, ProbeFinding, Summary
-from tests.load.simulator import Server, simulate
+from loadgen.strategy.choose import strategy_for
+from loadgen.summary.figures import with_figures
+from loadgen.summary.folder import read_summary
+from loadgen.summary.model import Consideration, ProbeFinding, Summary
 from tests.report.stored import reported
+from tests.strategy.simulator import Server, simulate
 from tests.support.browser import chart_titles, opened
 
 MARKUP = '</title></svg></pre>"><img src=x.png onerror=alert(1)><script>alert(1)</script>{{7*7}}`<i>`'
@@ -64,13 +64,13 @@ def test_it_reads_in_light_and_dark_on_a_phone_in_print_and_without_colour(brows
 
 def searched(server, **load):
     plan = Plan(load=Load(**load))
-    run, strategy, ledger = simulate(plan, server), strategy_for(plan, nearby=True), Ledger()
+    run, strategy, aggregator = simulate(plan, server), strategy_for(plan, nearby=True), Aggregator()
     for count, result in enumerate(run.history, 1):
         judgement = strategy.judge(run.history[:count])
-        ledger.steps.append(StepRecord(result, 0.0, 1, judgement=judgement, settled=True))
+        aggregator.steps.append(StepRecord(result, 0.0, 1, judgement=judgement, settled=True))
     ended = run.conclusion
     summary = Summary(kind="knee", status="complete", exit_code=ended.exit_code, verdict=ended.verdict, knee=ended.knee)
-    return with_figures(summary, ledger)
+    return with_figures(summary, aggregator)
 
 
 @pytest.mark.parametrize(
@@ -147,7 +147,7 @@ def test_the_page_forbids_scripts_even_if_one_were_to_get_in(browser, knee, tmp_
 
 
 def test_an_eight_hour_soak_shows_its_leak_in_a_small_file(browser, tmp_path):
-    store(soaked(hours=8, tools=2, bulletins=1000), tmp_path)
+    store(soaked(hours=8, tools=2, reports=1000), tmp_path)
     file = reported(read_summary(tmp_path), tmp_path)
     assert file.stat().st_size < 1_000_000
     with opened(browser, file) as page:

@@ -26,7 +26,7 @@ def failures(ended):
     return {case.get("name") for case in cases if case.find("failure") is not None}
 
 
-def test_an_overloaded_server_fails_with_no_slo(tmp_path, priority):
+def test_an_overloaded_server_fails_with_no_slo(tmp_path):
     command = [*CAPACITY_STDIO, "--slots", "2", "--ms", "40"]
     ended = run_plan(tmp_path, {"target": {"command": command}, "load": {"rate": 75, "duration": "5s"}})
     assert (ended.code, failures(ended)) == (1, {"verdict", "backlog"}), ended.text

@@ -3,9 +3,9 @@ import tracemalloc
 
 import pytest
 
-from loadgen.measure.histogram import Histogram
-from loadgen.measure.tally import Series, Tally
-from loadgen.report.timeline import Timeline
+from loadgen.metrics.histogram import Histogram
+from loadgen.metrics.tally import Series, Tally
+from loadgen.metrics.timeline import Timeline
 
 TOOL = Series("tools/call", "work")
 

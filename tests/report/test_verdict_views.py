@@ -8,23 +8,23 @@ import pytest
 from msgspec.structs import replace
 
 from benchmarks.soak_report import soaked
-from loadgen.load.choose import strategy_for
-from loadgen.load.step import Step
-from loadgen.measure.bulletin import ErrorSample
-from loadgen.measure.histogram import Histogram
-from loadgen.measure.meter import Phase
+from loadgen.metrics.aggregator import Aggregator, StepRecord
+from loadgen.metrics.error_totals import MOST_GROUPS, ErrorTotals
+from loadgen.metrics.histogram import Histogram
+from loadgen.metrics.meter import Phase
+from loadgen.metrics.worker_report import ErrorSample
 from loadgen.plan.model import Load, Plan
-from loadgen.report.error_totals import MOST_GROUPS, ErrorTotals
 from loadgen.report.exports import junit_xml, summary_markdown
-from loadgen.report.figures import with_figures
 from loadgen.report.html.opening import tiles
 from loadgen.report.html.page import render
 from loadgen.report.html.run import run_page
-from loadgen.report.ledger import Ledger, StepRecord
 from loadgen.report.overall import overall
-from loadgen.report.summary import Percentiles, Summary
 from loadgen.report.terminal import final_screen
-from tests.load.results import WORK, measured, tally
+from loadgen.strategy.choose import strategy_for
+from loadgen.strategy.step import Step
+from loadgen.summary.figures import with_figures
+from loadgen.summary.model import Percentiles, Summary
+from tests.strategy.results import WORK, measured, tally
 
 
 def views(summary):
@@ -38,25 +38,27 @@ def views(summary):
     return [" ".join(html.unescape(text).split()) for text in texts]
 
 
-def summary_of(ledger, kind="steady", **fields):
-    return with_figures(Summary(kind=kind, status="complete", **{"exit_code": 0} | fields), ledger)
+def summary_of(aggregator, kind="steady", **fields):
+    return with_figures(Summary(kind=kind, status="complete", **{"exit_code": 0} | fields), aggregator)
 
 
 def test_a_leak_goes_from_the_workers_samples_to_every_view():
-    ledger = soaked(hours=8, tools=1, bulletins=400)
-    history = [ledger.refresh(ledger.steps[0])]
+    aggregator = soaked(hours=8, tools=1, reports=400)
+    history = [aggregator.refresh(aggregator.steps[0])]
     ended = strategy_for(Plan(load=Load(rate=1, duration="8h")), nearby=True).next(history)
     assert (ended.exit_code, ended.growth[0].per_min * 60 / 2**20) == (1, pytest.approx(12, rel=0.25))
-    summary = summary_of(ledger, exit_code=1, verdict=ended.verdict, objectives=ended.objectives, growth=ended.growth)
+    summary = summary_of(
+        aggregator, exit_code=1, verdict=ended.verdict, objectives=ended.objectives, growth=ended.growth
+    )
     assert all("the server leaks: its memory went from" in view for view in views(summary))
     assert '<testcase classname="loadgen.objectives" name="memory_growth"> <failure' in views(summary)[2]
 
 
 def test_a_staged_runs_figures_cover_all_its_stages():
-    ledger = Ledger()
+    aggregator = Aggregator()
     for calls in (tally(600, 0.01), tally(204, 0.5, tool_error=196)):
-        ledger.steps.append(StepRecord(measured(Step("rate", 100, 5, "stage"), {WORK: calls}), 0.0, 1))
-    summary = summary_of(ledger, "stages")
+        aggregator.steps.append(StepRecord(measured(Step("rate", 100, 5, "stage"), {WORK: calls}), 0.0, 1))
+    summary = summary_of(aggregator, "stages")
     shown = {tile.label: tile.value for tile in tiles(summary)}
     assert (shown["Errors"], shown["Goodput"], shown["p99 latency"]) == ("19.6%", "80.4/s", "500 ms")
     terminal, markdown, *_ = views(summary)
@@ -65,24 +67,24 @@ def test_a_staged_runs_figures_cover_all_its_stages():
 
 
 def test_merged_stages_have_the_percentiles_of_all_their_calls():
-    rng, ledger, whole = random.Random(0), Ledger(), Histogram()
+    rng, aggregator, whole = random.Random(0), Aggregator(), Histogram()
     for mu in (-7, -4, 0):
         calls = tally(500)
         calls.latency = Histogram.of(rng.lognormvariate(mu, 1) for _ in range(500))
         whole.add(calls.latency)
-        ledger.steps.append(StepRecord(measured(Step("rate", 100, 5, "stage"), {WORK: calls}), 0.0, 1))
-    merged, true = overall(summary_of(ledger, "stages")).step.latency_ms, Percentiles.of(whole)
+        aggregator.steps.append(StepRecord(measured(Step("rate", 100, 5, "stage"), {WORK: calls}), 0.0, 1))
+    merged, true = overall(summary_of(aggregator, "stages")).step.latency_ms, Percentiles.of(whole)
     for name in Percentiles.__struct_fields__:
         assert getattr(merged, name) == pytest.approx(getattr(true, name), rel=1e-3)
 
 
 def test_every_view_shows_the_commonest_error_first_with_its_count():
-    ledger = Ledger()
+    aggregator = Aggregator()
     for number in range(10):
-        ledger.errors.add(ErrorSample("tool_error", "search", f"bad query {number}", 1, "bad query #"))
+        aggregator.errors.add(ErrorSample("tool_error", "search", f"bad query {number}", 1, "bad query #"))
     for count in (100, 67):
-        ledger.errors.add(ErrorSample("tool_error", "order", "order db is down", count, "order db is down"))
-    summary = summary_of(ledger)
+        aggregator.errors.add(ErrorSample("tool_error", "order", "order db is down", count, "order db is down"))
+    summary = summary_of(aggregator)
     assert [(group.name, group.count) for group in summary.error_groups] == [("order", 167), ("search", 10)]
     assert summary.error_samples == summary.error_groups
     for view in views(summary):
@@ -109,13 +111,15 @@ def test_error_groups_are_bounded_add_up_and_keep_a_late_common_message():
 
 
 def test_every_view_says_how_much_of_a_tasks_latency_is_polling():
-    ledger = Ledger()
-    ledger.readings.phases = {Phase.TASK: Histogram.of([0.5]), Phase.TASK_POLL_WAIT: Histogram.of([0.4])}
-    assert all("Up to 400 ms of a task's mean 500 ms (80%) is polling" in view for view in views(summary_of(ledger)))
+    aggregator = Aggregator()
+    aggregator.readings.phases = {Phase.TASK: Histogram.of([0.5]), Phase.TASK_POLL_WAIT: Histogram.of([0.4])}
+    assert all(
+        "Up to 400 ms of a task's mean 500 ms (80%) is polling" in view for view in views(summary_of(aggregator))
+    )
 
 
 def test_a_discovered_tool_that_was_never_called_is_named():
-    ledger = Ledger()
-    ledger.steps.append(StepRecord(measured(Step("rate", 1, 1, "steady"), {WORK: tally(1)}), 0.0, 1))
-    (warning,) = summary_of(ledger, target={"workload": ["work", "idle"]}).warnings
+    aggregator = Aggregator()
+    aggregator.steps.append(StepRecord(measured(Step("rate", 1, 1, "steady"), {WORK: tally(1)}), 0.0, 1))
+    (warning,) = summary_of(aggregator, target={"workload": ["work", "idle"]}).warnings
     assert warning.endswith("never called in the scored time: idle.")

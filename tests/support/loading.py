@@ -6,9 +6,6 @@ import socket
 
 from tests.support.process import wait_for
 
-# A busy test machine makes the generator late, and then a run rightly refuses to vouch for its figures.
-RAN_TO_ITS_END = (0, 3)
-
 
 def steady(url, tool="work", **load):
     return {"target": {"url": url}, "workload": [{"tool": tool, "args": {}}], "load": {"warmup": "0s"} | load}

@@ -1,4 +1,4 @@
-from loadgen.transport.idle import IdleTimeouts
+from loadgen.transport.http.idle import IdleTimeouts
 
 
 def test_a_common_timeout_is_feared_only_until_a_connection_outlives_it():

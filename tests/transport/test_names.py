@@ -17,7 +17,7 @@ SECRET = "s3cret"
 AS_ON_MACOS = """
 import locust, contextlib, ssl, sys, types
 from truststore import _api, _ssl_constants
-import loadgen.transport.trust
+import loadgen.transport.http.trust
 
 @contextlib.contextmanager
 def configure(context):
@@ -33,7 +33,7 @@ def verify(context, chain, server_hostname):
         raise error
 
 _api._configure_context, _api._verify_peercerts_impl = configure, verify
-loadgen.transport.trust.sys = types.SimpleNamespace(platform="darwin")
+loadgen.transport.http.trust.sys = types.SimpleNamespace(platform="darwin")
 """
 
 

@@ -6,7 +6,7 @@ from pathlib import Path
 from loadgen.plan.loading import plan_from
 from loadgen.protocol.catalog import Catalog
 from loadgen.protocol.failure import Failure, Kind
-from loadgen.workload.data import read_tables, reserve_for_preflight
+from loadgen.workload.data.tables import read_tables, reserve_for_preflight
 from loadgen.workload.mix import Workload, templated
 from loadgen.workload.preflight import check_templates, vet
 
@@ -79,8 +79,8 @@ def workload_of(plan, *tools, catalog=None, tables=None, entries=None, seed=0, w
     )
 
 
-def arguments_of(workload, turns):
-    return [workload.next().params["arguments"] for _ in range(turns)]
+def arguments_of(workload, iterations):
+    return [workload.next().params["arguments"] for _ in range(iterations)]
 
 
 def vetted(plan, server, *tools, catalog=None, **options):

@@ -7,7 +7,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from loadgen.workload.arguments import generate, generate_checked
+from loadgen.workload.generate.arguments import generate, generate_checked
 
 
 def holding(schema, **more):

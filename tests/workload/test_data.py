@@ -8,7 +8,7 @@ from hypothesis import strategies as st
 
 from loadgen.errors import CannotStart
 from loadgen.workload.convert import converter, shape
-from loadgen.workload.data import MAX_FILE_BYTES, OutOfData, Table, read_tables, reserve_for_preflight
+from loadgen.workload.data.tables import MAX_FILE_BYTES, OutOfData, Table, read_tables, reserve_for_preflight
 from tests.workload.scripted import Scripted, arguments_of, plan_of, tool, vetted, workload_of
 
 ARGS = {"id": "{{ t.user_id }}", "n": "{{ t.price }}"}

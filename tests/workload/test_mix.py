@@ -10,12 +10,12 @@ from loadgen.plan.model import Entry
 from loadgen.protocol.catalog import Catalog
 from loadgen.protocol.failure import Failure
 from loadgen.protocol.request import Retry
-from loadgen.workload.template import escaped, parse
+from loadgen.workload.template.syntax import escaped, parse
 from tests.workload.scripted import Scripted, arguments_of, plan_of, text, tool, vetted, workload_of
 
 
-def rendered(args, *tools, turns=1, **options):
-    return arguments_of(workload_of(plan_of({"tool": "t", "args": args}), *tools, **options), turns)
+def rendered(args, *tools, iterations=1, **options):
+    return arguments_of(workload_of(plan_of({"tool": "t", "args": args}), *tools, **options), iterations)
 
 
 @settings(derandomize=True, deadline=None, max_examples=40)
@@ -84,7 +84,7 @@ def test_the_seed_repeats_random_values_but_not_ids():
 
 def test_random_values_cover_their_range_and_each_is_drawn_apart():
     args = {"a": "{{ random_int(1, 3) }}", "b": "{{random_int(1,3)}}", "c": "{{ random_choice('x,}', 2) }}"}
-    drawn = rendered(args, turns=200)
+    drawn = rendered(args, iterations=200)
     assert len({(each["a"], each["b"]) for each in drawn}) == 9
     assert {each["c"] for each in drawn} == {"x,}", 2}
 

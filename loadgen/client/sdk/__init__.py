@@ -9,7 +9,7 @@ from loadgen.client.sdk.session import SdkSession
 from loadgen.client.sdk.stdio import StdioLink
 from loadgen.client.session import Session
 from loadgen.protocol.dialect import STATELESS_REVISION
-from loadgen.transport.stdio import Stdio
+from loadgen.transport.stdio.transport import Stdio
 
 if TYPE_CHECKING:
     from loadgen.client.connector import Connector, Route

@@ -21,12 +21,12 @@ from loadgen.client.sdk.link import FLIGHT, Flight, Owner, Undelivered
 from loadgen.client.sdk.loop import Milestone, process_loop
 from loadgen.client.sdk.network import Network
 from loadgen.client.sdk.replies import BROKEN, Reply, broken
-from loadgen.measure.meter import Count
+from loadgen.metrics.meter import Count
 from loadgen.protocol.failure import Failure, Kind, excerpt
 from loadgen.protocol.http import header_lines
 from loadgen.protocol.mirror import Mirrored, mirror_headers
-from loadgen.transport.dialer import authority_of
-from loadgen.transport.http import DELETE_TIMEOUT_S, HttpClient, lost_session
+from loadgen.transport.http.client import DELETE_TIMEOUT_S, HttpClient, lost_session
+from loadgen.transport.http.dialer import authority_of
 
 # As long as httpx2 does by default.
 _KEEP_IDLE_S = 5.0

@@ -9,10 +9,10 @@ from typing import Any
 import httpcore2
 
 from loadgen.client.sdk.loop import process_loop
-from loadgen.measure.meter import Count
+from loadgen.metrics.meter import Count
 from loadgen.protocol.failure import Failure, Kind
 from loadgen.transport.channel import socket_channel
-from loadgen.transport.origin import Origin
+from loadgen.transport.http.origin import Origin
 
 # Shorter than any server's idle timeout.
 _SURELY_FRESH_S = 0.1

@@ -17,7 +17,7 @@ from loadgen.client.sdk.link import FLIGHT, Flight, Link
 from loadgen.client.sdk.loop import Milestone, process_loop
 from loadgen.client.sdk.taps import Inbound, Incoming, Outbound
 from loadgen.client.session import Call, Session
-from loadgen.measure.meter import Count, Meter
+from loadgen.metrics.meter import Count, Meter
 from loadgen.plan.model import Target
 from loadgen.protocol.dialect import STATELESS_REVISION, meta_for, params_in
 from loadgen.protocol.failure import Failure, Kind, excerpt, unencodable

@@ -15,7 +15,7 @@ from pydantic import ValidationError
 from loadgen.client.sdk.link import Owner
 from loadgen.client.sdk.loop import process_loop
 from loadgen.protocol.failure import Failure
-from loadgen.transport.stdio import Stdio
+from loadgen.transport.stdio.transport import Stdio
 
 
 class StdioLink:

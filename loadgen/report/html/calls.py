@@ -8,7 +8,7 @@ from loadgen.report.html.page import Badge, Block, Cell, Charts, Code, Facts, Fi
 from loadgen.report.html.percentiles import LATENCY, distribution_chart, percentile_chart
 from loadgen.report.html.search import landmarks
 from loadgen.report.overall import overall
-from loadgen.report.summary import Figures, StepFigures, Summary
+from loadgen.summary.model import Figures, StepFigures, Summary
 
 _OUTCOME_HEAD = ("offered", "goodput/s", "errors", *cells.LATENCY_HEAD)
 

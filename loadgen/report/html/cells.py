@@ -2,7 +2,7 @@
 
 from loadgen.report import words
 from loadgen.report.html.page import Badge, Figure, Tone
-from loadgen.report.summary import Interval, Percentiles, SeriesFigures, StepFigures
+from loadgen.summary.model import Interval, Percentiles, SeriesFigures, StepFigures
 
 LATENCY_HEAD = ("p50 ms", "p95 ms", "p99 ms", "max ms")
 FEW_CALLS = "A percentile in italics rests on too few calls to differ from the slowest."

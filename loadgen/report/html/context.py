@@ -5,12 +5,12 @@ from typing import Any
 
 import yaml
 
-from loadgen.measure.meter import Phase
+from loadgen.metrics.meter import Phase
 from loadgen.report import words
 from loadgen.report.html import cells
 from loadgen.report.html.history import History
 from loadgen.report.html.page import Badge, Cell, Charts, Code, Facts, Figure, Prose, Section, Table
-from loadgen.report.summary import Summary
+from loadgen.summary.model import Summary
 
 _NAMES = {
     "cpu": "CPU",

@@ -3,15 +3,15 @@
 from collections.abc import Callable, Iterator
 from itertools import pairwise
 
-from loadgen.load.leaks import SETTLING_SHARE
-from loadgen.measure.growth import MIB
+from loadgen.metrics.growth import MIB
 from loadgen.report.drift import BATCHES, Drift, drifts, is_level, soak_step
 from loadgen.report.html import cells
 from loadgen.report.html.axis import Axis, clock
 from loadgen.report.html.chart import Chart, Dot, Line, Mark
 from loadgen.report.html.page import Badge, Cell, Charts, Figure, Section, Table
 from loadgen.report.html.percentiles import LATENCY
-from loadgen.report.summary import Point, Summary
+from loadgen.strategy.leaks import SETTLING_SHARE
+from loadgen.summary.model import Point, Summary
 
 CORES = Axis("cores", reach=1)
 # A rate over a sliver of time is mostly chance.

@@ -6,16 +6,16 @@ from contextlib import suppress
 from datetime import datetime
 
 from loadgen.errors import ExitCode
-from loadgen.load.wording import counted
+from loadgen.matrix.page import matrix_tiles
 from loadgen.report import words
 from loadgen.report.drift import drift_warnings
 from loadgen.report.html import cells
 from loadgen.report.html.axis import clock
-from loadgen.report.html.matrix import matrix_tiles
 from loadgen.report.html.page import Badge, Tile
 from loadgen.report.overall import Overall, overall
-from loadgen.report.summary import Summary
 from loadgen.report.words import TRANSPORTS
+from loadgen.strategy.wording import counted
+from loadgen.summary.model import Summary
 
 _FEW_CALLS = 100
 _UNFINISHED = {"running": "Unfinished run", "interrupted": "Interrupted run", "failed": "Failed run"}

@@ -4,10 +4,10 @@ import math
 from collections import Counter
 from collections.abc import Sequence
 
-from loadgen.measure.histogram import GROWTH
+from loadgen.metrics.histogram import GROWTH
 from loadgen.report.html.axis import Axis
 from loadgen.report.html.chart import PENS, Chart, Dot, Line
-from loadgen.report.summary import Figures
+from loadgen.summary.model import Figures
 
 LATENCY = Axis("ms", "log")
 _BANDS = 50

@@ -1,11 +1,11 @@
 """The report of one run. Sections that its kind has no figures for come out empty, and the page leaves them out."""
 
+from loadgen.matrix.page import matrix_charts, matrix_sections
 from loadgen.report.html import calls, cells, context, opening
 from loadgen.report.html.history import History, drift_section
-from loadgen.report.html.matrix import matrix_charts, matrix_sections
 from loadgen.report.html.page import Block, Cell, Charts, Page, Prose, Section, Table
 from loadgen.report.html.search import load_curves, why_section
-from loadgen.report.summary import ProbeFinding, Summary
+from loadgen.summary.model import ProbeFinding, Summary
 
 _KINDS = {
     "knee": "Knee search",

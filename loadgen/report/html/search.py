@@ -2,7 +2,6 @@
 
 from collections.abc import Callable, Iterator
 
-from loadgen.load.step import Mode
 from loadgen.report import words
 from loadgen.report.diagnosis import RULES, diagnose, lightest_step, step_at
 from loadgen.report.html import cells
@@ -11,7 +10,8 @@ from loadgen.report.html.chart import PENS, Chart, Dot, Line, Mark
 from loadgen.report.html.history import CORES
 from loadgen.report.html.page import Block, Cards, Cell, Charts, Section, Table, Tile
 from loadgen.report.html.percentiles import LATENCY
-from loadgen.report.summary import SeriesFigures, StepFigures, Summary
+from loadgen.strategy.step import Mode
+from loadgen.summary.model import SeriesFigures, StepFigures, Summary
 
 _LOAD_TITLES = {"rate": "offered load per second", "concurrency": "sessions at once", "agents": "agents"}
 

@@ -1,0 +1,1 @@
+"""Drives a strategy over the workers, and writes the results."""

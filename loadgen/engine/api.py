@@ -1,9 +1,0 @@
-"""What a locustfile imports. Importing it also plugs us into Locust."""
-
-from loadgen.engine.plugin import PLUGIN
-from loadgen.engine.user import Mcp, McpUser, PlanUser
-from loadgen.protocol.failure import Failure
-
-__all__ = ["Failure", "Mcp", "McpUser", "PlanUser"]
-
-PLUGIN.install()

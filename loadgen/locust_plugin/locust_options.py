@@ -1,0 +1,214 @@
+"""Each of Locust's options keeps its meaning, or is refused by name before the run. `RULES` says which."""
+
+import socket
+import ssl
+import tempfile
+from argparse import Namespace
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from pathlib import Path
+
+from locust import User
+from locust.argument_parser import get_empty_argument_parser, setup_parser_arguments
+
+from loadgen.errors import CannotStart
+from loadgen.locust_plugin.option_sources import Sources, flags_of
+from loadgen.locust_plugin.users.other_users import bystanders
+from loadgen.locust_plugin.users.user import PlanUser
+from loadgen.text import printable
+
+
+@dataclass(frozen=True)
+class Rule:
+    """Each check gives the reason for a refusal, or None. It is made only if the option is given."""
+
+    check: Callable[[Namespace], str | None] = lambda _: None
+    check_classes: Callable[[list[type[User]]], str | None] = lambda _: None
+    """Made once the run's user classes are known."""
+
+
+KEPT = Rule()
+
+
+def _refused_if(condition: Callable[[Namespace], object], reason: str) -> Rule:
+    return Rule(lambda options: reason if condition(options) else None)
+
+
+def _writes(name: str, ending: str = "") -> Rule:
+    """Locust opens most of its files only when the run is over."""
+
+    def check(options: Namespace) -> str | None:
+        if not (given := getattr(options, name)):
+            return None
+        path = Path(given + ending)
+        try:
+            path.parent.mkdir(parents=True, exist_ok=True)
+            with path.open("ab") if path.exists() else tempfile.TemporaryFile(dir=path.parent):
+                return None
+        except OSError as error:
+            return f"Cannot write {printable(str(path))}: {error.strerror}."
+
+    return Rule(check)
+
+
+def _check_tls(options: Namespace) -> str | None:
+    if bool(options.tls_cert) != bool(options.tls_key):
+        return "The web UI needs both --tls-cert and --tls-key for HTTPS."
+    try:
+        if options.tls_cert:
+            ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER).load_cert_chain(options.tls_cert, options.tls_key)
+    except OSError as error:
+        return f"Cannot read the web UI's certificate and key: {error.strerror}."
+    return None
+
+
+def _check_processes(options: Namespace) -> str | None:
+    if options.processes < -1:
+        return "Give a number of processes, or -1 for one on each core."
+    return "This starts a master of its own. Remove --master." if options.processes and options.master else None
+
+
+def _check_task_ratio(_: Namespace) -> str | None:
+    def with_subclasses(user: type[User]) -> Iterator[type[User]]:
+        yield user
+        for subclass in user.__subclasses__():
+            yield from with_subclasses(subclass)
+
+    if any(each.tasks for each in with_subclasses(User)):
+        return None
+    return "There are no @task methods to show. --mcp-check shows a plan's calls."
+
+
+def _not_for_a_plan(advice: str) -> Rule:
+    reason = f"This applies to @task methods, not to a plan's workload. {advice}"
+    return Rule(check_classes=lambda classes: reason if any(issubclass(each, PlanUser) for each in classes) else None)
+
+
+def _check_excluded_tags(classes: list[type[User]]) -> str | None:
+    """Beside tasks that have tags, a plan's workload is simply untagged, and so is not excluded."""
+    if any(each.tasks for each in classes):
+        return None
+    return "This applies to @task methods, not to a plan's workload. Choose the calls in the plan."
+
+
+def _check_exit_code(classes: list[type[User]]) -> str | None:
+    if bystanders(classes):
+        return None
+    return "This applies to other users, such as an HttpUser. For MCP calls, slo.errors decides the exit code."
+
+
+RULES = {
+    "--help": KEPT,
+    "--version": KEPT,
+    "--locustfile": KEPT,
+    "--config": KEPT,
+    "--list": KEPT,
+    "--config-users": KEPT,
+    "--profile": KEPT,
+    "--otel": KEPT,
+    # The load. The plan takes these four over: see `Given`.
+    "--host": KEPT,
+    "--users": KEPT,
+    "--spawn-rate": KEPT,
+    "--run-time": KEPT,
+    "--stop-timeout": KEPT,
+    "--exit-code-on-error": Rule(check_classes=_check_exit_code),
+    # Tasks.
+    "--tags": _not_for_a_plan("Choose the calls in the plan, or with --mcp-tool."),
+    "--exclude-tags": Rule(check_classes=_check_excluded_tags),
+    "--equal-weights": _not_for_a_plan("Remove the weights from the plan."),
+    "--show-task-ratio": Rule(_check_task_ratio),
+    "--show-task-ratio-json": Rule(_check_task_ratio),
+    # The web UI.
+    "--headless": KEPT,
+    "--headful": KEPT,
+    "--autostart": KEPT,
+    "--autoquit": _refused_if(lambda options: options.autoquit != -1 and not options.autostart, "Add --autostart."),
+    "--web-host": KEPT,
+    "--web-host-display-name": KEPT,
+    "--web-allowed-hosts": KEPT,
+    "--web-port": KEPT,
+    "--web-base-path": _refused_if(lambda options: options.web_base_path[:1] not in "/", "Start it with a slash."),
+    "--web-login": KEPT,
+    "--tls-cert": Rule(_check_tls),
+    "--tls-key": Rule(_check_tls),
+    "--class-picker": KEPT,
+    "--build-path": KEPT,
+    # The fleet.
+    "--master": _refused_if(lambda options: options.worker, "A process is a master or a --worker. Keep one."),
+    "--master-bind-host": KEPT,
+    "--master-bind-port": KEPT,
+    "--expect-workers": KEPT,
+    "--expect-workers-max-wait": KEPT,
+    "--enable-rebalancing": Rule(lambda _: "A run keeps the workers that it began with. Wait with --expect-workers."),
+    "--worker": KEPT,
+    "--processes": Rule(_check_processes),
+    "--master-host": KEPT,
+    "--master-port": KEPT,
+    # Locust's statistics, which `statistics` feeds.
+    "--csv": _writes("csv_prefix", "_stats.csv"),
+    "--csv-full-history": _refused_if(lambda options: options.csv_prefix is None, "Add --csv."),
+    "--html": _writes("html_file"),
+    "--json": KEPT,
+    "--json-file": _writes("json_file", ".json"),
+    "--print-stats": KEPT,
+    "--only-summary": KEPT,
+    "--reset-stats": KEPT,
+    # Logs.
+    "--skip-log-setup": KEPT,
+    "--logfile": _writes("logfile"),
+    "--loglevel": KEPT,
+    # Locust's parser refuses these itself.
+    "--web-auth": KEPT,
+    "--legacy-ui": KEPT,
+    "--expect-slaves": KEPT,
+    "--slave": KEPT,
+}
+_UNKNOWN = Rule(lambda _: "This option is newer than this release of mcp-loadgen, which cannot tell what it would do.")
+
+
+def locusts_options() -> dict[str, str]:
+    """Each of Locust's own options, by its name in the parsed options."""
+    parser = get_empty_argument_parser()
+    setup_parser_arguments(parser)
+    return flags_of(parser)
+
+
+def check_options(options: Namespace, sources: Sources) -> None:
+    _refuse_first(sources, lambda rule: rule.check(options))
+
+
+def check_options_against(classes: list[type[User]], sources: Sources) -> None:
+    _refuse_first(sources, lambda rule: rule.check_classes(classes))
+
+
+def _refuse_first(sources: Sources, reason_from: Callable[[Rule], str | None]) -> None:
+    for name, flag in locusts_options().items():
+        if (source := sources.of(name)) and (reason := reason_from(RULES.get(flag, _UNKNOWN))):
+            raise CannotStart(f"{flag}: {reason}" if source == flag else f"{flag} (set by {source}): {reason}")
+
+
+def check_ports(options: Namespace) -> None:
+    """Locust opens them after it has forked its workers, and answers a failure with a traceback."""
+    if options.worker:
+        return
+    # ZeroMQ also takes an interface's name, which a plain socket does not.
+    if (options.master or options.processes) and options.master_bind_host not in dict(socket.if_nameindex()).values():
+        _check_port("master", options.master_bind_host, options.master_bind_port, "--master-bind")
+    if options.headful or not options.headless:
+        _check_port("web UI", options.web_host, options.web_port, "--web")
+
+
+def _check_port(whose: str, host: str, port: int, flag: str) -> None:
+    """It binds without listening: a worker that is already waiting would connect, fail, and never try again."""
+    address = host.strip("*[]")
+    try:
+        with socket.socket(socket.AF_INET6 if ":" in address else socket.AF_INET) as trial:
+            trial.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, 1)
+            trial.bind((address, port))
+    except (OSError, OverflowError) as error:
+        reason = error.strerror if isinstance(error, OSError) else "A port is at most 65535"
+        raise CannotStart(
+            f"The {whose} cannot listen on {printable(host or '*')}:{port}: {reason}. "
+            f"End what holds the port, or change {flag}-port or {flag}-host."
+        ) from None

@@ -1,0 +1,1 @@
+"""Locust's users, and what they mean for a run."""

@@ -1,0 +1,74 @@
+"""A worker's part in a Locust process: a `Worker` for each test that Locust starts, while there is a master."""
+
+import logging
+import os
+from typing import Any
+
+import gevent
+from locust.env import Environment
+from locust.rpc import Message
+from locust.runners import STATE_INIT, WorkerRunner
+
+from loadgen import __version__, messages
+from loadgen.errors import ExitCode
+from loadgen.locust_plugin.users.classes import CHOICE, apply_choice, choice_of
+from loadgen.worker.worker import Worker
+
+# Locust's own patience is a minute, all of it load that nobody counts.
+_MASTER_SILENT_S = 10
+
+
+class WorkerAdapter:
+    def __init__(self, environment: Environment, forked_from: int | None) -> None:
+        assert environment.runner
+        self._environment, self._runner = environment, environment.runner
+        self._worker: Worker | None = None
+        self._silent_s = 0
+        self._classes = list(environment.user_classes)
+        self._runner.register_message(messages.ORDER, self._on_order)
+        environment.events.test_start.add_listener(self._on_test_start)
+        environment.events.test_stopping.add_listener(self._finish)
+        if isinstance(self._runner, WorkerRunner):
+            # The master's exit code speaks for the run.
+            environment.process_exit_code = ExitCode.OK
+            self._runner.register_message(CHOICE, self._on_choice)
+            environment.events.quitting.add_listener(self._finish)
+            environment.events.heartbeat_received.add_listener(self._on_heartbeat)
+            gevent.spawn(self._watch_master, forked_from)
+            if self._runner.worker_state == STATE_INIT:
+                # Locust may start no test on a worker that joins during one, and the master must still name it.
+                self._say_hello()
+            else:
+                # Locust connects before it fires `init`, so the test can start before we listen for it.
+                self._on_test_start()
+
+    def _on_test_start(self, **_: Any) -> None:
+        self._worker = Worker(self._runner, lambda data: self._runner.send_message(messages.REPLY, data))
+        self._say_hello()
+
+    def _say_hello(self) -> None:
+        self._runner.send_message(messages.HELLO, {"version": __version__, "classes": list(choice_of(self._classes))})
+
+    def _on_choice(self, msg: Message, **_: Any) -> None:
+        apply_choice(msg.data, self._environment, self._classes)
+
+    def _on_order(self, msg: Message, **_: Any) -> None:
+        self._silent_s = 0
+        if self._worker:
+            self._worker.take(msg.data)
+
+    def _finish(self, **_: Any) -> None:
+        if self._worker:
+            self._worker.finish().join()
+
+    def _on_heartbeat(self, **_: Any) -> None:
+        self._silent_s = 0
+
+    def _watch_master(self, forked_from: int | None) -> None:
+        while self._silent_s < _MASTER_SILENT_S and forked_from in (None, os.getppid()):
+            gevent.sleep(1)
+            self._silent_s += self._worker is not None and self._worker.is_loading
+        logging.getLogger(__name__).error("The master is gone, so this worker stops its load and leaves.")
+        self._environment.process_exit_code = ExitCode.INVALID
+        self._finish()
+        self._runner.quit()

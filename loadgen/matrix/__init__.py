@@ -1,0 +1,1 @@
+"""`loadgen matrix`: transports compared over a grid of payloads and concurrency."""

@@ -1,0 +1,159 @@
+"""A matrix's cases with their rounds merged, and how they compare."""
+
+import statistics
+from collections import defaultdict
+from collections.abc import Sequence
+
+from loadgen.matrix.grid import Case
+from loadgen.matrix.strategy import Matrix, has_failed
+from loadgen.metrics.aggregator import Aggregator, StepRecord
+from loadgen.metrics.interval import margin
+from loadgen.metrics.meter import Count, Readings
+from loadgen.metrics.tally import Tally
+from loadgen.report import words
+from loadgen.summary.figures import step_figures, timings
+from loadgen.summary.model import CaseFigures, Contrast, Cost, Interval, Point, rounded
+
+NO_DIFFERENCE = "no clear difference"
+
+
+def case_figures(matrix: Matrix, aggregator: Aggregator, transports: dict[str, str]) -> list[CaseFigures]:
+    """`transports` is by the name of a setup. A case that has not finished a round is left out."""
+    records = defaultdict(list)
+    for (place, _), record in zip(matrix.program, aggregator.steps, strict=False):
+        if record.judgement and not record.void:
+            records[place].append(record)
+    return [
+        _merged(case, transports[case.setup], records[place])
+        for place, case in enumerate(matrix.cases)
+        if any(record.result.step.scored for record in records[place])
+    ]
+
+
+def _merged(case: Case, transport: str, records: list[StepRecord]) -> CaseFigures:
+    rounds = [record for record in records if record.result.step.scored]
+    calls = Tally.merged(record.result.calls for record in rounds)
+    seconds = sum(record.result.seconds for record in rounds)
+    scored, whole = Readings(), Readings()
+    for record in rounds:
+        scored.add(record.result.readings)
+    for record in records:
+        whole.add(record.result.readings)
+        whole.add(record.lead_in)
+    points = [_round(record) for record in rounds]
+    goodput, figures = calls.ok / seconds, timings(calls)
+    return CaseFigures.of(
+        calls,
+        setup=case.setup,
+        transport=transport,
+        tool=case.tool,
+        payload_bytes=case.payload_bytes,
+        concurrency=case.concurrency,
+        seconds=round(seconds, 4),
+        goodput=rounded(goodput),
+        goodput_interval=_around(goodput, [point.ok / point.seconds for point in points], least=0.0),
+        p50_interval_ms=_around(figures["latency_ms"].p50, [point.p50_ms for point in points], least=0.0),
+        slices=points,
+        client=_cost(rounds, "generator"),
+        server=_cost(rounds, "server"),
+        bytes_sent=scored.count(Count.BYTES_SENT),
+        bytes_received=scored.count(Count.BYTES_RECEIVED),
+        server_starts=whole.count(Count.CHILD_STARTS),
+        connections=whole.count(Count.CONNECTIONS_OPENED),
+        streams=whole.count(Count.STREAMS_OPENED),
+        **figures,
+    )
+
+
+def _round(record: StepRecord) -> Point:
+    step = step_figures(record)
+    return Point(
+        at_s=round(step.start_s + step.seconds, 3),
+        seconds=round(record.result.seconds, 6),
+        ok=step.ok,
+        not_ok=step.failed + step.timed_out,
+        p50_ms=step.latency_ms.p50,
+        p95_ms=step.latency_ms.p95,
+        p99_ms=step.latency_ms.p99,
+    )
+
+
+def _cost(rounds: list[StepRecord], whose: str) -> Cost:
+    cpu = [level.total for record in rounds if (level := record.whole.levels.get(f"{whose}_cpu_cores"))]
+    memory = [level.peak for record in rounds if (level := record.whole.levels.get(f"{whose}_rss_bytes"))]
+    # A sum over only some of the rounds would pass for the whole.
+    return Cost(
+        cpu_s=rounded(sum(cpu)) if len(cpu) == len(rounds) else None, peak_rss_bytes=rounded(max(memory, default=None))
+    )
+
+
+def _around(centre: float | None, values: Sequence[float | None], least: float = -float("inf")) -> Interval | None:
+    half = margin([value for value in values if value is not None])
+    if centre is None or half is None:
+        return None
+    return rounded(max(least, centre - half)) or 0.0, rounded(centre + half) or 0.0
+
+
+def contrasts(cases: Sequence[CaseFigures]) -> list[Contrast]:
+    """Round by round, so that what a whole round shared cancels out."""
+    first: dict[tuple[str, int | None, int], CaseFigures] = {}
+    found = []
+    for case in cases:
+        base = first.setdefault((case.tool, case.payload_bytes, case.concurrency), case)
+        if base is case:
+            continue
+        # The latency of the calls that happened to work says nothing of a side that failed.
+        failures = [_failure(each) for each in (case, base) if has_failed(each.ok, _not_ok(each))]
+        pairs = [] if failures else list(zip(case.slices, base.slices, strict=False))
+        p50s = [ours.p50_ms - its.p50_ms for ours, its in pairs if ours.p50_ms is not None and its.p50_ms is not None]
+        goodputs = [ours.ok / ours.seconds - its.ok / its.seconds for ours, its in pairs]
+        p50, goodput = (rounded(statistics.fmean(values)) if values else None for values in (p50s, goodputs))
+        p50_interval, goodput_interval = _around(p50, p50s), _around(goodput, goodputs)
+        found.append(
+            Contrast(
+                setup=case.setup,
+                against=base.setup,
+                tool=case.tool,
+                payload_bytes=case.payload_bytes,
+                concurrency=case.concurrency,
+                p50_difference_ms=p50,
+                p50_interval_ms=p50_interval,
+                goodput_difference=goodput,
+                goodput_interval=goodput_interval,
+                finding="; ".join(failures) or _finding(p50_interval, goodput_interval),
+            )
+        )
+    return found
+
+
+def _not_ok(case: CaseFigures) -> int:
+    return case.failed + case.timed_out + case.dropped
+
+
+def _failure(case: CaseFigures) -> str:
+    return f"{case.setup} failed {_not_ok(case):,} of {case.ok + _not_ok(case):,} calls"
+
+
+def _finding(p50_ms: Interval | None, goodput: Interval | None) -> str:
+    if p50_ms is None or goodput is None:
+        return "too few rounds to compare"
+    clear = [_difference("median", p50_ms, " ms"), _difference("goodput", goodput, "/s")]
+    bounds = f"median within {words.number(bound(p50_ms))} ms, goodput within {words.number(bound(goodput))}/s"
+    return "; ".join(filter(None, clear)) or f"{NO_DIFFERENCE}: {bounds}"
+
+
+def bound(interval: Interval) -> float:
+    """The largest difference, either way, that it allows."""
+    return max(map(abs, interval))
+
+
+def side(interval: Interval | None) -> int:
+    """1 if it lies wholly above zero, -1 if wholly below, else 0."""
+    return 0 if interval is None else (interval[0] > 0) - (interval[1] < 0)
+
+
+def _difference(what: str, interval: Interval, unit: str) -> str | None:
+    if not side(interval):
+        return None
+    low, high = sorted(map(abs, interval))
+    return f"{what} {words.number(low)} to {words.number(high)}{unit} {'higher' if side(interval) > 0 else 'lower'}"

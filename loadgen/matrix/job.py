@@ -1,0 +1,187 @@
+"""From a manifest to a job for the coordinator: warm cases on the engine, then cold trials and probes."""
+
+import os
+import random
+import uuid
+from collections.abc import Callable, Iterator
+from contextlib import AbstractContextManager, ExitStack, contextmanager, nullcontext
+from dataclasses import fields
+
+from msgspec.structs import replace
+
+from loadgen.coordinator.job import Job
+from loadgen.errors import CannotStart, ExitCode
+from loadgen.locust_plugin.options import CliArgs
+from loadgen.matrix import choice, grid
+from loadgen.matrix.cases import case_figures, contrasts
+from loadgen.matrix.cold_start import ColdStartTrial, Stopwatch
+from loadgen.matrix.grid import Setup
+from loadgen.matrix.manifest import read_manifest
+from loadgen.matrix.strategy import Matrix, has_failed
+from loadgen.messages import Checked
+from loadgen.metrics.aggregator import Aggregator
+from loadgen.plan.model import Plan, Target
+from loadgen.probes.own_server import PACKAGE_HOME, SERVE, reference_server
+from loadgen.probes.suite import run_probes
+from loadgen.reference.results import SERVER_NAME
+from loadgen.secrets.resolution import address, masked_labels, shown, without_secrets
+from loadgen.summary.model import ProbeFinding, SetupFigures, Summary
+from loadgen.summary.setting import command_line
+
+
+class MatrixCommission:
+    def __init__(self, given: CliArgs) -> None:
+        if given.plan_file is None:
+            raise CannotStart("Name a manifest: loadgen matrix FILE.")
+        if given.check or any(
+            getattr(given.options, each.name) for each in fields(given.options) if each.name != "labels"
+        ):
+            raise CannotStart("A matrix takes its targets, workload and load from the manifest, not from options.")
+        self._given = given
+        manifest = read_manifest(given.plan_file)
+        labels = dict(label.partition("=")[::2] for label in given.options.labels or ())
+        self._manifest = manifest.model_copy(update={"labels": manifest.labels | masked_labels(labels)})
+        self._setups = grid.setups(manifest)
+        self._strategy = Matrix(grid.cases(manifest, self._setups), manifest.rounds, manifest.seed)
+        self._plans: dict[str, Plan] = {}
+        self._watches = {setup.name: Stopwatch() for setup in self._setups}
+        self._probes: list[ProbeFinding] = []
+        self._strays: list[str] = []
+
+    @contextmanager
+    def job(self, *, remote: bool, planned: bool) -> Iterator[Job]:
+        if remote:
+            raise CannotStart("A matrix runs on one machine, since it starts and times servers there.")
+        with ExitStack() as stack:
+            for setup in self._setups:
+                self._plans[setup.name] = self._plan(setup, stack.enter_context(_server(setup)))
+            command = command_line(Target(), self._given.options)
+            yield Job(
+                self._plans,
+                self._strategy,
+                self._given.out,
+                command,
+                afterwards=self._afterwards,
+                elaborate=self._elaborate,
+            )
+
+    def _plan(self, setup: Setup, target: Target) -> Plan:
+        return grid.plan_for(self._manifest, setup, target)
+
+    def _afterwards(self, checked: dict[str, Checked], checkpoint: Callable[[str], None]) -> None:
+        manifest = self._manifest
+        order = random.Random(manifest.seed)
+        for trial in range(manifest.cold_trials):
+            checkpoint(f"Cold trial {trial + 1} of {manifest.cold_trials}.")
+            for setup in order.sample(self._setups, len(self._setups)):
+                checkpoint("")
+                self._cold_trial(setup, checked[setup.name])
+        for name, watch in self._watches.items():
+            self._judge_trials(name, watch)
+        for setup in _distinct_servers(self._setups) if manifest.probes else ():
+            checkpoint(f"Probing {setup.name}.")
+            with _server(setup, "--extras") as target:
+                plan = self._plan(setup, target)
+                plan = plan if manifest.workload else plan.model_copy(update={"workload": []})
+                try:
+                    findings = run_probes(plan, os.environ, only=choice.PROBES, ours=setup.target is None)
+                except CannotStart as error:
+                    findings = [ProbeFinding(name="all", verdict="not_tested", evidence=str(error))]
+            self._probes += [replace(finding, setup=setup.name) for finding in findings]
+
+    def _judge_trials(self, name: str, watch: Stopwatch) -> None:
+        trials, failed = self._manifest.cold_trials, len(watch.failures)
+        for phase, failure in watch.failures[:1]:
+            if has_failed(trials - failed, failed):
+                watch.note(phase, choice.FAILED, f"{failed} of {trials} cold trials failed, the first with {failure}")
+            else:
+                self._strays.append(f"One of {trials} cold trials of {name} failed in {phase}: {failure}")
+
+    def _cold_trial(self, setup: Setup, checked: Checked) -> None:
+        watch = self._watches[setup.name]
+        we_start_it = setup.target is None and setup.settings["transport"] != "stdio"
+        with ExitStack() as stack:
+            with (
+                watch.timing("set-up", "server start", "Until it listens. Clients share it.")
+                if we_start_it
+                else nullcontext()
+            ):
+                target = stack.enter_context(_server(setup))
+            ColdStartTrial(checked, self._plan(setup, target).target, watch).run(uuid.uuid4().hex)
+            with watch.timing("shutdown", "server exit") if we_start_it else nullcontext():
+                stack.close()
+
+    def _elaborate(self, summary: Summary, aggregator: Aggregator, checked: dict[str, Checked]) -> Summary:
+        if len(checked) < len(self._setups):
+            return summary
+        transports: dict[str, str] = {name: each.route.transport for name, each in checked.items()}
+        cases = case_figures(self._strategy, aggregator, transports) if summary.status != "running" else []
+        setups = [self._setup_figures(setup, checked[setup.name]) for setup in self._setups]
+        manifest = self._manifest.model_dump(mode="json", exclude={"targets"}, exclude_none=True, exclude_defaults=True)
+        if self._manifest.targets:
+            manifest["targets"] = {
+                name: shown(Plan(target=each))["target"] for name, each in self._manifest.targets.items()
+            }
+        summary = replace(
+            summary,
+            cases=cases,
+            setups=setups,
+            contrasts=contrasts(cases),
+            probes=list(self._probes),
+            plan=without_secrets(manifest),
+            target={"address": ", ".join(self._manifest.targets) or "the reference server"},
+            warnings=[*summary.warnings, *self._strays, *self._warnings(checked)],
+        )
+        if summary.status == "complete" and cases:
+            failures = choice.failures_beside_cases(summary)
+            summary.verdict = " ".join([summary.verdict, *failures, choice.conclusion(summary)]).strip()
+            summary.exit_code = summary.exit_code or (ExitCode.FELL_SHORT if failures else ExitCode.OK)
+            summary.checklist = choice.checklist(summary)
+        return summary
+
+    def _setup_figures(self, setup: Setup, checked: Checked) -> SetupFigures:
+        network = {key: checked.environment[key] for key in ("network", "tls", "proxy", "tcp_connect_ms")}
+        found = {"protocol": checked.route.revision, "server": checked.catalog.server.get("name")}
+        where = {"address": address(setup.target)} if setup.target else {}
+        return SetupFigures(
+            name=setup.name,
+            transport=checked.route.transport,
+            settings=setup.settings | where | found | network,
+            timings=self._watches[setup.name].timings(),
+        )
+
+    def _warnings(self, checked: dict[str, Checked]) -> Iterator[str]:
+        unchecked = [entry.label for entry in grid.workload(self._manifest) if not entry.expect]
+        if unchecked and any(each.catalog.server.get("name") != SERVER_NAME for each in checked.values()):
+            yield f"With no `expect`, replies of {unchecked[0]} are checked for their form and not for their content."
+        for setup in self._setups:
+            if not setup.reuses_process:
+                yield (
+                    f"Without process reuse a case makes at most {grid.MAX_CALLS_WITHOUT_REUSE} calls. Each is the "
+                    "first of a new process: its latency leaves out the start, and goodput includes it."
+                )
+            if setup.settings.get("replies") == "sse" and checked[setup.name].route.revision >= "2026":
+                yield "In 2026-07-28 the reference server replies in JSON unless a call sends progress."
+
+
+def _server(setup: Setup, *flags: str) -> AbstractContextManager[Target]:
+    settings = setup.settings
+    if setup.target:
+        return nullcontext(setup.target)
+    flags += ("--transport", settings["transport"])
+    if settings["transport"] == "stdio":
+        return nullcontext(Target(command=[*SERVE, *flags], cwd=PACKAGE_HOME))
+    flags += ("--json",) * (settings.get("replies") == "json")
+    flags += ("--stateless",) * (settings.get("session_mode") == "stateless")
+    return reference_server(*flags, tls=settings["tls"])
+
+
+def _distinct_servers(setups: list[Setup]) -> list[Setup]:
+    """Setups that differ only on the client's side reach the same server, which is probed once."""
+    ours = ("client", "deadline_ms", "connection_reuse", "process_reuse")
+    distinct: dict[str, Setup] = {}
+    for setup in setups:
+        distinct.setdefault(
+            repr((setup.target, [pair for pair in setup.settings.items() if pair[0] not in ours])), setup
+        )
+    return list(distinct.values())

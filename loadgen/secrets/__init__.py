@@ -1,0 +1,1 @@
+"""What is secret, and keeping it out of every output."""

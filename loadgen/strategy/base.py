@@ -1,0 +1,97 @@
+"""What the coordinator asks of a strategy. Every answer is a pure function of the steps so far."""
+
+from collections.abc import Sequence
+from typing import Literal, Protocol
+
+from msgspec import Struct
+
+from loadgen.errors import ExitCode
+from loadgen.metrics.growth import Growth
+from loadgen.strategy.step import Mode, Step, StepResult
+
+type KneeOutcome = Literal[
+    "found", "rate_limited", "above_range", "below_range", "refusing", "unstable", "generator_limited"
+]
+
+
+class Judgement(Struct, frozen=True):
+    """Of one step."""
+
+    passed: bool | None
+    """None where there is nothing to judge by."""
+    reason: str = ""
+    rule: str | None = None
+    """The rule that gave way: "errors", "backlog", "latency", "objective", "throughput" or "generator"."""
+    culprit: str | None = None
+    """The tool or flow for which it did."""
+
+
+class Knee(Struct, frozen=True):
+    outcome: KneeOutcome
+    value: float | None
+    """None unless found or rate-limited."""
+    failed_at: float | None
+    reason: str
+    method: str
+    over: Mode = "rate"
+    sustained: float | None = None
+    """The highest load that passed: a lower bound where there is no knee."""
+    rule: str | None = None
+    culprit: str | None = None
+    step: int | None = None
+    """The step whose figures stand for the result, as an index into the scored steps."""
+    failed_step: int | None = None
+
+
+class Objective(Struct, frozen=True):
+    scope: str
+    """"all", or the name of a tool or flow."""
+    metric: str
+    """Such as "p99", "errors" or "goodput"."""
+    unit: Literal["ms", "%", "/s", "MiB/min", "/min", ""]
+    limit: float
+    observed: float | None
+    verdict: Literal["pass", "fail", "no_data"]
+    detail: str = ""
+    """What was seen, where the figures alone do not explain the verdict."""
+
+
+class Recovery(Struct, frozen=True):
+    """After a spike: how long until latency and errors were as before it."""
+
+    stage: str
+    seconds: float | None
+    """None if they were not by the end of the run."""
+
+
+class Conclusion(Struct, frozen=True):
+    exit_code: ExitCode
+    verdict: str
+    """One or two sentences: the first thing that the user reads."""
+    method: str
+    knee: Knee | None = None
+    objectives: tuple[Objective, ...] = ()
+    recoveries: tuple[Recovery, ...] = ()
+    warnings: tuple[str, ...] = ()
+    growth: tuple[Growth, ...] = ()
+
+
+class Strategy(Protocol):
+    @property
+    def kind(self) -> str:
+        """The summary's `kind`: "knee", "steady", "stages" or "matrix"."""
+
+    @property
+    def repeats_lost_steps(self) -> bool:
+        """Whether a step that lost a worker can be run again. Such a step never enters the history."""
+
+    def announce(self) -> str:
+        """What is about to be offered and within what limits, said before any load."""
+
+    def next(self, history: Sequence[StepResult]) -> Step | Conclusion: ...
+
+    def cut_short(self, history: Sequence[StepResult], running: StepResult) -> str | None:
+        """Why the running step should stop now, if it should."""
+
+    def judge(self, history: Sequence[StepResult]) -> Judgement:
+        """Of the last step in the history."""

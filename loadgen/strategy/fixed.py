@@ -1,0 +1,229 @@
+"""A run whose steps are known beforehand: one steady load, or stages. Objectives apply to all its scored time."""
+
+from collections.abc import Iterator, Sequence
+
+from loadgen.errors import ExitCode
+from loadgen.metrics.meter import Count, Readings
+from loadgen.metrics.tally import Tally, add_counts
+from loadgen.plan.model import Plan, Slo
+from loadgen.strategy import backlog, generator, leaks, wording
+from loadgen.strategy.base import Conclusion, Judgement, Objective
+from loadgen.strategy.objectives import (
+    DEFAULT_ERROR_SHARE,
+    WHOLE_RUN,
+    Objectives,
+    describe_all,
+    flow_warnings,
+    share_objective,
+)
+from loadgen.strategy.recovery import recoveries, recovery_objective
+from loadgen.strategy.step import Step, StepResult
+
+OPEN_LOOP = (
+    "Open loop: turns are sent on a schedule whatever the server does, and each is timed from when it was due. "
+    "Only ok calls enter latency and goodput."
+)
+CLOSED_LOOP = (
+    "Closed loop: each session waits for an answer before its next turn, so a slower server is offered less "
+    "and its stalls touch few calls. Only ok calls enter latency and goodput."
+)
+NOTICEABLE_LAG_S = 0.005
+
+
+class FixedLoad:
+    repeats_lost_steps = False
+
+    def __init__(self, kind: str, steps: Sequence[Step], plan: Plan) -> None:
+        self.kind = kind
+        self._steps = steps
+        self._objectives = Objectives(plan, default_errors=DEFAULT_ERROR_SHARE)
+        self._flows = any(entry.flow for entry in plan.workload)
+        self._only_listens = bool(plan.subscribe) and not plan.workload and not self._judges_calls(plan.slo)
+
+    @staticmethod
+    def _judges_calls(slo: Slo) -> bool:
+        return bool(slo.percentiles) or slo.errors is not None or slo.goodput is not None
+
+    def announce(self) -> str:
+        loads = ", then ".join(
+            ("a ramp to " if step.ramp_from is not None else "")
+            + f"{wording.amount(step.mode, step.load, flows=self._flows)} {wording.length(step.seconds)}"
+            for step in self._steps
+        )
+        warmup_s = self._steps[0].warmup_s
+        return f"Offering {loads}" + (f", after a warm-up of {wording.duration(warmup_s)}." if warmup_s else ".")
+
+    def next(self, history: Sequence[StepResult]) -> Step | Conclusion:
+        return self._steps[len(history)] if len(history) < len(self._steps) else self.conclude(history)
+
+    def cut_short(self, history: Sequence[StepResult], running: StepResult) -> str | None:
+        return None
+
+    def judge(self, history: Sequence[StepResult]) -> Judgement:
+        if limit := self._generator_limit(history[-1]):
+            return Judgement(False, limit, "generator")
+        objectives = (*self._assess(history[-1:]), *backlog.backlog_objective(history[-1:]))
+        if len(self._steps) > 1:
+            # A goodput objective is about the whole run, and a light stage is not at fault for being light.
+            objectives = tuple(objective for objective in objectives if objective.metric != "goodput")
+        if missed := describe_all(objectives, "fail"):
+            metrics = {objective.metric for objective in objectives if objective.verdict == "fail"}
+            return Judgement(False, missed, "backlog" if metrics == {"backlog"} else "objective")
+        unknown = describe_all(objectives, "no_data")
+        return Judgement(None, unknown) if unknown else Judgement(True)
+
+    def conclude(self, history: Sequence[StepResult]) -> Conclusion:
+        """Also of a run that was stopped before its last step, given at least one."""
+        recovered, growth = tuple(recoveries(history)), leaks.growth_in(history)
+        objectives, whole = self._assess(history), _combined(history)
+        objectives += tuple(backlog.backlog_objective(history)) or tuple(recovery_objective(history))
+        objectives += tuple(leaks.growth_objectives(growth, self._objectives.memory_growth))
+        if whole.calls.ok:
+            objectives += tuple(self._objectives.unproven(whole.series))
+        exit_code, verdict = self._verdict(history, objectives)
+        notes = [
+            *(_describe_recovery(each.stage, each.seconds) for each in recovered[-1:] if each.seconds is not None),
+            *leaks.unsettled(growth, self._objectives.memory_growth),
+        ]
+        modes = {result.step.mode for result in history}
+        return Conclusion(
+            exit_code,
+            " ".join([verdict, *(notes if exit_code != ExitCode.INVALID else ())]),
+            " ".join([OPEN_LOOP] * ("rate" in modes) + [CLOSED_LOOP] * (modes != {"rate"})),
+            objectives=objectives,
+            recoveries=recovered,
+            warnings=(*self._warnings(history), *flow_warnings(whole)),
+            growth=growth,
+        )
+
+    def _assess(self, history: Sequence[StepResult]) -> tuple[Objective, ...]:
+        whole = _combined(history)
+        if self._only_listens and not whole.series:
+            return ()
+        objectives = self._objectives.assess(whole)
+        # Sessions that wait on a dead server make few calls, so in a closed loop the share of time counts as well.
+        if outage_s := sum(_outage_s(result) for result in history if result.step.mode != "rate"):
+            limit = self._objectives.error_share or 0.0
+            objectives += (share_objective(WHOLE_RUN, "outage", limit, outage_s / max(whole.seconds, outage_s)),)
+        return objectives
+
+    def _verdict(self, history: Sequence[StepResult], objectives: Sequence[Objective]) -> tuple[ExitCode, str]:
+        whole = _combined(history)
+        calls, load = whole.calls, self._describe_load(history)
+        if whole.crashes and not self._objectives.forgives_crashes:
+            return ExitCode.FELL_SHORT, f"{wording.crash(whole.crashes)} under {load}: {wording.performance(whole)}."
+        for result in history:
+            if limit := self._generator_limit(result):
+                offered = self._describe_load([result])
+                return ExitCode.INVALID, f"Not a valid measurement of {offered}: {limit}."
+        if limit := _goodput_held_down(history, objectives):
+            return ExitCode.INVALID, f"Not a valid measurement of {load}: {limit}."
+        if missed := describe_all(objectives, "fail"):
+            errors = f" Commonest error: {error}." if (error := wording.commonest_error(calls)) else ""
+            return ExitCode.FELL_SHORT, f"Fell short under {load}: {missed}.{errors}"
+        listened = self._only_listens and not whole.series and whole.seconds
+        if calls.error_share is None and not listened:
+            return ExitCode.INVALID, f"No data: no call was measured under {load}."
+        if calls.not_ok and not calls.ok:
+            return ExitCode.FELL_SHORT, f"Fell short under {load}: no call succeeded{wording.mostly(calls)}."
+        if unknown := describe_all(objectives, "no_data"):
+            return ExitCode.INVALID, f"Not every objective could be judged under {load}: {unknown}."
+        if listened:
+            return _listening_verdict(history)
+        return ExitCode.OK, f"Met its objectives under {load}: {wording.performance(whole)}."
+
+    def _generator_limit(self, result: StepResult) -> str | None:
+        if (evidence := generator.out_of_resources(result)) or result.step.mode != "rate":
+            return evidence
+        calls = result.calls
+        if (overworked := generator.overworked(result)) and (
+            calls.dropped or backlog.shortfall(result) or generator.late(result, NOTICEABLE_LAG_S)
+        ):
+            return f"{overworked} and could not keep its schedule"
+        # The quickest answer shows what the server needs in flight at best. Drops beyond that are its own doing.
+        quickest_s = min(calls.service.min_s, result.warmup.service.min_s) if calls.ok else 0.0
+        return (
+            generator.late(result)
+            or generator.capped(result, result.step.load * quickest_s)
+            or (None if calls.failed or calls.timed_out else self._lag_alone(result, calls))
+        )
+
+    def _lag_alone(self, result: StepResult, calls: Tally) -> str | None:
+        if (calls.error_share or 0.0) > (self._objectives.error_share or 0.0):
+            return generator.dropped_after_freeze(result)
+        return generator.lag_explains_objectives(result, self._objectives)
+
+    def _warnings(self, history: Sequence[StepResult]) -> Iterator[str]:
+        for result in history:
+            where = f"In {result.step.purpose}, " if len(self._steps) > 1 else "During the run, "
+            overworked = generator.overworked(result)
+            if overworked and result.step.mode != "rate":
+                yield f"{where}{overworked}, so goodput is the generator's limit, not the server's. {generator.ADVICE}"
+            elif strain := overworked or generator.late(result):
+                yield f"{where}{strain}, so latency includes its own delay. {generator.ADVICE}"
+            elif result is not history[-1] and (grew := backlog.growing(result)):
+                yield f"{where}{grew.evidence}. Latency there depends on how long the load lasts."
+            if dropped := result.calls.dropped:
+                or_late = ", or with the generator far behind" if generator.dropped_after_freeze(result) else ""
+                yield (
+                    f"{where}{wording.counted(dropped, 'call')} fell due with {result.in_flight_cap:,} already in "
+                    f"flight (load.max_in_flight){or_late}. They were dropped, and count as errors."
+                )
+        if (crashes := sum(result.crashes for result in history)) and self._objectives.forgives_crashes:
+            yield f"{wording.crash(crashes)}. Its lost calls count towards slo.errors."
+
+    def _describe_load(self, history: Sequence[StepResult]) -> str:
+        step, seconds = history[0].step, sum(result.seconds for result in history)
+        if len(history) > 1:
+            return f"{len(history)} stages in {wording.duration(seconds)}"
+        return f"{wording.amount(step.mode, step.load, flows=wording.has_flows(history))} {wording.length(seconds)}"
+
+
+def _outage_s(result: StepResult) -> float:
+    """Calls that hang near the end time out after the window, where the engine's own figure no longer looks."""
+    if not result.timeline or not result.calls.timed_out:
+        return result.outage_s
+    last_ok_s = max((end_s for end_s, tally in result.timeline if tally.ok), default=0.0)
+    silent_s = result.seconds - last_ok_s
+    return max(result.outage_s, silent_s if silent_s >= 1 else 0.0)
+
+
+def _combined(history: Sequence[StepResult]) -> StepResult:
+    if len(history) == 1:
+        return history[0]
+    whole = StepResult(history[0].step, history[0].in_flight_cap)
+    for result in history:
+        whole.seconds += result.seconds
+        whole.crashes += result.crashes
+        add_counts(whole.ended_ok, result.ended_ok)
+        for series, tally in result.series.items():
+            whole.series.setdefault(series, Tally()).add(tally)
+    return whole
+
+
+def _goodput_held_down(history: Sequence[StepResult], objectives: Sequence[Objective]) -> str | None:
+    """A closed loop goes only as fast as the generator, so a goodput that is missed then is not the server's doing."""
+    if {objective.metric for objective in objectives if objective.verdict == "fail"} != {"goodput"}:
+        return None
+    strains = (generator.overworked(result) for result in history if result.step.mode != "rate")
+    return next((f"{strain}, so the goodput objective cannot be judged" for strain in strains if strain), None)
+
+
+def _describe_recovery(stage: str, seconds: float) -> str:
+    if not seconds:
+        return f"It was as before straight after {stage}."
+    return f"It recovered {wording.duration(seconds)} after {stage}."
+
+
+def _listening_verdict(history: Sequence[StepResult]) -> tuple[ExitCode, str]:
+    readings, seconds = Readings(), sum(result.seconds for result in history)
+    for result in history:
+        readings.add(result.readings)
+    updates, sessions = readings.count(Count.RESOURCE_UPDATES), history[-1].open_sessions
+    heard = (
+        f"Listened with {wording.counted(sessions, 'session')} for {wording.duration(seconds)}: "
+        f"{wording.counted(updates, 'update')}, {updates / seconds / max(1, sessions):.3g} a second for each."
+    )
+    if troubles := readings.count(Count.SESSIONS_LOST) + readings.count(Count.SESSIONS_REFUSED):
+        return ExitCode.FELL_SHORT, f"Fell short: {wording.counted(troubles, 'session')} lost or refused. {heard}"
+    return ExitCode.OK, heard

@@ -1,0 +1,1 @@
+"""The summary of a run, and how it is stored."""

@@ -1,0 +1,133 @@
+"""From the aggregator's tallies to the summary's figures."""
+
+from collections.abc import Iterator
+from typing import Any
+
+from msgspec.structs import asdict, replace
+
+from loadgen.metrics.aggregator import Aggregator, StepRecord, WorkerRecord
+from loadgen.metrics.histogram import Histogram
+from loadgen.metrics.meter import Phase
+from loadgen.metrics.tally import Tally
+from loadgen.metrics.window import OTHER
+from loadgen.report import words
+from loadgen.report.drift import drift_warnings
+from loadgen.summary.model import (
+    Counts,
+    Percentiles,
+    SeriesFigures,
+    StepFigures,
+    Summary,
+    WorkerFigures,
+    milliseconds,
+    rounded,
+)
+from loadgen.text import some
+
+
+def with_figures(summary: Summary, aggregator: Aggregator) -> Summary:
+    scored = [record for record in aggregator.steps if record.result.step.scored and not record.void]
+    readings = aggregator.readings
+    summary = replace(
+        summary,
+        totals=Counts.of(Tally.of_calls(aggregator.totals)),
+        steps=[step_figures(record) for record in scored if record.result.seconds or record.judgement],
+        error_groups=aggregator.errors.commonest_first(),
+        error_samples=aggregator.errors.samples(),
+        counters={str(name): count for name, count in sorted(readings.counts.items()) if count},
+        phases_ms={str(phase): Percentiles.of(histogram) for phase, histogram in readings.phases.items()},
+        workers=[_worker_figures(name, worker, scored) for name, worker in aggregator.workers.items()],
+        server=aggregator.server and replace(aggregator.server, cpu_s=round(aggregator.server.cpu_s, 3)),
+        timeline=aggregator.timeline.points(),
+    )
+    doubts = (*_polling(summary), *_never_called(summary), *drift_warnings(summary))
+    return replace(summary, warnings=[*summary.warnings, *readings.notices.values(), *doubts])
+
+
+def _polling(summary: Summary) -> Iterator[str]:
+    task, waited = (summary.phases_ms.get(phase) for phase in (Phase.TASK, Phase.TASK_POLL_WAIT))
+    if task and waited and task.mean and waited.mean:
+        yield (
+            f"Up to {words.number(waited.mean)} ms of a task's mean {words.number(task.mean)} ms "
+            f"({words.percent(min(1.0, waited.mean / task.mean))}) is polling: the pause before the poll that found it "
+            "done."
+        )
+
+
+def _never_called(summary: Summary) -> Iterator[str]:
+    """Of tools that were found by discovery. One that the plan names is an objective with no data."""
+    called = {series.label for step in summary.steps for series in step.series}
+    covered = called | {objective.scope for objective in summary.objectives}
+    workload = summary.target.get("workload", ())
+    missing = [label for label in workload if label not in covered]
+    if (
+        summary.status == "complete"
+        and summary.kind != "matrix"
+        and OTHER not in called
+        and 0 < len(missing) < len(workload)
+    ):
+        yield f"The figures leave out what was never called in the scored time: {some(missing, 8)}."
+
+
+def timings(tally: Tally) -> dict[str, Any]:
+    return {
+        "latency_ms": Percentiles.of(tally.latency),
+        "service_ms": Percentiles.of(tally.service),
+        "send_lag_ms": Percentiles.of(tally.send_lag),
+        "histogram": [(milliseconds(middle_s), count) for middle_s, count in tally.latency.bars()],
+    }
+
+
+def step_figures(record: StepRecord) -> StepFigures:
+    if record.figures:
+        return record.figures
+    result, step = record.result, record.result.step
+    calls = result.calls
+    slices = record.slices.points_of(result.series) if record.settled else {}
+    figures = StepFigures.of(
+        calls,
+        load=step.load,
+        mode=step.mode,
+        purpose=step.purpose,
+        case=step.case,
+        seconds=round(result.seconds, 4),
+        start_s=round(record.start_s + step.warmup_s, 3),
+        goodput=rounded(result.goodput()),
+        slices=record.slices.points(),
+        series=[
+            SeriesFigures.of(
+                tally,
+                method=series.method,
+                name=series.name,
+                goodput=rounded(result.goodput(series)),
+                slices=slices.get(series, []),
+                **timings(tally),
+            )
+            for series, tally in sorted(result.series.items())
+        ],
+        generator_cpu_share=rounded(
+            max(filter(None, (each.cpu_share for each in result.workers.values())), default=None)
+        ),
+        server_cpu_cores=rounded(record.whole.level("server_cpu_cores")),
+        **timings(calls),
+        **(asdict(record.judgement) if record.judgement else {}),
+    )
+    if record.settled and record.judgement:
+        record.figures = figures
+    return figures
+
+
+def _worker_figures(name: str, worker: WorkerRecord, scored: list[StepRecord]) -> WorkerFigures:
+    healths = [record.result.workers[name] for record in scored if name in record.result.workers]
+    allowed_s = sum(health.seconds * health.cpu_limit for health in healths)
+    return WorkerFigures(
+        name=name,
+        state="lost" if worker.lost else "ok",
+        sent=worker.sent,
+        cpu_share=rounded(sum(health.cpu_s for health in healths) / allowed_s) if allowed_s else None,
+        peak_cpu_share=rounded(max(filter(None, (health.cpu_share for health in healths)), default=None)),
+        peak_rss_bytes=worker.peak_rss_bytes or None,
+        throttled_s=round(sum(health.throttled_s for health in healths), 3),
+        send_lag_ms=Percentiles.of(Histogram.merged(health.send_lag for health in healths)),
+        loop_lag_ms=Percentiles.of(Histogram.merged(health.loop_lag for health in healths)),
+    )

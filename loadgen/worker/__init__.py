@@ -1,0 +1,1 @@
+"""Makes the load: pacers, virtual users, their sessions, and preflight."""

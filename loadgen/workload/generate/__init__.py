@@ -1,0 +1,1 @@
+"""Arguments generated from a schema."""

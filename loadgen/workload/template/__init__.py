@@ -1,0 +1,1 @@
+"""`{{ templates }}` in arguments and headers."""
