@@ -7,29 +7,22 @@ import ipaddress
 import logging
 import os
 import re
-import ssl
-import sys
-import tempfile
-from contextlib import AsyncExitStack
 from pathlib import Path
-from typing import TYPE_CHECKING, NoReturn
 
 from loadgen.errors import CannotStart, ExitCode
-
-if TYPE_CHECKING:
-    from loadgen.reference.server import ReferenceServer
+from loadgen.hangup import on_hangup
+lazy from loadgen.reference.calls import Calls
+lazy from loadgen.reference.http import serve_http
+lazy from loadgen.reference.journal import Journal
+lazy from loadgen.reference.server import ReferenceServer
+lazy from loadgen.reference.stdio import serve_stdio
 
 _STREAMABLE_ONLY = ("json", "stateless", "resumable")
 _NETWORK_ONLY = ("host", "port", "tls", "cert", "key", "ca_out", "token_env", "allow_host", "allow_origin")
 
 
-class _Parser(argparse.ArgumentParser):
-    def error(self, message: str) -> NoReturn:
-        raise CannotStart(f"{message} (see `loadgen serve --help`)")
-
-
 def _parser() -> argparse.ArgumentParser:
-    parser = _Parser(
+    parser = argparse.ArgumentParser(
         prog="loadgen serve",
         description="Start the reference MCP server. Over HTTP it prints its URL once it is listening.",
     )
@@ -92,7 +85,7 @@ def _parse(argv: list[str]) -> argparse.Namespace:
     }
     problems += [problem for problem, broken in rules.items() if broken]
     if problems:
-        parser.error("; ".join(problems))
+        raise CannotStart(f"{'; '.join(problems)} (see `loadgen serve --help`)")
     return options
 
 
@@ -105,64 +98,17 @@ def _tokens(variable: str | None) -> list[str]:
     return tokens
 
 
-def _tls(options: argparse.Namespace, hosts: list[str], cleanup: AsyncExitStack) -> ssl.SSLContext | None:
-    from loadgen.reference import tls
-
-    if options.cert:
-        return tls.given_certificate(options.cert, options.key)
-    if not options.tls:
-        return None
-    ca_out = options.ca_out or Path(cleanup.enter_context(tempfile.TemporaryDirectory(prefix="loadgen-"))) / "ca.pem"
-    context = tls.throwaway_certificate(hosts, ca_out)
-    print(f"CA certificate: {ca_out}", file=sys.stderr)
-    return context
-
-
-async def _serve_http(server: ReferenceServer, options: argparse.Namespace, tokens: list[str]) -> None:
-    from mcp.server.streamable_http_manager import StreamableHTTPSessionManager
-
-    from loadgen.reference.app import LOOPBACK_HOSTS, guarded, legacy_sse_routes, url_host
-    from loadgen.reference.events import ResumableSessions
-    from loadgen.reference.listener import Listener, bind
-
-    async with AsyncExitStack() as cleanup:
-        listening = cleanup.enter_context(bind(options.host, options.port))
-        address, port = listening.getsockname()[:2]
-        if not tokens and not ipaddress.ip_address(address).is_loopback:
-            print(f"Anyone who can reach port {port} can use this server: consider --token-env.", file=sys.stderr)
-        host = {"0.0.0.0": "127.0.0.1", "::": "::1"}.get(address, options.host)
-        hosts = list(dict.fromkeys([*LOOPBACK_HOSTS, host, *(options.allow_host or [])]))
-        tls = _tls(options, hosts, cleanup)
-        if options.transport == "sse":
-            routes = legacy_sse_routes(server)
-        else:
-            sessions = (ResumableSessions if options.resumable else StreamableHTTPSessionManager)(
-                server.sdk, json_response=options.json, stateless=options.stateless, json_cancel_on_disconnect=True
-            )
-            await cleanup.enter_async_context(sessions.run())
-            routes = {"/mcp": sessions.asgi_app}
-        url = f"{'https' if tls else 'http'}://{url_host(host)}:{port}{next(iter(routes))}"
-        listener = Listener(server, guarded(routes, hosts, options.allow_origin or [], tokens), url, tls)
-        if options.until_stdin_closes:
-            listener.stop_when_stdin_closes()
-        await listener.serve([listening])
-
-
 def main(argv: list[str]) -> int:
     options = _parse(argv)
     tokens = _tokens(options.token_env)
     logging.basicConfig(level=logging.ERROR)
-
+    on_hangup()
     # What the SDK's import builds lives for good. Collecting it would slow the start, then show in tail latency.
     gc.disable()
-    from loadgen.reference.calls import Calls
-    from loadgen.reference.journal import Journal
-    from loadgen.reference.server import ReferenceServer
-    from loadgen.reference.stdio import serve_stdio
-
     server = ReferenceServer(Calls(options.slots, options.extras, Journal(options.journal)))
+    serving = serve_stdio(server) if options.transport == "stdio" else serve_http(server, options, tokens)
     gc.freeze()
     gc.set_threshold(10_000)
     gc.enable()
-    asyncio.run(serve_stdio(server) if options.transport == "stdio" else _serve_http(server, options, tokens))
+    asyncio.run(serving)
     return ExitCode.OK

@@ -11,6 +11,7 @@ from starlette.middleware.authentication import AuthenticationMiddleware
 from starlette.requests import Request
 from starlette.responses import Response
 from starlette.types import ASGIApp, Receive, Scope, Send
+lazy from prometheus_client import CONTENT_TYPE_LATEST, generate_latest
 
 from loadgen.reference.server import ReferenceServer
 
@@ -22,7 +23,7 @@ def url_host(host: str) -> str:
 
 
 class Tokens:
-    """Each token is a client of its own, which makes the SDK keep its sessions from the others."""
+    """Each token is a client of its own, which makes the SDK keep its sessions private."""
 
     def __init__(self, tokens: Sequence[str]) -> None:
         self._known = [AccessToken(token=token, client_id=str(index), scopes=[]) for index, token in enumerate(tokens)]
@@ -64,8 +65,6 @@ def _on_any_port(names: Sequence[str]) -> list[str]:
 
 
 async def _metrics(scope: Scope, receive: Receive, send: Send) -> None:
-    from prometheus_client import CONTENT_TYPE_LATEST, generate_latest
-
     await Response(generate_latest(), media_type=CONTENT_TYPE_LATEST)(scope, receive, send)
 
 

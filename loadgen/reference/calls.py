@@ -14,7 +14,7 @@ from mcp.shared.exceptions import MCPError
 
 from loadgen.reference.journal import Journal
 from loadgen.reference.slots import Slots
-from loadgen.reference.tools import EXTRA_TOOLS, LOAD_TOOLS, Call, Tool
+from loadgen.reference.tools import EXTRA_TOOLS, LOAD_TOOLS, Tool, ToolRequest
 
 MAX_CALLS_IN_FLIGHT = 20_000
 DRAIN_S = 5
@@ -26,16 +26,6 @@ _STATS = types.Tool(
     input_schema={"type": "object", "properties": {}},
     annotations=types.ToolAnnotations(read_only_hint=True, open_world_hint=False),
 )
-
-
-@dataclass(slots=True)
-class Counts:
-    """A call is started on arrival, and ends as finished or cancelled. Failed calls are among the finished."""
-
-    started: int = 0
-    finished: int = 0
-    cancelled: int = 0
-    failed: int = 0
 
 
 @dataclass(slots=True)
@@ -51,6 +41,16 @@ class Overlap:
         self.running -= 1
 
 
+@dataclass(slots=True)
+class ToolStats(Overlap):
+    """A call is started on arrival, and ends as finished or cancelled. Failed calls are among the finished."""
+
+    started: int = 0
+    finished: int = 0
+    cancelled: int = 0
+    failed: int = 0
+
+
 class Calls:
     def __init__(self, slots: int | None, extras: bool, journal: Journal) -> None:
         self._tools = LOAD_TOOLS | EXTRA_TOOLS if extras else LOAD_TOOLS
@@ -59,8 +59,7 @@ class Calls:
         self._slots = Slots(slots or MAX_CALLS_IN_FLIGHT)
         self._lock = Slots(1)
         self._journal = journal
-        self._counts = {name: Counts() for name in self._tools}
-        self._overlaps = {name: Overlap() for name in self._tools}
+        self._counts = {name: ToolStats() for name in self._tools}
         self._overlap = Overlap()
         self._in_flight = 0
 
@@ -94,12 +93,12 @@ class Calls:
         return _text_result(reply) if isinstance(reply, str) else reply
 
     async def drain(self, limit_s: float) -> None:
-        """Wait for two idle looks in a row: the pause between them lets the last reply be written."""
+        """Wait until two polls in a row find no call: the pause between them lets the last reply be written."""
         deadline_s = monotonic() + limit_s
-        idle_looks = 0
-        while idle_looks < 2 and monotonic() < deadline_s:
+        idle_polls = 0
+        while idle_polls < 2 and monotonic() < deadline_s:
             await asyncio.sleep(_DRAIN_POLL_S)
-            idle_looks = 0 if self._in_flight else idle_looks + 1
+            idle_polls = 0 if self._in_flight else idle_polls + 1
 
     async def _run(
         self, tool: Tool, context: ServerRequestContext[Any], params: types.CallToolRequestParams
@@ -107,12 +106,12 @@ class Calls:
         values = tool.read(params.arguments or {})
         if self._in_flight > MAX_CALLS_IN_FLIGHT:
             raise ValueError(f"the server is full: {MAX_CALLS_IN_FLIGHT} calls are in flight")
-        async with self._lock.turn() if tool.one_at_a_time else nullcontext(), self._slots.turn() as turn:
-            with self._overlap, self._overlaps[params.name]:
-                return await tool.run(Call(context, params, turn, self._journal), *values)
+        async with self._lock.lease() if tool.one_at_a_time else nullcontext(), self._slots.lease() as lease:
+            with self._overlap, self._counts[params.name]:
+                return await tool.run(ToolRequest(context, params, lease, self._journal), *values)
 
     def _stats(self) -> str:
-        tools = {name: asdict(self._counts[name]) | asdict(self._overlaps[name]) for name in self._tools}
+        tools = {name: asdict(counts) for name, counts in self._counts.items()}
         queued = self._in_flight - self._overlap.running
         return json.dumps({"pid": os.getpid(), **asdict(self._overlap), "queued": queued, "tools": tools})
 

@@ -13,7 +13,7 @@ from mcp.server.subscriptions import InMemorySubscriptionBus, ListenHandler, Res
 from mcp.shared.exceptions import MCPError
 
 from loadgen.reference import results
-from loadgen.reference.tools import Text
+from loadgen.reference.tools import TextArgument
 
 Context = ServerRequestContext[Any]
 
@@ -73,7 +73,7 @@ async def get_prompt(context: Context, params: types.GetPromptRequestParams) -> 
     if params.name != _PROMPT:
         raise MCPError(types.INVALID_PARAMS, f"Unknown prompt: {params.name[:128]}")
     try:
-        name = Text("name", required=True).read(params.arguments or {})
+        name = TextArgument("name", required=True).read(params.arguments or {})
     except ValueError as error:
         raise MCPError(types.INVALID_PARAMS, str(error)) from error
     message = types.PromptMessage(role="user", content=types.TextContent(text=f"Say hello to {name}."))

@@ -12,7 +12,7 @@ FIRST_DIGEST = bytes(32)
 _PATTERN = "123456789ABCDEFGHIJKLMNOPQRSTUVWXYZabcdefghijklmnopqrstuvwxyz"
 
 
-class Count(NamedTuple):
+class IntArgument(NamedTuple):
     """A whole-number argument and its bounds."""
 
     name: str
@@ -27,10 +27,14 @@ class Count(NamedTuple):
             raise ValueError(f"{self.name} must be a whole number from {self.minimum} to {self.maximum}")
         return int(value)
 
+    @property
+    def schema(self) -> dict[str, Any]:
+        return {"type": "integer", "minimum": self.minimum, "maximum": self.maximum, "default": self.default}
 
-SIZE = Count("size", 1024, 0, 4 * 1024 * 1024)
-ITERATIONS = Count("iterations", 1000, 0, 1_000_000)
-DELAY_MS = Count("ms", 50, 0, 60_000)
+
+SIZE = IntArgument("size", 1024, 0, 4 * 1024 * 1024)
+ITERATIONS = IntArgument("iterations", 1000, 0, 1_000_000)
+DELAY_MS = IntArgument("ms", 50, 0, 60_000)
 
 
 def pattern_text(size: int) -> str:
@@ -43,17 +47,13 @@ def rehash(digest: bytes, iterations: int) -> bytes:
     return digest
 
 
-def digest_text(iterations: int) -> str:
-    return rehash(FIRST_DIGEST, iterations).hex()
-
-
 def delay_text(ms: int) -> str:
     return f"waited {ms} ms"
 
 
-_TOOLS: dict[str, tuple[Count, Callable[[int], str]]] = {
+_TOOLS: dict[str, tuple[IntArgument, Callable[[int], str]]] = {
     "echo_bytes": (SIZE, lru_cache(maxsize=32)(pattern_text)),
-    "cpu_work": (ITERATIONS, lru_cache(maxsize=4096)(digest_text)),
+    "cpu_work": (ITERATIONS, lru_cache(maxsize=4096)(lambda count: rehash(FIRST_DIGEST, count).hex())),
     "delayed_result": (DELAY_MS, delay_text),
 }
 
@@ -62,10 +62,8 @@ def expected_text(tool: str, arguments: Mapping[str, Any]) -> str | None:
     """The text of a reply's first content block; None for another tool, or for arguments that the server refuses."""
     if tool not in _TOOLS:
         return None
-    count, text = _TOOLS[tool]
-    if any(name != count.name for name in arguments):
-        return None
+    argument, text = _TOOLS[tool]
     try:
-        return text(count.read(arguments))
+        return text(argument.read(arguments)) if arguments.keys() <= {argument.name} else None
     except ValueError:
         return None

@@ -1,6 +1,5 @@
-"""The one set of handlers that stands behind every transport."""
+"""The MCP handlers, which all transports share."""
 
-import signal
 from typing import Any
 
 from mcp.server.lowlevel import Server
@@ -9,12 +8,6 @@ from loadgen import __version__
 from loadgen.reference import content
 from loadgen.reference.calls import Calls
 from loadgen.reference.results import SERVER_NAME
-
-
-def stop_signals() -> list[signal.Signals]:
-    """SIGHUP is among them, unless nohup has set it to be ignored."""
-    hang_up = [] if signal.getsignal(signal.SIGHUP) == signal.SIG_IGN else [signal.SIGHUP]
-    return [signal.SIGTERM, signal.SIGINT, *hang_up]
 
 
 class ReferenceServer:

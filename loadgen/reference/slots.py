@@ -1,4 +1,4 @@
-"""A FIFO queue for a fixed number of slots, on a timetable that late timers do not shift.
+"""A FIFO queue for a fixed number of slots, on a schedule that late timers do not shift.
 
 A slot passes to the next call as of the moment it was due to be free, not the moment the event loop noticed.
 So N slots held for M ms each serve N * 1000 / M calls a second, with nothing lost at each hand-over.
@@ -13,7 +13,7 @@ from time import monotonic
 
 
 @dataclass(slots=True)
-class Turn:
+class SlotLease:
     """One call's time in a slot."""
 
     start_s: float
@@ -33,17 +33,17 @@ class Slots:
         self._waiting: OrderedDict[asyncio.Future[float], None] = OrderedDict()
 
     @asynccontextmanager
-    async def turn(self) -> AsyncIterator[Turn]:
+    async def lease(self) -> AsyncIterator[SlotLease]:
         arrived_s = monotonic()
         if self._idle:
             self._idle -= 1
-            turn = Turn(arrived_s)
+            lease = SlotLease(arrived_s)
         else:
-            turn = Turn(max(arrived_s, await self._next_free_s()))
+            lease = SlotLease(max(arrived_s, await self._next_free_s()))
         try:
-            yield turn
+            yield lease
         finally:
-            self._release(turn.due_end_s or monotonic())
+            self._release(lease.due_end_s or monotonic())
 
     async def _next_free_s(self) -> float:
         handed: asyncio.Future[float] = asyncio.get_running_loop().create_future()

@@ -11,7 +11,7 @@ from mcp.server.stdio import stdio_server
 from mcp.server.transport_security import DEFAULT_MAX_REQUEST_BODY_SIZE
 
 from loadgen.reference.calls import DRAIN_S
-from loadgen.reference.server import ReferenceServer, stop_signals
+from loadgen.reference.server import ReferenceServer
 
 # Clients commonly allow two seconds between closing stdin and SIGTERM.
 _DRAIN_AT_EOF_S = 1
@@ -19,7 +19,7 @@ _MAX_UNREAD_LINES = 1024
 
 
 class Streams:
-    """Stands in for the SDK's files, which visit a worker thread for every read, write and flush."""
+    """Replaces the SDK's stdin and stdout, which use a worker thread for every read, write and flush."""
 
     def __init__(self, server: ReferenceServer) -> None:
         self._server = server
@@ -65,7 +65,7 @@ async def serve_stdio(server: ReferenceServer) -> None:
         signal.alarm(DRAIN_S + 2)
         streams.end(DRAIN_S)
 
-    for number in stop_signals():
+    for number in (signal.SIGTERM, signal.SIGINT):
         signal.signal(number, stop)
     async with stdio_server(cast(Any, streams), cast(Any, streams)) as (incoming, outgoing):
         await server.sdk.run(incoming, outgoing, server.sdk.create_initialization_options())

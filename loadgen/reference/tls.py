@@ -4,6 +4,9 @@ import ssl
 from collections.abc import Iterable
 from pathlib import Path
 
+import trustme
+from cryptography import x509
+
 from loadgen.errors import CannotStart
 
 
@@ -19,8 +22,6 @@ def given_certificate(cert: Path, key: Path) -> ssl.SSLContext:
 
 def throwaway_certificate(hosts: Iterable[str], ca_out: Path) -> ssl.SSLContext:
     """Only the authority's public certificate is left on disk."""
-    import trustme
-
     authority = trustme.CA()
     context = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
     try:
@@ -37,8 +38,6 @@ def throwaway_certificate(hosts: Iterable[str], ca_out: Path) -> ssl.SSLContext:
 
 
 def _is_throwaway(pem: bytes) -> bool:
-    from cryptography import x509
-
     try:
         return pem.count(b"BEGIN") == 1 and "trustme" in x509.load_pem_x509_certificate(pem).issuer.rfc4514_string()
     except ValueError:

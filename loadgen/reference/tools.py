@@ -13,8 +13,8 @@ from mcp_types.version import HANDSHAKE_PROTOCOL_VERSIONS
 
 from loadgen.reference import results
 from loadgen.reference.journal import Journal
-from loadgen.reference.results import Count
-from loadgen.reference.slots import Turn
+from loadgen.reference.results import IntArgument
+from loadgen.reference.slots import SlotLease
 
 MAX_TEXT_CHARS = 256
 _LISTED_COMMITS = 1000
@@ -22,11 +22,13 @@ _PROGRESS_EVERY_MS = 100
 _HASHES_BETWEEN_YIELDS = 5000
 
 
-class Text(NamedTuple):
+@dataclass(frozen=True)
+class TextArgument:
     """A short string argument."""
 
     name: str
     required: bool = False
+    schema = {"type": "string", "maxLength": MAX_TEXT_CHARS}  # noqa: RUF012 - never changed
 
     def read(self, arguments: Mapping[str, Any]) -> str | None:
         if self.name not in arguments and not self.required:
@@ -37,10 +39,10 @@ class Text(NamedTuple):
         return value
 
 
-class Call(NamedTuple):
+class ToolRequest(NamedTuple):
     context: ServerRequestContext[Any]
     params: types.CallToolRequestParams
-    turn: Turn
+    lease: SlotLease
     journal: Journal
 
 
@@ -50,7 +52,7 @@ class Tool:
 
     run: Callable[..., Awaitable[str | types.InputRequiredResult]]
     description: str
-    parameters: tuple[Count | Text, ...] = ()
+    parameters: tuple[IntArgument | TextArgument, ...] = ()
     read_only: bool = True
     one_at_a_time: bool = False
 
@@ -63,25 +65,19 @@ class Tool:
     def listing(self, name: str) -> types.Tool:
         schema = {
             "type": "object",
-            "properties": {parameter.name: _schema(parameter) for parameter in self.parameters},
-            "required": [each.name for each in self.parameters if isinstance(each, Text) and each.required],
+            "properties": {parameter.name: parameter.schema for parameter in self.parameters},
+            "required": [each.name for each in self.parameters if isinstance(each, TextArgument) and each.required],
             "additionalProperties": False,
         }
         hints = types.ToolAnnotations(read_only_hint=self.read_only, destructive_hint=False, open_world_hint=False)
         return types.Tool(name=name, description=self.description, input_schema=schema, annotations=hints)
 
 
-def _schema(parameter: Count | Text) -> dict[str, Any]:
-    if isinstance(parameter, Text):
-        return {"type": "string", "maxLength": MAX_TEXT_CHARS}
-    return {"type": "integer", "minimum": parameter.minimum, "maximum": parameter.maximum, "default": parameter.default}
-
-
-async def _echo_bytes(call: Call, size: int) -> str:
+async def _echo_bytes(call: ToolRequest, size: int) -> str:
     return results.pattern_text(size)
 
 
-async def _cpu_work(call: Call, iterations: int) -> str:
+async def _cpu_work(call: ToolRequest, iterations: int) -> str:
     digest = results.FIRST_DIGEST
     while iterations > _HASHES_BETWEEN_YIELDS:
         digest = results.rehash(digest, _HASHES_BETWEEN_YIELDS)
@@ -90,34 +86,34 @@ async def _cpu_work(call: Call, iterations: int) -> str:
     return results.rehash(digest, iterations).hex()
 
 
-async def _delayed_result(call: Call, ms: int) -> str:
+async def _delayed_result(call: ToolRequest, ms: int) -> str:
     if (call.context.meta or {}).get("progress_token") is not None:
         for waited_ms in range(0, ms or 1, min(_PROGRESS_EVERY_MS, ms // 2 + 1)):
-            await call.turn.wait_until(waited_ms)
+            await call.lease.wait_until(waited_ms)
             await call.context.session.report_progress(waited_ms, ms)
-    await call.turn.end_at(ms)
+    await call.lease.end_at(ms)
     return results.delay_text(ms)
 
 
-async def _stream_progress(call: Call, count: int, interval_ms: int) -> str:
+async def _stream_progress(call: ToolRequest, count: int, interval_ms: int) -> str:
     for number in range(1, count + 1):
         await call.context.session.report_progress(number, count, f"event {number}")
-        await call.turn.wait_until(number * interval_ms)
+        await call.lease.wait_until(number * interval_ms)
     return f"sent {count} events"
 
 
-async def _shared_state(call: Call, ms: int) -> str:
-    await call.turn.end_at(ms)
+async def _shared_state(call: ToolRequest, ms: int) -> str:
+    await call.lease.end_at(ms)
     return f"held the lock for {ms} ms"
 
 
-async def _commit(call: Call, value: str, idempotency_key: str | None, reply_delay_ms: int) -> str:
+async def _commit(call: ToolRequest, value: str, idempotency_key: str | None, reply_delay_ms: int) -> str:
     commit, duplicate = call.journal.commit(value, idempotency_key)
-    await call.turn.wait_until(reply_delay_ms)
+    await call.lease.wait_until(reply_delay_ms)
     return json.dumps({"sequence": commit.sequence, "duplicate": duplicate})
 
 
-async def _commits(call: Call) -> str:
+async def _commits(call: ToolRequest) -> str:
     commits = call.journal.commits()
     return msgspec.json.encode({"count": len(commits), "commits": commits[-_LISTED_COMMITS:]}).decode()
 
@@ -132,7 +128,7 @@ _QUESTION = types.ElicitRequestFormParams(
 )
 
 
-async def _ask(call: Call) -> str | types.InputRequiredResult:
+async def _ask(call: ToolRequest) -> str | types.InputRequiredResult:
     context = call.context
     if not context.session.check_client_capability(types.ClientCapabilities(elicitation=types.ElicitationCapability())):
         raise ValueError("ask needs a client that declares the elicitation capability")
@@ -145,7 +141,7 @@ async def _ask(call: Call) -> str | types.InputRequiredResult:
         return types.InputRequiredResult(input_requests={"question": types.ElicitRequest(params=_QUESTION)})
     if reply.action != "accept":
         return f"no answer: {reply.action}"
-    return f"answer: {Text('answer', required=True).read(reply.content or {})}"
+    return f"answer: {TextArgument('answer', required=True).read(reply.content or {})}"
 
 
 LOAD_TOOLS = {
@@ -158,7 +154,7 @@ EXTRA_TOOLS = {
     "stream_progress": Tool(
         _stream_progress,
         "Send `count` numbered progress events, waiting `interval_ms` after each.",
-        (Count("count", 5, 0, 1000), Count("interval_ms", 20, 0, 60_000)),
+        (IntArgument("count", 5, 0, 1000), IntArgument("interval_ms", 20, 0, 60_000)),
     ),
     "shared_state": Tool(
         _shared_state, "Hold the server's one lock for `ms` milliseconds.", (results.DELAY_MS,), one_at_a_time=True
@@ -166,7 +162,11 @@ EXTRA_TOOLS = {
     "commit": Tool(
         _commit,
         "Record `value`, then wait `reply_delay_ms` before replying. A repeated `idempotency_key` records nothing.",
-        (Text("value", required=True), Text("idempotency_key"), Count("reply_delay_ms", 0, 0, 60_000)),
+        (
+            TextArgument("value", required=True),
+            TextArgument("idempotency_key"),
+            IntArgument("reply_delay_ms", 0, 0, 60_000),
+        ),
         read_only=False,
     ),
     "commits": Tool(_commits, f"Count the commits and list the last {_LISTED_COMMITS}."),

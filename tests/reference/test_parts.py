@@ -1,36 +1,38 @@
 import asyncio
+import re
 import socket
+import sys
 
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from loadgen.cli import serve
+from loadgen import cli
 from loadgen.errors import CannotStart
 from loadgen.reference import events, tls
+from loadgen.reference.http import bind
 from loadgen.reference.journal import Journal
-from loadgen.reference.listener import bind
 from loadgen.reference.slots import Slots
 
 
 def test_a_slot_passes_on_in_order_at_its_scheduled_time():
     async def starts():
-        slots, iterations = Slots(1), {}
+        slots, starts_s = Slots(1), {}
 
         async def hold(number):
-            async with slots.turn() as turn:
-                iterations[number] = turn.start_s
-                await turn.end_at(2)
+            async with slots.lease() as lease:
+                starts_s[number] = lease.start_s
+                await lease.end_at(2)
 
-        async with slots.turn():
+        async with slots.lease():
             calls = [asyncio.create_task(hold(number)) for number in range(30)]
             await asyncio.sleep(0)
         await asyncio.gather(*calls)
-        return iterations
+        return starts_s
 
-    iterations = asyncio.run(starts())
-    assert list(iterations) == list(range(30))
-    assert iterations[29] - iterations[0] == pytest.approx(29 * 0.002, abs=1e-6)
+    starts_s = asyncio.run(starts())
+    assert list(starts_s) == list(range(30))
+    assert starts_s[29] - starts_s[0] == pytest.approx(29 * 0.002, abs=1e-6)
 
 
 @settings(derandomize=True, deadline=None, max_examples=50)
@@ -40,11 +42,11 @@ def test_cancelling_at_any_moment_neither_loses_nor_adds_a_slot(victims):
         slots, inside = Slots(2), []
 
         async def brief():
-            async with slots.turn():
+            async with slots.lease():
                 await asyncio.sleep(0)
 
         async def stay():
-            async with slots.turn():
+            async with slots.lease():
                 inside.append(1)
                 await asyncio.Event().wait()
 
@@ -93,9 +95,11 @@ def test_a_busy_port_is_named():
         ("--token-env NO_SUCH_VARIABLE", "unset or empty"),
     ],
 )
-def test_a_bad_option_is_refused_with_its_cause(flags, cause):
-    with pytest.raises(CannotStart, match=cause):
-        serve.main(["--port", "0", *flags.split()])
+def test_a_bad_option_is_refused_with_its_cause(flags, cause, monkeypatch, capsys):
+    monkeypatch.setattr(sys, "argv", ["loadgen", "serve", "--port", "0", *flags.split()])
+    with pytest.raises(SystemExit, match="2"):
+        sys.exit(cli.main())
+    assert re.search(cause, capsys.readouterr().err)
 
 
 def test_a_file_of_the_users_is_never_written_over(tmp_path):

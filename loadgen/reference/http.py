@@ -1,29 +1,66 @@
 """Listening for HTTP, and stopping without losing the calls in flight."""
 
+import argparse
 import asyncio
+import ipaddress
 import logging
 import os
 import resource
-import signal
 import socket
 import ssl
+import sys
 import threading
-from contextlib import suppress
+from contextlib import AsyncExitStack, suppress
+from pathlib import Path
+from tempfile import TemporaryDirectory
 from types import FrameType
 
 import uvicorn
+from mcp.server.streamable_http_manager import StreamableHTTPSessionManager
 from sse_starlette.sse import AppStatus
 from starlette.types import ASGIApp
 
 from loadgen.errors import CannotStart
+from loadgen.reference.app import LOOPBACK_HOSTS, guarded, legacy_sse_routes, url_host
 from loadgen.reference.calls import DRAIN_S
-from loadgen.reference.server import ReferenceServer, stop_signals
+from loadgen.reference.events import ResumableSessions
+from loadgen.reference.server import ReferenceServer
+lazy from loadgen.reference.tls import given_certificate, throwaway_certificate
 
 _BACKLOG = 4096
 _LAST_WRITES_S = 1
 _OPEN_FILES = 65_536
 # Longer than a pause between load steps, so that a client never writes to a connection as it closes.
 _KEEP_ALIVE_S = 120
+
+
+async def serve_http(server: ReferenceServer, options: argparse.Namespace, tokens: list[str]) -> None:
+    """`options` are those of `loadgen serve`."""
+    async with AsyncExitStack() as cleanup:
+        listening = cleanup.enter_context(bind(options.host, options.port))
+        address, port = listening.getsockname()[:2]
+        if not tokens and not ipaddress.ip_address(address).is_loopback:
+            print(f"Anyone who can reach port {port} can use this server: consider --token-env.", file=sys.stderr)
+        host = {"0.0.0.0": "127.0.0.1", "::": "::1"}.get(address, options.host)
+        hosts = list(dict.fromkeys([*LOOPBACK_HOSTS, host, *(options.allow_host or [])]))
+        tls = given_certificate(options.cert, options.key) if options.cert else None
+        if options.tls and not tls:
+            ca_out = options.ca_out or Path(cleanup.enter_context(TemporaryDirectory(prefix="loadgen-")), "ca.pem")
+            tls = throwaway_certificate(hosts, ca_out)
+            print(f"CA certificate: {ca_out}", file=sys.stderr)
+        if options.transport == "sse":
+            routes = legacy_sse_routes(server)
+        else:
+            sessions = (ResumableSessions if options.resumable else StreamableHTTPSessionManager)(
+                server.sdk, json_response=options.json, stateless=options.stateless, json_cancel_on_disconnect=True
+            )
+            await cleanup.enter_async_context(sessions.run())
+            routes = {"/mcp": sessions.asgi_app}
+        url = f"{'https' if tls else 'http'}://{url_host(host)}:{port}{next(iter(routes))}"
+        http = HttpServer(server, guarded(routes, hosts, options.allow_origin or [], tokens), url, tls)
+        if options.until_stdin_closes:
+            threading.Thread(target=http.stop_at_end_of_stdin, daemon=True).start()
+        await http.serve([listening])
 
 
 def bind(host: str, port: int) -> socket.socket:
@@ -42,7 +79,7 @@ def bind(host: str, port: int) -> socket.socket:
     return listener
 
 
-class Listener(uvicorn.Server):
+class HttpServer(uvicorn.Server):
     def __init__(self, server: ReferenceServer, app: ASGIApp, url: str, tls: ssl.SSLContext | None) -> None:
         config = uvicorn.Config(
             app,
@@ -70,22 +107,17 @@ class Listener(uvicorn.Server):
             wanted = _OPEN_FILES if hard == resource.RLIM_INFINITY else min(_OPEN_FILES, hard)
             resource.setrlimit(resource.RLIMIT_NOFILE, (max(soft, wanted), hard))
 
-    def stop_when_stdin_closes(self) -> None:
-        def watch() -> None:
-            with suppress(OSError):
-                while os.read(0, 4096):
-                    pass
-            self.should_exit = True
-
-        threading.Thread(target=watch, daemon=True).start()
+    def stop_at_end_of_stdin(self) -> None:
+        with suppress(OSError):
+            while os.read(0, 4096):
+                pass
+        self.should_exit = True
 
     def handle_exit(self, sig: int, frame: FrameType | None) -> None:
         """Stop with exit code 0, where uvicorn would raise the signal again."""
         self.should_exit = True
 
     async def startup(self, sockets: list[socket.socket] | None = None) -> None:
-        for number in stop_signals():
-            signal.signal(number, self.handle_exit)
         await super().startup(sockets)
         print(self._url, flush=True)
 
