@@ -42,8 +42,8 @@ def live_run() -> list[Panel]:
     return [
         figure("Knee", "The highest load sustained. Blank until a search has found it.", last("knee")),
         figure("Step", "Steps begun, scored or not.", last("step")),
-        figure("Offered", "Turns a second. A turn is a call or a whole flow.", last("offered_rate"), "reqps"),
-        figure("In flight", "Turns begun and not yet ended.", last("in_flight")),
+        figure("Offered", "Iterations a second. Each is a call or a whole flow.", last("offered_rate"), "reqps"),
+        figure("In flight", "Iterations begun and not yet ended.", last("in_flight")),
         figure("Ok calls", "In the whole run.", last("calls_total", OK)),
         figure(
             "Errors",
@@ -54,10 +54,10 @@ def live_run() -> list[Panel]:
         ),
         chart(
             "Offered against goodput",
-            "Past the knee, the lines part. With flows, a turn is several calls.",
+            "Past the knee, the lines part. With flows, an iteration is several calls.",
             "reqps",
             {
-                "offered turns": level("offered_rate"),
+                "offered iterations": level("offered_rate"),
                 "ok calls": rate("calls_total", OK),
                 "dropped calls": rate("calls_total", 'outcome="dropped"'),
             },
@@ -85,7 +85,7 @@ def live_run() -> list[Panel]:
             "reqps",
             {"{{class}}": f"{rate('errors_total', by='class')} and {level('errors_total', 'class')} > 0"},
         ),
-        chart("In flight", "A climb at a steady load is a backlog.", "short", {"turns": level("in_flight")}),
+        chart("In flight", "A climb at a steady load is a backlog.", "short", {"iterations": level("in_flight")}),
         grid(
             "Tools",
             "Each tool, resource and prompt over the whole run. Percentiles are estimated from buckets.",

@@ -4,7 +4,7 @@ import argparse
 import math
 from pathlib import Path
 
-from loadgen.compare.change import Least
+from loadgen.compare.change import Thresholds
 from loadgen.compare.comparison import Comparison, compare
 from loadgen.compare.sides import read_side
 from loadgen.compare.text import markdown_text, terminal_text
@@ -14,7 +14,7 @@ from loadgen.report.terminal import Console
 
 def main(argv: list[str]) -> int:
     options = _parser().parse_args(argv)
-    least = Least(options.min_change, options.min_tail_change, options.min_ms, options.min_errors)
+    least = Thresholds(options.min_change, options.min_tail_change, options.min_ms, options.min_errors)
     comparison = compare(read_side(options.base), read_side(options.new), least)
     Console().write(terminal_text(comparison, everything=options.all))
     if options.markdown:
@@ -36,7 +36,7 @@ def _parser() -> argparse.ArgumentParser:
     parser.add_argument("--html", type=_output, metavar="FILE", help="also write a page with charts")
     parser.add_argument("--all", action="store_true", help="show every figure, however many there are")
     parser.add_argument("--strict", action="store_true", help="exit 3 if the data is too thin to rule out a regression")
-    group, least = parser.add_argument_group("the least change that matters"), Least()
+    group, least = parser.add_argument_group("the least change that matters"), Thresholds()
     for option, default, what in (
         ("--min-change", least.share, "in the knee, goodput, p50 and the trimmed mean"),
         ("--min-tail-change", least.tail_share, "in p95 and p99"),

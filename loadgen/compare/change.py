@@ -11,7 +11,7 @@ from dataclasses import dataclass, replace
 from math import exp, log1p, pi, sin
 from typing import Literal, NamedTuple
 
-from loadgen.compare.noise import Reading, gap, level
+from loadgen.compare.noise import Estimate, difference, level
 from loadgen.report import words
 
 Verdict = Literal["worse", "better", "ok", "unclear", "not judged"]
@@ -25,7 +25,7 @@ _MISS_RISK = 0.05
 
 
 @dataclass(frozen=True)
-class Least:
+class Thresholds:
     """The least changes that matter."""
 
     share: float = 0.10
@@ -60,7 +60,7 @@ class Change:
     interval: str = ""
     note: str = ""
     suspect: bool = False
-    """Unclear, but it would be worse had it been the only figure asked about."""
+    """Unclear, but it would be worse had it been the only figure tested."""
     alarming: bool = False
     """Unclear, but too bad to pass without better data."""
     floored: bool = False
@@ -68,21 +68,21 @@ class Change:
 
 
 @dataclass(frozen=True)
-class Question:
-    """Has this figure changed? The answer depends on how many others are asked."""
+class FigureTest:
+    """A significance test of one figure. Its risk depends on how many others are tested."""
 
     subject: str
     metric: Metric
-    base: Sequence[Reading]
-    new: Sequence[Reading]
+    base: Sequence[Estimate]
+    new: Sequence[Estimate]
     main: bool = False
     cause: str = ""
     """To show if it is worse."""
     can_alarm: bool = True
     """False where no outcome could be beyond chance, so that it takes no share of the risk."""
 
-    def answer(self, least: Least, risk: float) -> Change:
-        metric, found = self.metric, gap(self.base, self.new)
+    def judge(self, least: Thresholds, risk: float) -> Change:
+        metric, found = self.metric, difference(self.base, self.new)
         base, new = self._value(self.base), self._value(self.new)
         sign = 1 if metric.higher_is_worse else -1
         worsening, alarm_margin, miss_margin = sign * found.size, found.margin(risk), found.margin(_MISS_RISK)
@@ -116,26 +116,28 @@ class Question:
             self.subject, metric.name, *shown, verdict, self.main, size, interval, note, suspect, alarming, floored
         )
 
-    def _value(self, side: Sequence[Reading]) -> float:
-        return statistics.fmean(reading.value for reading in side) if self.metric.unit == "%" else exp(level(side))
+    def _value(self, side: Sequence[Estimate]) -> float:
+        return statistics.fmean(estimate.value for estimate in side) if self.metric.unit == "%" else exp(level(side))
 
-    def _is_one_stall(self, worsening: float, least: Least) -> bool:
+    def _is_one_stall(self, worsening: float, least: Thresholds) -> bool:
         """Any machine freezes now and then, and one freeze can set a run's whole tail."""
-        base, new = ([reading.usual for reading in side if reading.usual is not None] for side in (self.base, self.new))
+        base, new = (
+            [estimate.usual for estimate in side if estimate.usual is not None] for side in (self.base, self.new)
+        )
         if not base or not new or len(new if worsening > 0 else base) > 1:
             return False
         usual = statistics.fmean(new) - statistics.fmean(base)
         return (usual if worsening > 0 else -usual) < log1p(least.tail_share if self.metric.is_tail else 0) / 2
 
 
-def answer_all(items: Sequence[Question | Change], least: Least) -> list[Change]:
-    def group(question: Question) -> str:
-        return "main" if question.main else "errors" if question.metric.unit == "%" else "rest"
+def judge_all(items: Sequence[FigureTest | Change], least: Thresholds) -> list[Change]:
+    def group(test: FigureTest) -> str:
+        return "main" if test.main else "errors" if test.metric.unit == "%" else "rest"
 
-    asked = Counter(group(item) for item in items if isinstance(item, Question) and item.can_alarm)
-    risks = {"main": RISK / 2, "errors": _ERRORS_RISK, "rest": RISK / 2 - (_ERRORS_RISK if asked["errors"] else 0)}
+    counts = Counter(group(item) for item in items if isinstance(item, FigureTest) and item.can_alarm)
+    risks = {"main": RISK / 2, "errors": _ERRORS_RISK, "rest": RISK / 2 - (_ERRORS_RISK if counts["errors"] else 0)}
     return [
-        item.answer(least, risks[group(item)] / (asked[group(item)] or 1)) if isinstance(item, Question) else item
+        item.judge(least, risks[group(item)] / (counts[group(item)] or 1)) if isinstance(item, FigureTest) else item
         for item in items
     ]
 

@@ -4,10 +4,10 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Literal
 
-from loadgen.compare import differences, subjects
-from loadgen.compare.change import RISK, Change, Least, Question, answer_all
+from loadgen.compare import pairs, settings
+from loadgen.compare.change import RISK, Change, FigureTest, Thresholds, judge_all
 from loadgen.compare.knees import knee_changes
-from loadgen.compare.presence import leak_changes, probe_changes, tool_changes, verdict_changes
+from loadgen.compare.outcomes import leak_changes, probe_changes, tool_changes, verdict_changes
 from loadgen.compare.sides import Side, common_kind
 from loadgen.errors import ExitCode
 from loadgen.report import words
@@ -17,11 +17,11 @@ Outcome = Literal["Regression", "Possible regression", "No regression", "Inconcl
 
 _NAMED = 3
 _OPEN = ("unclear", "not judged")
-_SUBJECTS = {
-    "steady": subjects.stages,
-    "stages": subjects.stages,
-    "knee": subjects.below_both_knees,
-    "matrix": subjects.cases,
+_PAIRS = {
+    "steady": pairs.stages,
+    "stages": pairs.stages,
+    "knee": pairs.below_both_knees,
+    "matrix": pairs.cases,
 }
 
 
@@ -29,12 +29,12 @@ _SUBJECTS = {
 class Comparison:
     base: Side
     new: Side
-    least: Least
+    least: Thresholds
     outcome: Outcome
     reason: str
     changes: Sequence[Change] = ()
     warnings: Sequence[str] = ()
-    shared: Sequence[subjects.Subject] = ()
+    shared: Sequence[pairs.Pair] = ()
 
     def exit_code(self, *, strict: bool = False) -> ExitCode:
         if self.outcome == "Regression":
@@ -61,27 +61,27 @@ class Comparison:
         )
 
 
-def compare(base: Side, new: Side, least: Least) -> Comparison:
+def compare(base: Side, new: Side, least: Thresholds) -> Comparison:
     """Raises CannotStart."""
-    if refusals := [*base.refusals, *new.refusals]:
-        return Comparison(base, new, least, "Cannot compare", refusals[0], warnings=refusals[1:])
+    if invalid_reasons := [*base.invalid_reasons, *new.invalid_reasons]:
+        return Comparison(base, new, least, "Cannot compare", invalid_reasons[0], warnings=invalid_reasons[1:])
     kind = common_kind(base, new)
-    shared = list(_SUBJECTS[kind](base.runs, new.runs)) if kind in _SUBJECTS else []
-    items: list[Question | Change] = [
+    shared = list(_PAIRS[kind](base.runs, new.runs)) if kind in _PAIRS else []
+    items: list[FigureTest | Change] = [
         *(verdict_changes(base.runs, new.runs) if kind in ("steady", "stages", "matrix") else ()),
         *leak_changes(base.runs, new.runs),
         *knee_changes(base.runs, new.runs, least),
-        *(question for subject in shared for question in subject.questions(base.runs, new.runs)),
+        *(test for subject in shared for test in subject.tests(base.runs, new.runs)),
         *(tool_changes(base.runs, new.runs) if kind not in ("matrix", "probe") else ()),
         *probe_changes(base.runs, new.runs),
     ]
-    changes, warnings = answer_all(items, least), list(differences.warnings(base, new))
+    changes, warnings = judge_all(items, least), list(settings.warnings(base, new))
     if kind == "knee" and not shared:
         warnings.append("The searches passed no load in common, so their latencies are not compared.")
     return Comparison(base, new, least, *_conclude(changes, least), changes, warnings, shared)
 
 
-def _conclude(changes: Sequence[Change], least: Least) -> tuple[Outcome, str]:
+def _conclude(changes: Sequence[Change], least: Thresholds) -> tuple[Outcome, str]:
     if worse := [change for change in changes if change.verdict == "worse"]:
         return "Regression", _listed(worse)
     main = [change for change in changes if change.main]
@@ -92,9 +92,7 @@ def _conclude(changes: Sequence[Change], least: Least) -> tuple[Outcome, str]:
         return "Possible regression", f"{_listed(alarming)} Repeat the runs, or make them longer, to tell."
     suspects = [change for change in changes if change.suspect or (change.main and change.verdict in _OPEN)]
     if suspects:
-        advice = (
-            " Use several runs on each side, or longer ones." if any(change.interval for change in suspects) else ""
-        )
+        advice = " Use several runs on each side, or longer ones." * any(change.interval for change in suspects)
         return "Inconclusive", f"The data is too thin to rule out a regression. {_listed(suspects)}{advice}"
     reason = "No probe's verdict got worse."
     if any(change.subject != "probes" for change in main):
@@ -109,13 +107,9 @@ def _conclude(changes: Sequence[Change], least: Least) -> tuple[Outcome, str]:
 
 
 def _listed(changes: Sequence[Change]) -> str:
-    named = [
-        f"{change.subject}, {change.figure}: {change.base} to {change.new}"
-        + (
-            f" ({detail})"
-            if (detail := change.note or (change.interval if change.verdict == "unclear" else change.size))
-            else ""
-        )
-        for change in sorted(changes, key=lambda change: (change.figure != "errors", not change.main))
-    ]
-    return some(named, _NAMED, "; ") + "."
+    def described(change: Change) -> str:
+        detail = change.note or (change.interval if change.verdict == "unclear" else change.size)
+        return f"{change.subject}, {change.figure}: {change.base} to {change.new}" + (f" ({detail})" if detail else "")
+
+    ordered = sorted(changes, key=lambda change: (change.figure != "errors", not change.main))
+    return some(list(map(described, ordered)), _NAMED, "; ") + "."

@@ -1,23 +1,23 @@
 """Comparing searches.
 
-A knee's bracket says how finely one search looked, not where the next would end, so it is only a part of the noise.
+A knee's bracket is the resolution of one search, not its repeatability, so it is only a part of the noise.
 """
 
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from math import log, log1p
 
-from loadgen.compare.change import RISK, Change, Least, Metric, Question, Verdict, unjudged
-from loadgen.compare.noise import Reading, Variance
+from loadgen.compare.change import RISK, Change, FigureTest, Metric, Thresholds, Verdict, unjudged
+from loadgen.compare.noise import Estimate, Variance
 from loadgen.strategy.base import Knee
 from loadgen.summary.model import Summary
 
 CAPACITY = "capacity"
-_ALLOWANCE = 0.04
+_ASSUMED_SD = 0.04
 _UNITS = {"rate": "/s", "concurrency": "at once", "agents": "agents"}
 
 
-def knee_changes(base: Sequence[Summary], new: Sequence[Summary], least: Least) -> Iterator[Question | Change]:
+def knee_changes(base: Sequence[Summary], new: Sequence[Summary], least: Thresholds) -> Iterator[FigureTest | Change]:
     before, after = ([run.knee for run in side if run.knee] for side in (base, new))
     if not before or not after:
         return
@@ -29,38 +29,38 @@ def knee_changes(base: Sequence[Summary], new: Sequence[Summary], least: Least) 
     if any(not _reached(knee) for knee in (*before, *after)):
         yield _with_failures(before, after, metric)
         return
-    readings = ([_reading(run, run.knee) for run in side if run.knee] for side in (base, new))
-    question = Question(CAPACITY, metric, next(readings), next(readings), main=True)
+    estimates = ([_estimate(run, run.knee) for run in side if run.knee] for side in (base, new))
+    test = FigureTest(CAPACITY, metric, next(estimates), next(estimates), main=True)
     bounds = [any(knee.outcome == "above_range" for knee in side) for side in (before, after)]
     if any(bounds):
-        yield _with_bounds(question, least, *bounds)
+        yield _with_bounds(test, least, *bounds)
     elif all(knee.rule == "throughput" for knee in (*before, *after)):
-        change = unjudged(question.answer(least, RISK), "a faster server can level off with fewer sessions")
+        change = unjudged(test.judge(least, RISK), "a faster server can level off with fewer sessions")
         yield replace(change, main=False)
     else:
-        yield question
+        yield test
     if before[0].over != "rate" and not any(bounds):
         peaks = [[peak for peak in map(_peak_goodput, side) if peak] for side in (base, new)]
         if all(peaks):
-            yield Question(CAPACITY, Metric("peak goodput", "/s", False), peaks[0], peaks[1], main=True)
+            yield FigureTest(CAPACITY, Metric("peak goodput", "/s", False), peaks[0], peaks[1], main=True)
 
 
 def _reached(knee: Knee) -> float:
     return knee.value or (knee.sustained or 0.0 if knee.outcome == "above_range" else 0.0)
 
 
-def _reading(run: Summary, knee: Knee) -> Reading:
+def _estimate(run: Summary, knee: Knee) -> Estimate:
     value, step = _reached(knee), run.headline_step
     bracket = log(max(knee.failed_at or value, value) / value) if knee.over == "rate" else log1p(1 / value)
     calls = step.offered if step else 0
-    return Reading(value, log(value), Variance(bracket**2 / 6 + (1 / calls if calls else 0)), allowance=_ALLOWANCE)
+    return Estimate(value, log(value), Variance(bracket**2 / 6 + (1 / calls if calls else 0)), assumed_sd=_ASSUMED_SD)
 
 
-def _peak_goodput(run: Summary) -> Reading | None:
+def _peak_goodput(run: Summary) -> Estimate | None:
     best = max((step for step in run.steps if step.passed), key=lambda step: step.goodput or 0, default=None)
     if not best or not best.goodput or not best.ok:
         return None
-    return Reading(best.goodput, log(best.goodput), Variance(1 / best.ok), allowance=_ALLOWANCE)
+    return Estimate(best.goodput, log(best.goodput), Variance(1 / best.ok), assumed_sd=_ASSUMED_SD)
 
 
 def _with_failures(base: Sequence[Knee], new: Sequence[Knee], metric: Metric) -> Change:
@@ -72,16 +72,11 @@ def _with_failures(base: Sequence[Knee], new: Sequence[Knee], metric: Metric) ->
     return Change(CAPACITY, "knee", shown[0], shown[1], verdict, main=True, note=note)
 
 
-def _with_bounds(question: Question, least: Least, base_is_bound: bool, new_is_bound: bool) -> Change:
+def _with_bounds(test: FigureTest, least: Thresholds, base_is_bound: bool, new_is_bound: bool) -> Change:
     """A search that passed its highest load shows only that the knee is higher still."""
-    change = question.answer(least, RISK / 2)
-    change = replace(
-        change,
-        base="over " * base_is_bound + change.base,
-        new="over " * new_is_bound + change.new,
-        size="",
-        interval="",
-    )
+    change = test.judge(least, RISK / 2)
+    base, new = "over " * base_is_bound + change.base, "over " * new_is_bound + change.new
+    change = replace(change, base=base, new=new, size="", interval="")
     if base_is_bound and new_is_bound:
         return replace(unjudged(change, "no knee up to load.max"), main=False)
     if change.verdict in (("worse",) if base_is_bound else ("better", "ok")):

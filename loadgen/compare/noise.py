@@ -1,8 +1,7 @@
 """How far apart two sides are, and how far apart chance alone could have put them.
 
-A run's figure varies for three reasons, which add up: it rests on a finite number of calls; conditions wander while it
-runs; and the next run starts under other conditions. One run shows the first two, so the third is an allowance until
-repeats measure it.
+A figure's variance has three parts: sampling a finite number of calls, variation within the run, and variation between
+runs. One run shows only the first two, so the third is assumed until repeated runs measure it.
 """
 
 import statistics
@@ -13,7 +12,7 @@ from math import sqrt
 from loadgen.metrics.interval import t_critical
 
 _MOST_BATCHES = 8
-# Student's t on one or two degrees would hide a tenfold change. The allowance stands for a few degrees of its own.
+# Student's t on one or two degrees would hide a tenfold change. The assumed variance counts as a few degrees.
 _DEGREES = (4, 100)
 
 
@@ -28,22 +27,22 @@ class Variance:
 
 
 @dataclass(frozen=True)
-class Reading:
+class Estimate:
     """One figure of one run."""
 
     value: float
     level: float
-    """The value on a scale where noise has the same size everywhere, such as its logarithm. So are the rest."""
+    """The value on a scale where noise has the same size everywhere, such as its logarithm. The rest use that scale."""
     sampling: Variance
-    wander: Variance = Variance()
-    allowance: float = 0.0
+    within_run: Variance = Variance()
+    assumed_sd: float = 0.0
     """The standard deviation that is assumed between runs."""
     usual: float | None = None
     """The level of its slices of time, leaving out the worst."""
 
 
 @dataclass(frozen=True)
-class Gap:
+class Difference:
     """The new level less the base's."""
 
     size: float
@@ -55,7 +54,7 @@ class Gap:
         return t_critical(degrees, 1 - 2 * risk) * sqrt(self.variance.size)
 
 
-def wander(levels: Sequence[float], sampling: float) -> Variance:
+def within_run(levels: Sequence[float], sampling: float) -> Variance:
     """What the levels of a run's slices add to the `sampling` variance of the whole.
 
     Neighbouring slices are alike, so a long run is judged by the means of a few long stretches.
@@ -66,43 +65,43 @@ def wander(levels: Sequence[float], sampling: float) -> Variance:
     means = [
         statistics.fmean(levels[len(levels) * at // count : len(levels) * (at + 1) // count]) for at in range(count)
     ]
-    # A few slices often scatter more than they should by luck alone, so half a standard deviation of that is forgiven.
+    # A few slices often scatter too much by luck alone, so half a standard deviation of that is discounted.
     expected = sampling * (1 + sqrt(2 / (count - 1)) / 2)
     return Variance(max(0.0, statistics.variance(means) / count - expected), count - 1)
 
 
-def gap(base: Sequence[Reading], new: Sequence[Reading]) -> Gap:
+def difference(base: Sequence[Estimate], new: Sequence[Estimate]) -> Difference:
     between = _between_runs(base, new)
     measured: list[Variance] = []
     parts: list[Variance] = []
     for side in (base, new):
         count = len(side)
-        parts += [reading.sampling.over(count**2) for reading in side]
-        parts.append(Variance(_allowance(side) / count))
-        wandering = [reading.wander.over(count**2) for reading in side]
-        # What differs between runs includes their wander, so only the larger of the two counts.
-        if between.size / count > sum(each.size for each in wandering):
+        parts += [estimate.sampling.over(count**2) for estimate in side]
+        parts.append(Variance(_assumed_variance(side) / count))
+        within = [estimate.within_run.over(count**2) for estimate in side]
+        # What differs between runs includes the variation within them, so only the larger of the two counts.
+        if between.size / count > sum(each.size for each in within):
             measured.append(between.over(count))
         else:
-            parts += wandering
+            parts += within
     parts.append(Variance(sum(each.size for each in measured), between.degrees))
     size = sum(part.size for part in parts)
     doubt = sum(part.size**2 / part.degrees for part in parts)
     # The Welch-Satterthwaite equation.
-    return Gap(level(new) - level(base), Variance(size, size**2 / doubt if doubt else float("inf")))
+    return Difference(level(new) - level(base), Variance(size, size**2 / doubt if doubt else float("inf")))
 
 
-def level(side: Sequence[Reading]) -> float:
-    return statistics.fmean(reading.level for reading in side)
+def level(side: Sequence[Estimate]) -> float:
+    return statistics.fmean(estimate.level for estimate in side)
 
 
-def _allowance(side: Sequence[Reading]) -> float:
-    """For each run. It fades as repeats measure what it stands for."""
-    return statistics.fmean(reading.allowance**2 for reading in side) / len(side)
+def _assumed_variance(side: Sequence[Estimate]) -> float:
+    """Of each run. It shrinks as repeated runs measure the real one."""
+    return statistics.fmean(estimate.assumed_sd**2 for estimate in side) / len(side)
 
 
-def _between_runs(*sides: Sequence[Reading]) -> Variance:
-    """Beyond sampling and the allowance. It is pooled, so a side with one run is taken to vary as the other does."""
+def _between_runs(*sides: Sequence[Estimate]) -> Variance:
+    """Beyond sampling and the assumed variance. It is pooled, so a side with one run takes the other's."""
     repeated = [side for side in sides if len(side) > 1]
     if not repeated:
         return Variance()
@@ -110,9 +109,9 @@ def _between_runs(*sides: Sequence[Reading]) -> Variance:
     excess = sum(
         (len(side) - 1)
         * (
-            statistics.variance(reading.level for reading in side)
-            - statistics.fmean(reading.sampling.size for reading in side)
-            - _allowance(side)
+            statistics.variance(estimate.level for estimate in side)
+            - statistics.fmean(estimate.sampling.size for estimate in side)
+            - _assumed_variance(side)
         )
         for side in repeated
     )

@@ -6,8 +6,8 @@ from itertools import groupby
 from loadgen.compare.change import Change
 from loadgen.compare.comparison import Comparison
 from loadgen.compare.knees import CAPACITY
+from loadgen.compare.pairs import Pair
 from loadgen.compare.sides import Side
-from loadgen.compare.subjects import Subject
 from loadgen.compare.text import notable
 from loadgen.report import words
 from loadgen.report.html.axis import Axis
@@ -96,7 +96,7 @@ def _table(changes: Sequence[Change]) -> Table:
     return Table(["", "figure", "verdict", "base", "new", "change", "interval", ""], rows, (0, 1, 2, 7))
 
 
-def _distributions(subject: Subject) -> Chart:
+def _distributions(subject: Pair) -> Chart:
     sides = (("base", subject.base), ("new", subject.new))
     pooled = [
         (name, Figures(histogram=sorted(bar for sample in side for bar in sample.figures.histogram)))
@@ -105,7 +105,7 @@ def _distributions(subject: Subject) -> Chart:
     return percentile_chart(subject.name, pooled)
 
 
-def _over_time(subject: Subject) -> Chart:
+def _over_time(subject: Pair) -> Chart:
     lines = []
     for name, side in (("base", subject.base), ("new", subject.new)):
         dots: list[Dot] = []

@@ -20,7 +20,7 @@ class Side:
         return self.name + (f" ({len(self.runs)} runs)" if len(self.runs) > 1 else "")
 
     @property
-    def refusals(self) -> list[str]:
+    def invalid_reasons(self) -> list[str]:
         """Why runs of it cannot be judged. One that missed its objectives is still a measurement."""
         return [
             f"{path} is not a valid measurement. {run.verdict or f'Its status is {run.status}.'}"

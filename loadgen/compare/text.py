@@ -40,8 +40,8 @@ def terminal_text(comparison: Comparison, *, everything: bool = False) -> str:
     rows = [["", *HEAD]]
     notes: dict[str, int] = {}
     for subject, group in groupby(shown, key=lambda change: change.subject):
-        for place, change in enumerate(group):
-            row = ["" if place else subject, *cells(change)]
+        for index, change in enumerate(group):
+            row = ["" if index else subject, *cells(change)]
             if change.note:
                 row[2] += f" [{notes.setdefault(change.note, len(notes) + 1)}]"
             rows.append(row)

@@ -33,6 +33,12 @@ _MAX_CONNECTIONS = 64
 _IDLE_TIMEOUT_S = 10.0
 
 
+class _TimeoutServer(WSGIServer):
+    def handle(self, sock: socket.socket, address: str) -> None:
+        sock.settimeout(_IDLE_TIMEOUT_S)
+        super().handle(sock, address)
+
+
 class Exporter:
     def __init__(self, address: str | None) -> None:
         """`address` is `[HOST:]PORT`, `off`, or None for the default."""
@@ -45,7 +51,7 @@ class Exporter:
         self._has_prometheus = False
 
     def open(self) -> str | None:
-        """Listen, if not yet. Returns a warning where the default port cannot be had, and raises for a chosen one."""
+        """Listen, if not yet. Reiterations a warning where the default port cannot be had, and raises for a chosen one."""
         if self._listening or self._chosen.lower() == "off":
             return None
         host, port = host_and_port(self._chosen or DEFAULT_ADDRESS)
@@ -60,19 +66,11 @@ class Exporter:
             if self._chosen:
                 raise CannotStart(f"{problem} {advice}") from None
             return f"{problem} This run has no live metrics. {advice}"
-        self._serve(listener)
-        return None
-
-    def _serve(self, listener: socket.socket) -> None:
-        class Server(WSGIServer):
-            def handle(self, sock: socket.socket, address: str) -> None:
-                sock.settimeout(_IDLE_TIMEOUT_S)
-                super().handle(sock, address)
-
         listener.setblocking(False)
         # Without a name, the server would look its own up in DNS.
-        Server(listener, self._answer, spawn=_MAX_CONNECTIONS, log=None, environ={"SERVER_NAME": "loadgen"}).start()
+        _TimeoutServer(listener, self._answer, spawn=_MAX_CONNECTIONS, log=None, environ={"SERVER_NAME": "-"}).start()
         self._listening = True
+        return None
 
     def watch(self, aggregator: Aggregator) -> None:
         self._aggregator = aggregator
@@ -103,20 +101,20 @@ class Exporter:
         if not self._listening:
             return
         scrape = self._next_scrape = Event()
-        patience_s = last_scrape_patience_s([monotonic() - at for at in self._scrapes_at], fleet=fleet)
-        if not scrape.wait(min(patience_s, _SILENT_WAIT_S)) and (left_s := patience_s - _SILENT_WAIT_S) > 0:
+        wait_s = last_scrape_wait_s([monotonic() - at for at in self._scrapes_at], fleet=fleet)
+        if not scrape.wait(min(wait_s, _SILENT_WAIT_S)) and (left_s := wait_s - _SILENT_WAIT_S) > 0:
             if self._scrapes_at:
                 print(f"Waiting up to {left_s:.0f} s for the last metrics to be scraped.", file=sys.stderr, flush=True)
             scrape.wait(left_s)
 
 
-def last_scrape_patience_s(ages_s: list[float], *, fleet: bool) -> float:
+def last_scrape_wait_s(ages_s: list[float], *, fleet: bool) -> float:
     """`ages_s` says how long ago the latest scrapes were, oldest first."""
     if fleet:
         return _LONGEST_WAIT_S if ages_s else _UNSCRAPED_WAIT_S
     if not ages_s:
         return 0.0
-    # Somebody is waiting at a terminal, so a scraper that has missed its turn is taken to be gone.
+    # Somebody is waiting at a terminal, so a scraper that is overdue is assumed to be gone.
     interval_s = max((older - newer for older, newer in pairwise(ages_s)), default=_USUAL_INTERVAL_S)
     return max(0.0, min(interval_s + _SILENT_WAIT_S, _LONGEST_WAIT_S) - ages_s[-1])
 

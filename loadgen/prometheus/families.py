@@ -1,4 +1,4 @@
-"""Prometheus metric families whose samples are worked out as they are written, a short spell at a time."""
+"""Prometheus metric families whose samples are worked out as they are written, a short slice at a time."""
 
 import time
 from collections.abc import Iterable, Iterator, Mapping, Sequence
@@ -13,9 +13,9 @@ PREFIX = "mcp_loadgen_"
 Labels = dict[str, str]
 Values = Iterable[tuple[Labels, float | None]]
 
-_SPELL_S = 0.0003
-_LONGEST_SPELL_S = 0.05
-# Under gevent a sleep of zero would return without a look at the sockets.
+_SLICE_S = 0.0003
+_LONGEST_SLICE_S = 0.05
+# Under gevent a sleep of zero would return without polling the sockets.
 _PAUSE_S = 1e-6
 
 
@@ -58,24 +58,24 @@ def _family(name: str, meaning: str, kind: str, samples: Iterator[Sample]) -> Me
     return family
 
 
-class Pace:
-    """Lets the event loop run between spells of work, so that a scrape does not show up as latency."""
+class TimeSlicer:
+    """Lets the event loop run between slices of work, so that a scrape does not show up as latency."""
 
     def __init__(self) -> None:
-        self._pause_at = time.perf_counter() + _SPELL_S
+        self._pause_at = time.perf_counter() + _SLICE_S
 
-    def breathe(self) -> None:
+    def yield_if_due(self) -> None:
         if (paused_at := time.perf_counter()) > self._pause_at:
             time.sleep(_PAUSE_S)
             now = time.perf_counter()
-            # A busy loop is long in coming back. Spells grow to match, or the scrape would time out.
-            self._pause_at = now + min(max(_SPELL_S, (now - paused_at) / 2), _LONGEST_SPELL_S)
+            # A busy loop takes long to return here. Slices grow to match, or the scrape would time out.
+            self._pause_at = now + min(max(_SLICE_S, (now - paused_at) / 2), _LONGEST_SLICE_S)
 
-    def through(self, family: Metric) -> Metric:
+    def sliced(self, family: Metric) -> Metric:
         def samples(source: Iterable[Sample]) -> Iterator[Sample]:
             for sample in source:
                 yield sample
-                self.breathe()
+                self.yield_if_due()
 
         family.samples = samples(family.samples)  # type: ignore[assignment]
         return family

@@ -1,6 +1,6 @@
 """The aggregator as Prometheus metrics. It is read only when scraped, so a call costs nothing.
 
-Worker reports arrive while a scrape is being written. So each of the aggregator's collections is copied before it is walked.
+Workers' reports arrive while a scrape is being written, so each collection is copied before it is iterated.
 """
 
 import time
@@ -17,7 +17,7 @@ from loadgen.metrics.histogram import Histogram
 from loadgen.metrics.meter import Count, Phase, Readings
 from loadgen.metrics.tally import Series, Tally
 from loadgen.metrics.window import MAX_SERIES, OTHER
-from loadgen.prometheus.families import Labels, Pace, Values, by, counter, gauge, histogram
+from loadgen.prometheus.families import Labels, TimeSlicer, Values, by, counter, gauge, histogram
 from loadgen.protocol.failure import Kind, http_kind
 from loadgen.summary.figures import step_figures
 from loadgen.summary.model import StepFigures
@@ -50,22 +50,24 @@ class _Collector:
         self._aggregator = aggregator
 
     def collect(self) -> Iterable[Metric]:
-        aggregator, pace = self._aggregator, Pace()
+        aggregator, slicer = self._aggregator, TimeSlicer()
         for families in (_run, _calls, _workers, _server):
-            yield from map(pace.through, families(aggregator))
-        yield from map(pace.through, _readings(aggregator.readings))
-        yield from map(pace.through, _finished_steps(aggregator, pace))
+            yield from map(slicer.sliced, families(aggregator))
+        yield from map(slicer.sliced, _readings(aggregator.readings))
+        yield from map(slicer.sliced, _finished_steps(aggregator, slicer))
 
 
 def _run(aggregator: Aggregator) -> Iterator[Metric]:
     yield gauge("build_info", "The version of mcp-loadgen.", by("version", {__version__: 1}))
     yield gauge("running", "1 from the first step until the run ends.", aggregator.running is not None)
     yield counter("master_cpu_seconds", "CPU time of the process that adds up the results.", time.process_time())
-    yield gauge("offered_rate", "Turns a second being offered: as scheduled, or measured.", _offered_rate(aggregator))
-    yield gauge("in_flight", "Turns begun and not yet ended.", aggregator.in_flight)
+    yield gauge(
+        "offered_rate", "Iterations a second being offered: as scheduled, or measured.", _offered_rate(aggregator)
+    )
+    yield gauge("in_flight", "Iterations begun and not yet ended.", aggregator.in_flight)
     record, load = aggregator.running, aggregator.load_now
     current: Values = [({"mode": record.result.step.mode}, load)] if record else []
-    yield gauge("load", "The current step's load: turns a second, or sessions.", current)
+    yield gauge("load", "The current step's load: iterations a second, or sessions.", current)
     yield gauge("step", "How many steps have begun, scored or not.", len(aggregator.steps))
     scoring = record and record.result.step.scored and any(each.scoring for each in aggregator.latest_reports)
     yield gauge("scoring", "1 within a scored window.", bool(scoring))
@@ -109,7 +111,7 @@ def _calls(aggregator: Aggregator) -> Iterator[Metric]:
 
 
 def _grouped(totals: Iterable[tuple[Series, Tally]]) -> Groups:
-    """Each worker bounds its own names, but a fleet's add up. First come, first named: a label never changes hands."""
+    """Each worker limits its names, but the limit must hold for the fleet. The first names seen keep their labels."""
     groups: dict[tuple[str, str], list[Tally]] = {}
     for series, tally in totals:
         key = printable(series.method, MAX_LABEL_LENGTH), printable(series.name, MAX_LABEL_LENGTH)
@@ -181,13 +183,13 @@ def _server(aggregator: Aggregator) -> Iterator[Metric]:
     yield gauge("server_open_fds", "Descriptors that the server has open, where it is sampled.", descriptors)
 
 
-def _finished_steps(aggregator: Aggregator, pace: Pace) -> Iterator[Metric]:
+def _finished_steps(aggregator: Aggregator, slicer: TimeSlicer) -> Iterator[Metric]:
     scored = [record for record in aggregator.steps if record.result.step.scored and not record.void]
     steps: list[tuple[Labels, StepFigures]] = []
     finished = [(index, record) for index, record in enumerate(scored) if record.settled and record.judgement]
     for index, record in finished[-MAX_STEPS:]:
         steps.append(({"step": str(index)}, step_figures(record)))
-        pace.breathe()
+        slicer.yield_if_due()
     for field, meaning in (
         ("load", "The load of a finished step, by its index in the summary's steps."),
         ("goodput", "Ok answers a second in a finished step."),

@@ -6,7 +6,7 @@ from collections import defaultdict
 from itertools import count
 from pathlib import Path
 
-from loadgen.compare.change import Least
+from loadgen.compare.change import Thresholds
 from loadgen.compare.comparison import compare
 from loadgen.compare.sides import Side
 from loadgen.metrics.histogram import Histogram
@@ -99,7 +99,7 @@ def compared(base, new, **least):
         runs = runs if isinstance(runs, list) else [runs]
         return Side(name, runs, [Path(f"{name}-{next(numbers)}") for _ in runs])
 
-    return compare(side("base", base), side("new", new), Least(**least))
+    return compare(side("base", base), side("new", new), Thresholds(**least))
 
 
 def verdicts(comparison):

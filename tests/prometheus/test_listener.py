@@ -7,7 +7,7 @@ import pytest
 
 from loadgen.errors import CannotStart
 from loadgen.prometheus import exporter
-from loadgen.prometheus.exporter import Exporter, host_and_port, last_scrape_patience_s
+from loadgen.prometheus.exporter import Exporter, host_and_port, last_scrape_wait_s
 from tests.prometheus.prometheus import Scrape, get
 from tests.support.capacity import capacity_server
 from tests.support.loading import free_port
@@ -58,14 +58,14 @@ def test_a_busy_default_port_is_a_warning_for_every_run(busy_port, monkeypatch):
 @pytest.mark.parametrize("word", ["off", "OFF"])
 def test_off_neither_listens_nor_waits(word, monkeypatch):
     monkeypatch.delattr(socket, "create_server")
-    monkeypatch.delattr(exporter, "last_scrape_patience_s")
+    monkeypatch.delattr(exporter, "last_scrape_wait_s")
     off = Exporter(word)
     assert off.open() is None
     off.await_last_scrape(fleet=True)
 
 
 @pytest.mark.parametrize(
-    ("ages_s", "fleet", "patience_s"),
+    ("ages_s", "fleet", "wait_s"),
     [
         ([], True, 5),
         ([1], True, 65),
@@ -77,8 +77,8 @@ def test_off_neither_listens_nor_waits(word, monkeypatch):
         ([500, 0], False, 65),
     ],
 )
-def test_the_wait_for_a_last_scrape_suits_the_scraper(ages_s, fleet, patience_s):
-    assert last_scrape_patience_s(ages_s, fleet=fleet) == patience_s
+def test_the_wait_for_a_last_scrape_suits_the_scraper(ages_s, fleet, wait_s):
+    assert last_scrape_wait_s(ages_s, fleet=fleet) == wait_s
 
 
 def test_a_busy_chosen_port_stops_the_run_before_any_call(tmp_path, busy_port):

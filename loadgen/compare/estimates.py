@@ -8,21 +8,21 @@ from functools import cached_property
 from itertools import accumulate
 from math import asin, ceil, log, sqrt
 
-from loadgen.compare.noise import Reading, Variance, wander
+from loadgen.compare.noise import Estimate, Variance, within_run
 from loadgen.summary.model import Figures, Point
 
 LEAST_BEYOND = 5
 """Calls slower than a percentile."""
 LEAST_CALLS = 10
 TRIMMED_AT = 0.95
-ALLOWANCE = 0.02
-SATURATED_ALLOWANCE = 0.08
+ASSUMED_SD = 0.02
+SATURATED_SD = 0.08
 """A closed loop that uses a whole core goes as fast as that core, which differs more between runs than waiting does."""
-TAIL_ALLOWANCE = 0.06
+TAIL_SD = 0.06
 
 
 @dataclass(frozen=True)
-class Sample:
+class CallSample:
     """The calls of one step, tool or case, in one run."""
 
     figures: Figures
@@ -31,7 +31,7 @@ class Sample:
     picked_at_random: bool = False
     """From a mix, so that their number varies by chance."""
 
-    def percentile(self, percent: int) -> Reading | None:
+    def percentile(self, percent: int) -> Estimate | None:
         share, value = percent / 100, getattr(self.figures.latency_ms, f"p{percent}")
         if not value or (beyond := round(self._count * (1 - share), 6)) < LEAST_BEYOND:
             return None
@@ -39,33 +39,33 @@ class Sample:
         reach = 2 * sqrt(share * (1 - share) / self._count)
         sampling = (log(self._at(share + reach) / self._at(share - reach)) / 4) ** 2
         levels = [log(ms) for point in self._slices if (ms := getattr(point, f"p{percent}_ms"))]
-        return Reading(
+        return Estimate(
             value,
             log(value),
             Variance(sampling, beyond),
-            wander(_tamed(levels) if percent == 50 else levels, sampling),
-            self._allowance if percent == 50 else max(self._allowance, TAIL_ALLOWANCE),
+            within_run(_capped(levels) if percent == 50 else levels, sampling),
+            self._assumed_sd if percent == 50 else max(self._assumed_sd, TAIL_SD),
             _without_worst(levels),
         )
 
-    def trimmed_mean(self) -> Reading | None:
+    def trimmed_mean(self) -> Estimate | None:
         """With the slowest calls counted as the 95th percentile. It is steadier than any percentile."""
         if not (median := self.percentile(50)):
             return None
         mean, relative_variance = self._moments
         sampling = Variance(relative_variance / self._count, self._count - 1)
-        # Slices keep no mean, so it is taken to wander as their median does.
-        return Reading(mean, log(mean), sampling, median.wander, median.allowance, median.usual)
+        # Slices keep no mean, so it is assumed to vary as their median does.
+        return Estimate(mean, log(mean), sampling, median.within_run, median.assumed_sd, median.usual)
 
-    def goodput(self) -> Reading | None:
+    def goodput(self) -> Estimate | None:
         if not (value := self.figures.goodput) or self._count < LEAST_CALLS:
             return None
         unevenness = 1.0 if self.picked_at_random else 0.0 if self.open_loop else self._moments[1]
         sampling = unevenness / self._count
         levels = [log(max(point.ok, 0.5) / point.seconds) for point in self._slices]
-        return Reading(value, log(value), Variance(sampling), wander(levels, sampling), self._allowance)
+        return Estimate(value, log(value), Variance(sampling), within_run(levels, sampling), self._assumed_sd)
 
-    def errors(self) -> Reading | None:
+    def errors(self) -> Estimate | None:
         if (share := self.figures.error_share) is None:
             return None
         calls = self.figures.offered - self.figures.cancelled
@@ -74,15 +74,15 @@ class Sample:
         levels = [angle(point.not_ok / (point.ok + point.not_ok)) for point in slices]
         # Anscombe's transform, which holds for a handful of errors too.
         level = angle((share * calls + 3 / 8) / (calls + 3 / 4))
-        return Reading(share, level, Variance(sampling), wander(levels, sampling))
+        return Estimate(share, level, Variance(sampling), within_run(levels, sampling))
 
     @property
-    def _allowance(self) -> float:
-        return SATURATED_ALLOWANCE if self.saturated else ALLOWANCE
+    def _assumed_sd(self) -> float:
+        return SATURATED_SD if self.saturated else ASSUMED_SD
 
     @cached_property
     def _slices(self) -> list[Point]:
-        """Without the sliver that a window's end may leave."""
+        """Without a short last slice."""
         usual_s = statistics.median([point.seconds for point in self.figures.slices] or [0])
         return [point for point in self.figures.slices if point.seconds > usual_s / 3 > 0]
 
@@ -117,7 +117,7 @@ def angle(share: float) -> float:
     return asin(sqrt(min(1.0, max(0.0, share))))
 
 
-def _tamed(levels: Sequence[float]) -> list[float]:
+def _capped(levels: Sequence[float]) -> list[float]:
     """A stall moves the median of its own slice a long way, and that of the run hardly at all."""
     if len(levels) < 5:
         return list(levels)

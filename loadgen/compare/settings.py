@@ -55,8 +55,8 @@ def _flattened(value: Any, path: str) -> Iterator[tuple[str, str]]:
         for key, inner in value.items():
             yield from _flattened(inner, f"{path}.{key}" if path else key)
     elif isinstance(value, list) and any(isinstance(inner, dict) for inner in value):
-        for place, inner in enumerate(value):
-            yield from _flattened(inner, f"{path}.{place + 1}")
+        for index, inner in enumerate(value):
+            yield from _flattened(inner, f"{path}.{index + 1}")
     elif value is not None:
         value = int(value) if isinstance(value, float) and value.is_integer() else value
         text = value if isinstance(value, str) else json.dumps(value, ensure_ascii=False)
@@ -65,10 +65,8 @@ def _flattened(value: Any, path: str) -> Iterator[tuple[str, str]]:
 
 def _differences(before: dict[str, str], after: dict[str, str]) -> str:
     found = [
-        "{} was {}, now {}".format(
-            *(printable(text, 80) for text in (key, before.get(key, "unset"), after.get(key, "unset")))
-        )
+        f"{printable(key, 80)} was {printable(was, 80)}, now {printable(now, 80)}"
         for key in before | after
-        if before.get(key) != after.get(key)
+        if (was := before.get(key, "unset")) != (now := after.get(key, "unset"))
     ]
     return some(found, _MOST_SHOWN, "; ")

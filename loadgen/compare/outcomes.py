@@ -4,7 +4,7 @@ from collections import Counter
 from collections.abc import Iterator, Sequence
 
 from loadgen.compare.change import Change, Verdict
-from loadgen.compare.subjects import series_name
+from loadgen.compare.pairs import series_name
 from loadgen.errors import ExitCode
 from loadgen.report import words
 from loadgen.summary.model import Summary
