@@ -1,9 +1,11 @@
 """`loadgen init TARGET`: write a commented plan from what a server offers."""
 
-# First, since it patches for gevent.
-import loadgen.locust_plugin  # noqa: F401
+from gevent import monkey
 
-# isort: split
+# Before anything imports `ssl`.
+monkey.patch_all()
+
+# ruff: noqa: E402
 import argparse
 import shlex
 import sys
@@ -14,7 +16,7 @@ from loadgen.errors import CannotStart, ExitCode
 from loadgen.messages import Checked
 from loadgen.plan.loading import load_plan, plan_from
 from loadgen.plan.model import Entry, Plan, Target
-from loadgen.plan.options import Options, looks_like_url
+from loadgen.plan.options import Options, add_options, is_url
 from loadgen.secrets.portable import portable_target
 from loadgen.text import printable
 from loadgen.worker.survey import survey
@@ -30,25 +32,25 @@ examples:
 
 
 def main(argv: list[str]) -> int:
-    given = _parse(argv)
-    to_screen = str(given.output) == "-"
-    if not to_screen and given.output.exists():
-        raise CannotStart(f"{given.output} exists already. Move it, or choose another name with -o.")
+    parsed = _parse(argv)
+    to_screen = str(parsed.output) == "-"
+    if not to_screen and parsed.output.exists():
+        raise CannotStart(f"{parsed.output} exists already. Move it, or choose another name with -o.")
 
-    plan, as_named = _plan_and_target(given)
+    plan, as_named = _plan_and_target(parsed)
     checked = survey(plan)
     entries = Plan.model_validate_json(checked.plan).workload
-    written, variables = portable_target(as_named, given.output.absolute().parent)
+    written, variables = portable_target(as_named, parsed.output.absolute().parent)
     text = starter_plan(written, checked.catalog, checked.left_out, entries)
     if to_screen:
         print(text, end="")
     else:
         try:
-            with given.output.open("x", encoding="utf-8") as file:
+            with parsed.output.open("x", encoding="utf-8") as file:
                 file.write(text)
         except OSError as error:
-            raise CannotStart(f"Cannot write {given.output}: {error.strerror}.") from None
-        print(_what_next(printable(shlex.quote(str(given.output))), checked, entries))
+            raise CannotStart(f"Cannot write {parsed.output}: {error.strerror}.") from None
+        print(_what_next(printable(shlex.quote(str(parsed.output))), checked, entries))
     if variables:
         lines = [printable(f"{name}: the value in target.{place}") for name, place in variables.items()]
         print("Credentials were left out of the plan. Before you run it, set", *lines, sep="\n  ", file=sys.stderr)
@@ -68,52 +70,43 @@ def _parse(argv: list[str]) -> argparse.Namespace:
         parser.add_argument(
             "-o", "--output", metavar="FILE", type=Path, default=Path("plan.yaml"), help="default plan.yaml; - prints"
         ),
-        parser.add_argument(
-            "--mcp-server", "--server", dest="server", metavar="NAME", help="which of the servers in a host's file"
-        ),
-        parser.add_argument("--mcp-stdio", metavar="COMMAND", help="a command, as one quoted line"),
-        parser.add_argument("--mcp-header", metavar='"NAME: VALUE"', action="append", help="may be repeated"),
-        parser.add_argument("--mcp-ca-file", metavar="FILE", help="trust this CA"),
-        parser.add_argument("--mcp-protocol", metavar="REVISION", help="default: detect it"),
-        parser.add_argument("--mcp-client", metavar="fast|sdk", help="default: fast"),
+        *add_options(parser, "init"),
+        parser.add_argument("--server", dest="mcp_server", metavar="NAME", help="The same as --mcp-server."),
     ]
     parser.add_argument("words", nargs=argparse.REMAINDER, help=argparse.SUPPRESS)
-    given = parser.parse_args(argv)
-    first, *rest = given.words or [""]
-    given.url = given.config = None
-    targets = [given.mcp_stdio] if given.mcp_stdio else []
+    parsed = parser.parse_args(argv)
+    first, *rest = parsed.words or [""]
+    parsed.host = parsed.config = None
+    targets = [parsed.mcp_stdio] if parsed.mcp_stdio else []
     if first == "--":
-        given.mcp_stdio, rest = shlex.join(rest), []
+        parsed.mcp_stdio, rest = shlex.join(rest), []
     elif first.lower().endswith(_HOST_FILE_ENDINGS) and (" " not in first or Path(first).expanduser().is_file()):
-        given.config = str(Path(first).expanduser().absolute())
-    elif looks_like_url(first) and not Path(first).is_file():
-        given.url = first
+        parsed.config = str(Path(first).expanduser().absolute())
+    elif is_url(first):
+        parsed.host = first
     elif " " in first and not Path(first).is_file():
-        given.mcp_stdio = first
+        parsed.mcp_stdio = first
     elif first:
         ours = {name for option in options for name in option.option_strings}
         if unclear := next((name for word in rest if (name := word.partition("=")[0]) in ours), None):
             parser.error(f"is {unclear} ours or the server's? Put our options first, then -- and the whole command")
-        given.mcp_stdio, rest = shlex.join(given.words), []
-    parser.parse_args(rest, given)
-    named = [target for target in (given.url, given.config, given.mcp_stdio) if target]
-    if len(named) != 1 or given.words or (targets and first):
+        parsed.mcp_stdio, rest = shlex.join(parsed.words), []
+    parser.parse_args(rest, parsed)
+    named = [target for target in (parsed.host, parsed.config, parsed.mcp_stdio) if target]
+    if len(named) != 1 or parsed.words or (targets and first):
         parser.error("name one target: a URL, a host's file or a command")
-    if given.server and not given.config:
+    if parsed.mcp_server and not parsed.config:
         parser.error("--mcp-server chooses among the servers of a host's file, and none is named")
-    return given
+    return parsed
 
 
-def _plan_and_target(given: argparse.Namespace) -> tuple[Plan, Target]:
+def _plan_and_target(parsed: argparse.Namespace) -> tuple[Plan, Target]:
     """The second is the target as the user named it: a host's file stays a reference, and keeps its secrets."""
-    options = Options(
-        headers=given.mcp_header, ca_file=given.mcp_ca_file, protocol=given.mcp_protocol, client=given.mcp_client
-    )
-    if not given.config:
-        plan = load_plan(None, replace(options, url=given.url, stdio=given.mcp_stdio))
+    options = Options.parsed(parsed)
+    plan = load_plan(None, replace(options, server=None))
+    if not parsed.config:
         return plan, plan.target
-    host = {"config": given.config} | ({"server": given.server} if given.server else {})
-    settings = load_plan(None, options).target
+    host, settings = {"config": parsed.config} | ({"server": options.server} if options.server else {}), plan.target
     plan = plan_from({"target": host | settings.model_dump(mode="json", exclude_defaults=True)}, Path(), "options")
     return plan, settings.model_copy(update=host)
 

@@ -12,7 +12,6 @@ import os
 import signal
 from collections.abc import Iterator
 from contextlib import ExitStack, closing, contextmanager
-from pathlib import Path
 from time import perf_counter
 
 import gevent
@@ -21,7 +20,7 @@ from msgspec.structs import replace
 from loadgen.errors import CannotStart, ExitCode
 from loadgen.plan.loading import load_plan
 from loadgen.plan.model import Plan
-from loadgen.plan.options import Options, looks_like_url
+from loadgen.plan.options import Options, add_options
 from loadgen.plan.values import seconds
 from loadgen.probes import screen, started
 from loadgen.probes.aids import Aids, Gauge, Use
@@ -53,16 +52,7 @@ def _parser() -> argparse.ArgumentParser:
     )
     add = parser.add_argument
     add("target", nargs="?", metavar="URL | plan.yaml")
-    add("--mcp-stdio", metavar="COMMAND", help="the command that starts a stdio server")
-    add("--mcp-server", metavar="NAME", help="which server of a host's file, such as mcp.json")
-    add("--mcp-header", metavar='"NAME: VALUE"', action="append", help="may be repeated")
-    add("--mcp-ca-file", metavar="FILE", help="trust this CA")
-    add("--mcp-tool", metavar="NAME", help="the tool to call (default: one that is marked read-only)")
-    add("--mcp-args", metavar="JSON", help="its arguments (default: generated)")
-    add("--mcp-protocol", metavar="REVISION", help="default: each era that the server speaks")
-    add("--mcp-pid", metavar="PID", help="the HTTP server's process, where the socket table is closed to you")
-    add("--mcp-label", metavar="NAME=VALUE", action="append", help="record this with the results; may be repeated")
-    add("--mcp-out", metavar="DIR", type=Path, help="default: runs/<time>")
+    add_options(parser, "probe")
     add("--only", metavar="NAMES", action="append", help="probes or groups, between commas")
     add("--start", metavar="COMMAND", help="start the HTTP server with this, so that draining can be tested")
     add("--idle", metavar="TIME", type=_idle_s, help="how long to hold a quiet stream (default: 2s)")
@@ -137,21 +127,6 @@ def _aids(given: argparse.Namespace) -> Aids:
     )
 
 
-def _options(given: argparse.Namespace) -> Options:
-    return Options(
-        url=given.target if looks_like_url(given.target or "") else None,
-        stdio=given.mcp_stdio,
-        server=given.mcp_server,
-        tool=given.mcp_tool,
-        args=given.mcp_args,
-        headers=given.mcp_header,
-        protocol=given.mcp_protocol,
-        ca_file=given.mcp_ca_file,
-        pid=given.mcp_pid,
-        labels=given.mcp_label,
-    )
-
-
 @contextmanager
 def _interruptible() -> Iterator[None]:
     """The first signal reaches this greenlet, whichever one is running. Later ones leave the clean-up to finish."""
@@ -174,12 +149,12 @@ def _interruptible() -> Iterator[None]:
 def main(argv: list[str]) -> int:
     given = _parser().parse_args(argv)
     only = given.only and [word for words in given.only for word in words.lower().replace(",", " ").split()]
-    probes, aids, options = chosen(only or None), _aids(given), _options(given)
-    console, folder, began = Console(), RunFolder(given.mcp_out), perf_counter()
+    probes, aids, options = chosen(only or None), _aids(given), Options.parsed(given).with_target(given.target)
+    console, folder, began = Console(), RunFolder(options.out), perf_counter()
     summary = Summary(kind="probe", status="running", method=_METHOD)
     required = list(only or ())
     try:
-        plan = as_given = load_plan(Path(given.target) if given.target and not options.url else None, options)
+        plan = as_given = load_plan(options.plan_file, options)
         if (ours := not plan.target.is_named) and (given.target, given.mcp_stdio) != (None, None):
             # As when a script's $URL is empty: the reference server must not pass in its place.
             raise CannotStart("The target is empty. Give a URL, a command, or a plan that has one.")

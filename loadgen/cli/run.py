@@ -2,6 +2,9 @@
 
 from loadgen.locust_plugin.launch import launch
 
+# isort: split
+from loadgen.coordinator.plan_job import PlanJob
+
 
 def main(argv: list[str]) -> int:
-    return launch("run", argv)
+    return launch("run", argv, PlanJob)

@@ -1,29 +1,35 @@
-"""What the coordinator is asked to do."""
+"""What the coordinator is asked to do. A plan's run and a matrix each extend it."""
 
-from collections.abc import Callable
-from dataclasses import dataclass, field
-from pathlib import Path
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 
 from loadgen.messages import Checked
 from loadgen.metrics.aggregator import Aggregator
 from loadgen.plan.model import Plan
+from loadgen.plan.options import Options
 from loadgen.strategy.base import Strategy
 from loadgen.summary.model import Summary
 
 
-@dataclass
 class Job:
-    plans: dict[str, Plan]
-    """By `Step.case`, each with a target that is fit to be sent to the workers."""
-    strategy: Strategy
-    out: Path | None = None
-    command: str = ""
-    check_only: bool = False
-    notes: list[str] = field(default_factory=list)
-    """Said before any load."""
-    warnings: list[str] = field(default_factory=list)
-    afterwards: Callable[[dict[str, Checked], Callable[[str], None]], None] = lambda *_: None
-    """More to do once the load is over. It is given what preflight found, and a function that says a line, if any, and
-    raises if the run has been interrupted."""
-    elaborate: Callable[[Summary, Aggregator, dict[str, Checked]], Summary] = lambda summary, *_: summary
-    """Adds what is particular to this job to each summary, before it is written."""
+    def __init__(self, options: Options, plans: dict[str, Plan], strategy: Strategy) -> None:
+        """`plans` is keyed by `Step.case`."""
+        self.options, self.plans, self.strategy = options, plans, strategy
+        self.out, self.check_only = options.out, bool(options.check)
+        self.command = ""
+        """The command line, without its secrets."""
+        self.notes: list[str] = []
+        """Printed before any load."""
+        self.warnings: list[str] = []
+
+    @contextmanager
+    def started(self, *, remote: bool, runs_plan: bool) -> Iterator[None]:
+        """Keeps the job's own servers running. Without `runs_plan`, Python tasks are the whole workload."""
+        yield
+
+    def afterwards(self, checked: dict[str, Checked], checkpoint: Callable[[str], None]) -> None:
+        """More to do once the load is over. `checkpoint` prints a line, and raises if the run was interrupted."""
+
+    def elaborate(self, summary: Summary, aggregator: Aggregator, checked: dict[str, Checked]) -> Summary:
+        """Adds what is particular to this job to each summary, before it is written."""
+        return summary

@@ -1,56 +1,73 @@
-"""From what the user gave to a job for the coordinator."""
+"""The job of `loadgen run`. With no target it is the demo: the reference server, whose capacity is known."""
 
 from collections.abc import Iterator
-from contextlib import AbstractContextManager, ExitStack, contextmanager
+from contextlib import contextmanager
 from dataclasses import replace
-from typing import Protocol
+from pathlib import Path
 
-from loadgen.coordinator import demo
+from msgspec import structs
+
 from loadgen.coordinator.job import Job
-from loadgen.locust_plugin.options import CliArgs
 from loadgen.plan.loading import load_plan
+from loadgen.plan.model import Entry, Plan
+from loadgen.plan.options import Options
 from loadgen.probes.own_server import reference_server
+from loadgen.report import words
 from loadgen.strategy.choose import strategy_for
+from loadgen.summary.model import Summary
 from loadgen.summary.setting import command_line
 
-
-class Commission(Protocol):
-    def job(self, *, remote: bool, planned: bool) -> AbstractContextManager[Job]:
-        """`remote` workers are not our forks. Without `planned`, Python tasks are the whole workload."""
+_DEMO_SLOTS = 8
+_DEMO_WORKLOAD = [Entry(tool="delayed_result", args={"ms": 40})]
 
 
-class PlanCommission:
-    def __init__(self, given: CliArgs) -> None:
-        self.given = given
-        self.plan = load_plan(given.plan_file, given.options)
+class PlanJob(Job):
+    def __init__(self, options: Options, plan: Plan | None = None) -> None:
+        self.plan = plan = plan or load_plan(options.plan_file, options)
+        super().__init__(
+            options, {"": plan}, strategy_for(plan, nearby=plan.target.is_nearby or not plan.target.is_named)
+        )
+        self.command = command_line(plan.target, options)
+        self._known_capacity: float | None = None
 
-    def resized(self, users: int | None, run_time_s: int | None) -> PlanCommission:
-        """As if these had been -u and -t. The target stays as it was first read."""
-        options = self.given.options
-        options = replace(options, users=users or options.users, run_time_s=run_time_s or options.run_time_s)
-        if options == self.given.options:
-            return self
-        resized = PlanCommission(replace(self.given, options=options))
-        resized.plan = resized.plan.model_copy(update={"target": self.plan.target})
-        return resized
+    def resized(self, users: int | None, run_time_s: int | None) -> PlanJob:
+        """A fresh job, as if these had been -u and -t. The target stays as it was first read."""
+        old = self.options
+        options = replace(old, users=users or old.users, run_time_s=run_time_s or old.run_time_s)
+        # A plan that came through a pipe cannot be read twice.
+        plan = self.plan if options == old else load_plan(options.plan_file, options)
+        return PlanJob(options, plan.model_copy(update={"target": self.plan.target}))
 
     @contextmanager
-    def job(self, *, remote: bool, planned: bool) -> Iterator[Job]:
-        plan, notes, capacity = self.plan, [], None
-        with ExitStack() as stack:
-            if not plan.target.is_named:
-                server = stack.enter_context(reference_server("--slots", str(demo.SLOTS), tls=True))
-                plan = demo.aimed_at(plan, server)
-                if planned and not plan.workload and not plan.subscribe:
-                    plan = plan.model_copy(update={"workload": demo.WORKLOAD})
-                capacity = demo.known_capacity(plan)
-                notes.append(demo.notice(self.given.plan_file))
-            yield Job(
-                {"": plan},
-                strategy_for(plan, nearby=plan.target.is_nearby),
-                self.given.out,
-                command_line(self.plan.target, self.given.options),
-                self.given.check,
-                notes,
-                elaborate=lambda summary, *_: demo.beside_capacity(summary, capacity),
-            )
+    def started(self, *, remote: bool, runs_plan: bool) -> Iterator[None]:
+        plan = self.plan
+        if plan.target.is_named:
+            yield
+            return
+        with reference_server("--slots", str(_DEMO_SLOTS), tls=True) as server:
+            address = {name: getattr(server, name) for name in ("url", "ca_file", "proxy", "pid")}
+            workload = plan.workload or (_DEMO_WORKLOAD if runs_plan and not plan.subscribe else [])
+            plan = plan.model_copy(update={"target": plan.target.model_copy(update=address), "workload": workload})
+            self.plans, self.strategy = {"": plan}, strategy_for(plan, nearby=True)
+            self.notes.append(self._demo_notice())
+            match workload:
+                case [Entry(tool="delayed_result", args={"ms": int(ms) | float(ms)})] if ms > 0:
+                    self._known_capacity = _DEMO_SLOTS * 1000 / ms
+            yield
+
+    def _demo_notice(self) -> str:
+        text = f"No target was named, so this is a demo: the reference server, with {_DEMO_SLOTS} slots."
+        if not self.options.plan_file and Path("plan.yaml").is_file():
+            # To read it unasked could put load on somebody's server.
+            return f"{text} To run the plan in this folder, name it: loadgen run plan.yaml"
+        return f"{text} For your own, add -H URL, --mcp-stdio COMMAND or --mcp-plan FILE."
+
+    def elaborate(self, summary: Summary, *_: object) -> Summary:
+        capacity = self._known_capacity
+        if capacity is None or not summary.target:
+            return summary
+        verdict, knee = summary.verdict, summary.knee
+        if knee and knee.over == "rate":
+            verdict += f" The reference server's known capacity is {words.number(capacity)}/s"
+            verdict += f", so the knee is at {knee.value / capacity:.0%} of it." if knee.value else "."
+        return structs.replace(summary, verdict=verdict, target=summary.target | {"known_capacity": capacity})

@@ -9,33 +9,31 @@ from typing import Any
 import locust.main
 from locust.argument_parser import LocustArgumentParser, get_parser
 
-from loadgen.coordinator.plan_job import Commission
+from loadgen.coordinator.job import Job
 from loadgen.errors import CannotStart, ExitCode
-from loadgen.locust_plugin import locustfile
-from loadgen.locust_plugin.option_sources import Sources
-from loadgen.locust_plugin.options import CliArgs
+from loadgen.locust_plugin import locustfile, private_api
+from loadgen.locust_plugin.options.sources import Sources
 from loadgen.locust_plugin.plugin import PLUGIN
 from loadgen.locust_plugin.users.classes import mcp_classes
-from loadgen.plan.options import looks_like_url
+from loadgen.plan.options import Options, is_url
 from loadgen.text import printable
 
 _OPERANDS = {"run": "[URL | plan.yaml | HOST_FILE] [tasks.py]", "matrix": "MANIFEST"}
-_load_locustfiles = locust.main.merge_locustfiles_content
 
 
-def launch(command: str, arguments: list[str], commission_for: Callable[[CliArgs], Commission] | None = None) -> int:
+def launch(command: str, arguments: list[str], job_for: Callable[[Options], Job]) -> int:
     """Among the `arguments` may be a locustfile, and a URL or a plan. The rest are Locust's options and ours."""
-    PLUGIN.commission_for = commission_for or PLUGIN.commission_for
-    PLUGIN.rewrite_arguments = _name_the_target
-    locust.main.merge_locustfiles_content = _load_or_refuse
+    PLUGIN.job_for, PLUGIN.rewrite_arguments = job_for, _name_the_target
+    private_api.around_loading(_load_or_refuse)
     sys.argv = [f"loadgen {command}", "--headless", "-f", locustfile.__file__, *arguments]
     parser = get_parser()
     parser.description = f"Usage: loadgen {command} {_OPERANDS[command]} [options]"
-    scripts = [word for word in _bare_words(parser) if word.endswith(".py") and not _is_url(word)]
-    if len(scripts) + _has_own_locustfile(parser) > 1:
+    words, _, has_locustfile = _read_arguments(parser)
+    scripts = [word for word in words if word.endswith(".py") and not is_url(word)]
+    if len(scripts) + has_locustfile > 1:
         raise CannotStart('Give one locustfile, or several as -f a.py,b.py. To start a server: --mcp-stdio "COMMAND".')
     for script in scripts:
-        _put_before(script, "-f")
+        sys.argv.insert(sys.argv.index(script), "-f")
     try:
         locust.main.main()
     except SystemExit as ending:
@@ -46,44 +44,31 @@ def launch(command: str, arguments: list[str], commission_for: Callable[[CliArgs
     raise AssertionError("Locust always exits")
 
 
-def _is_url(word: str) -> bool:
-    return looks_like_url(word) and not Path(word).is_file()
-
-
-def _bare_words(parser: LocustArgumentParser) -> list[str]:
+def _read_arguments(parser: LocustArgumentParser) -> tuple[list[str], bool, bool]:
+    """The bare words, whether any option is unknown, and whether the user gave a locustfile."""
     parsed, unknown = parser.parse_known_args()
-    return [word for word in (*parsed.user_classes, *unknown) if word in sys.argv and not word.startswith("-")]
-
-
-def _has_own_locustfile(parser: LocustArgumentParser) -> bool:
-    return bool(parser.parse_known_args()[0].locustfile != locustfile.__file__)
-
-
-def _put_before(word: str, option: str) -> None:
-    sys.argv.insert(sys.argv.index(word), option)
+    words = [word for word in (*parsed.user_classes, *unknown) if word in sys.argv and not word.startswith("-")]
+    return words, any(word.startswith("-") for word in unknown), parsed.locustfile != locustfile.__file__
 
 
 def _name_the_target(parser: LocustArgumentParser) -> None:
-    if any(word.startswith("-") for word in parser.parse_known_args()[1]):
-        # The parser's own refusal says more than ours would of that option's value.
+    words, has_unknown_option, has_locustfile = _read_arguments(parser)
+    targets = [word for word in words if not (word.isidentifier() and (has_locustfile or word == "PlanUser"))]
+    # An unknown option's value is no target, and the parser refuses that option itself.
+    if has_unknown_option or not targets:
         return
-    own = _has_own_locustfile(parser)
-    targets = [word for word in _bare_words(parser) if not (word.isidentifier() and (own or word == "PlanUser"))]
     if len(targets) > 1:
-        raise CannotStart(
-            f'Give one URL or one file, not {len(targets)}. Quote a command: --mcp-stdio "npx -y server".'
-        )
-    for target in targets:
-        name, option = ("host", "--host") if _is_url(target) else ("mcp_plan", "--mcp-plan")
-        if Sources(parser).is_typed(name):
-            raise CannotStart(f"{option} is given, and so is a bare {'URL' if name == 'host' else 'file'}. Keep one.")
-        _put_before(target, option)
+        raise CannotStart(f'Give one URL or one file, not {len(targets)}. Quote a command: --mcp-stdio "npx server".')
+    name, flag, kind = ("host", "--host", "URL") if is_url(targets[0]) else ("mcp_plan", "--mcp-plan", "file")
+    if name in Sources(parser).typed:
+        raise CannotStart(f"{flag} is given, and so is a bare {kind}. Keep one.")
+    sys.argv.insert(sys.argv.index(targets[0]), flag)
 
 
-def _load_or_refuse(locustfiles: list[str]) -> Any:
+def _load_or_refuse(load: Callable[[list[str]], Any], locustfiles: list[str]) -> Any:
     names = printable(", ".join(Path(each).name for each in locustfiles))
     try:
-        loaded = _load_locustfiles(locustfiles)
+        loaded = load(locustfiles)
     except CannotStart:
         raise
     except Exception as error:

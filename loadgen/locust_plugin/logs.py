@@ -17,12 +17,13 @@ class LocustLogFilter(logging.Filter):
 
     def __init__(self, options: Namespace, *, level_given: bool) -> None:
         super().__init__()
-        self.test_started = False
+        self._test_started = False
         self._options, self._level_given = options, level_given
 
     def install(self) -> None:
         for name in ("", "locust.main", "locust.runners"):
             logging.getLogger(name).addFilter(self)
+        locust.events.test_start.add_listener(lambda **_: setattr(self, "_test_started", True))
         # It logs whole URLs, with any key in them.
         logging.getLogger("httpx").setLevel(logging.WARNING)
 
@@ -38,6 +39,6 @@ class LocustLogFilter(logging.Filter):
         options = self._options
         if self._level_given or options.logfile:
             return False
-        if options.master and not options.processes and not self.test_started:
+        if options.master and not options.processes and not self._test_started:
             return False
         return bool(options.headless or (options.processes and options.worker))

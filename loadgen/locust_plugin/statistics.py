@@ -2,10 +2,8 @@
 
 import time
 
-import gevent
 from locust import stats
-from locust.event import EventHook
-from locust.stats import RequestStats, StatsCSVFileWriter, StatsEntry, StatsError
+from locust.stats import RequestStats, StatsEntry, StatsError
 
 from loadgen.metrics.tally import Series, Tally
 
@@ -23,17 +21,6 @@ def feed_statistics(statistics: RequestStats, tallies: dict[Series, Tally]) -> N
                 error = statistics.errors.setdefault(key, StatsError(series.method, series.label, kind))
                 error.occurred()
                 error.occurrences += count - 1
-
-
-def end_csv_writer_on(quit_event: EventHook) -> None:
-    """Locust closes the files and leaves their writer running, which raises if it wakes while the process exits."""
-    write = StatsCSVFileWriter.stats_writer
-
-    def write_until_quit(self: StatsCSVFileWriter) -> None:
-        writer = gevent.spawn(write, self)
-        quit_event.add_listener(lambda **_: writer.kill())
-
-    StatsCSVFileWriter.stats_writer = write_until_quit  # type: ignore[method-assign]
 
 
 def _entry(statistics: RequestStats, series: Series, tally: Tally) -> StatsEntry:

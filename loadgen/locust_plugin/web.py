@@ -11,8 +11,8 @@ from locust.util.timespan import parse_timespan
 from werkzeug.datastructures import ImmutableMultiDict
 
 from loadgen.errors import CannotStart
-from loadgen.locust_plugin.options import PREFIX
 from loadgen.locust_plugin.users.user import McpUser
+from loadgen.plan.options import PREFIX
 
 _FIXED_TARGET = "The web UI cannot change the target. Start Locust with -H URL or a plan."
 _FORM_FIELDS = ("spawn_rate", "run_time", "host", "profile", "user_classes")

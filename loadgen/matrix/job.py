@@ -5,13 +5,11 @@ import random
 import uuid
 from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, ExitStack, contextmanager, nullcontext
-from dataclasses import fields
 
 from msgspec.structs import replace
 
 from loadgen.coordinator.job import Job
 from loadgen.errors import CannotStart, ExitCode
-from loadgen.locust_plugin.options import CliArgs
 from loadgen.matrix import choice, grid
 from loadgen.matrix.cases import case_figures, contrasts
 from loadgen.matrix.cold_start import ColdStartTrial, Stopwatch
@@ -21,6 +19,7 @@ from loadgen.matrix.strategy import Matrix, has_failed
 from loadgen.messages import Checked
 from loadgen.metrics.aggregator import Aggregator
 from loadgen.plan.model import Plan, Target
+from loadgen.plan.options import Options
 from loadgen.probes.own_server import PACKAGE_HOME, SERVE, reference_server
 from loadgen.probes.suite import run_probes
 from loadgen.reference.results import SERVER_NAME
@@ -29,46 +28,36 @@ from loadgen.summary.model import ProbeFinding, SetupFigures, Summary
 from loadgen.summary.setting import command_line
 
 
-class MatrixCommission:
-    def __init__(self, given: CliArgs) -> None:
-        if given.plan_file is None:
+class MatrixJob(Job):
+    def __init__(self, options: Options) -> None:
+        if options.plan_file is None:
             raise CannotStart("Name a manifest: loadgen matrix FILE.")
-        if given.check or any(
-            getattr(given.options, each.name) for each in fields(given.options) if each.name != "labels"
-        ):
+        if set(options.given()) - {"--mcp-plan", "--mcp-out", "--mcp-metrics", "--mcp-label"}:
             raise CannotStart("A matrix takes its targets, workload and load from the manifest, not from options.")
-        self._given = given
-        manifest = read_manifest(given.plan_file)
-        labels = dict(label.partition("=")[::2] for label in given.options.labels or ())
+        manifest = read_manifest(options.plan_file)
+        labels = dict(label.partition("=")[::2] for label in options.labels or ())
         self._manifest = manifest.model_copy(update={"labels": manifest.labels | masked_labels(labels)})
         self._setups = grid.setups(manifest)
         self._strategy = Matrix(grid.cases(manifest, self._setups), manifest.rounds, manifest.seed)
-        self._plans: dict[str, Plan] = {}
+        super().__init__(options, {}, self._strategy)
+        self.command = command_line(Target(), options)
         self._watches = {setup.name: Stopwatch() for setup in self._setups}
         self._probes: list[ProbeFinding] = []
         self._strays: list[str] = []
 
     @contextmanager
-    def job(self, *, remote: bool, planned: bool) -> Iterator[Job]:
+    def started(self, *, remote: bool, runs_plan: bool) -> Iterator[None]:
         if remote:
             raise CannotStart("A matrix runs on one machine, since it starts and times servers there.")
         with ExitStack() as stack:
             for setup in self._setups:
-                self._plans[setup.name] = self._plan(setup, stack.enter_context(_server(setup)))
-            command = command_line(Target(), self._given.options)
-            yield Job(
-                self._plans,
-                self._strategy,
-                self._given.out,
-                command,
-                afterwards=self._afterwards,
-                elaborate=self._elaborate,
-            )
+                self.plans[setup.name] = self._plan(setup, stack.enter_context(_server(setup)))
+            yield
 
     def _plan(self, setup: Setup, target: Target) -> Plan:
         return grid.plan_for(self._manifest, setup, target)
 
-    def _afterwards(self, checked: dict[str, Checked], checkpoint: Callable[[str], None]) -> None:
+    def afterwards(self, checked: dict[str, Checked], checkpoint: Callable[[str], None]) -> None:
         manifest = self._manifest
         order = random.Random(manifest.seed)
         for trial in range(manifest.cold_trials):
@@ -111,7 +100,7 @@ class MatrixCommission:
             with watch.timing("shutdown", "server exit") if we_start_it else nullcontext():
                 stack.close()
 
-    def _elaborate(self, summary: Summary, aggregator: Aggregator, checked: dict[str, Checked]) -> Summary:
+    def elaborate(self, summary: Summary, aggregator: Aggregator, checked: dict[str, Checked]) -> Summary:
         if len(checked) < len(self._setups):
             return summary
         transports: dict[str, str] = {name: each.route.transport for name, each in checked.items()}

@@ -8,7 +8,8 @@ from loadgen.errors import CannotStart
 from loadgen.plan import hosts
 from loadgen.plan.document import Document, parse_document, read_bytes
 from loadgen.plan.model import Plan
-from loadgen.plan.options import Options, override_address, override_settings, respell
+from loadgen.plan.options import Options
+from loadgen.plan.options.overrides import override_address, override_settings, respell
 from loadgen.plan.values import absolute, text
 from loadgen.plan.variables import escaped
 from loadgen.text import printable

@@ -1,3 +1,4 @@
+import argparse
 import math
 from pathlib import Path
 
@@ -5,7 +6,7 @@ import pytest
 
 from loadgen.plan.loading import load_plan
 from loadgen.plan.model import Entry, Load, Plan, Target
-from loadgen.plan.options import Options
+from loadgen.plan.options import Options, add_options
 
 
 def test_nothing_at_all_is_a_valid_plan():
@@ -188,7 +189,7 @@ def test_a_credential_in_a_call_stays_with_its_server(read, refused, tmp_path, s
     plan = f"target:\n  url: http://a/mcp\n{section}"
     for other in ({"url": "http://b/mcp"}, {"stdio": "server"}):
         message = refused(plan, **other)
-        assert "The plan's calls hold a credential" in message
+        assert " in a call, written for http://a, cannot go to " in message
         assert "hunter2" not in message
     assert read(plan, url="http://a/v2").target.url == "http://a/v2"
 
@@ -199,3 +200,20 @@ def test_ordinary_arguments_and_replaced_calls_go_to_any_server(read):
     assert read(f"target: http://a\nworkload: [{{flow: f, steps: {steps}}}]", url="http://b").target.url == "http://b"
     plan = "target: http://a\nworkload: [{tool: t, args: {api_key: hunter2}}]"
     assert read(plan, url="http://b", tool="t", args='{"api_key": "new"}').workload[0].args == {"api_key": "new"}
+
+
+def test_a_command_takes_its_own_part_of_the_options(tmp_path):
+    parser = argparse.ArgumentParser()
+    add_options(parser, "probe")
+    parsed, unknown = parser.parse_known_args(["--mcp-header", "A: b", "--mcp-out", "~/runs", "--mcp-rate=5"])
+    options = Options.parsed(parsed, {"mcp_out": "LOCUST_MCP_OUT"})
+    assert (options.headers, options.out, unknown) == (["A: b"], Path.home() / "runs", ["--mcp-rate=5"])
+    assert options.given() == ["--mcp-header", "--mcp-out"]
+    assert (options.source_of("out"), options.source_of("headers")) == ("LOCUST_MCP_OUT", "--mcp-header")
+
+
+def test_a_bare_word_is_a_url_unless_it_is_a_file(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    Path("localhost.yaml").touch()
+    assert Options().with_target("localhost.yaml").plan_file == Path("localhost.yaml")
+    assert Options().with_target("localhost:8000").url == "localhost:8000"

@@ -18,8 +18,8 @@ import json, os, sys
 import locust.argument_parser as arguments
 from locust import HttpUser, task
 from loadgen import McpUser, PlanUser
-from loadgen.locust_plugin import locust_options
-from loadgen.locust_plugin.option_sources import Sources
+from loadgen.locust_plugin.options import ports, rules
+from loadgen.locust_plugin.options.sources import Sources
 from loadgen.errors import CannotStart
 
 def refusal(words, classes=(PlanUser,), **variables):
@@ -29,9 +29,9 @@ def refusal(words, classes=(PlanUser,), **variables):
     for name in variables:
         del os.environ[name]
     try:
-        locust_options.check_options(options, sources)
-        locust_options.check_options_against(list(classes), sources)
-        locust_options.check_ports(options)
+        rules.check_options(options, sources)
+        rules.check_options_against(list(classes), sources)
+        ports.check_ports(options)
     except CannotStart as error:
         return str(error)
 
@@ -44,8 +44,8 @@ class Tasks(McpUser):
 
 said["with tasks"] = refusal("--headless -T a -E b --equal-weights --show-task-ratio".split(), [Tasks])
 said["with others"] = refusal("--headless --exit-code-on-error 7".split(), [PlanUser, HttpUser])
-said["unruled"] = sorted(set(locust_options.locusts_options().values()) ^ set(locust_options.RULES))
-del locust_options.RULES["--profile"]
+said["unruled"] = sorted(set(rules.locusts_options().values()) ^ set(rules.RULES))
+del rules.RULES["--profile"]
 said["newer"] = refusal("--headless --profile a".split())
 print(json.dumps(said))
 """

@@ -5,7 +5,7 @@ from locust.env import Environment
 
 from loadgen.errors import CannotStart
 from loadgen.locust_plugin.users.user import McpUser
-from loadgen.plan.retargeting import same_url
+from loadgen.plan.options.retargeting import same_url
 
 CHOICE = "mcp_user_classes"
 """The master's message to a worker that has said hello. As in Locust, the master's classes and weights decide."""

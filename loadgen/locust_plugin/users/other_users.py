@@ -9,13 +9,13 @@ from locust.runners import WorkerNode
 from loadgen.locust_plugin.users.user import McpUser
 
 
-def bystanders(classes: list[type[User]]) -> list[type[User]]:
+def other_classes(classes: list[type[User]]) -> list[type[User]]:
     return [each for each in classes if not issubclass(each, McpUser)]
 
 
-def bystander_count(classes: list[type[User]], users: int | None) -> int:
+def count_other_users(classes: list[type[User]], users: int | None) -> int:
     """Their part of -u, by Locust's weights and fixed counts. Without -u, each class has its fixed count, or one."""
-    others = bystanders(classes)
+    others = other_classes(classes)
     fixed = sum(each.fixed_count for each in others)
     weighted = [each for each in others if not each.fixed_count]
     if users is None or not weighted:
@@ -31,11 +31,11 @@ def dispatcher_of(count: Callable[[], int], await_ours: Callable[[], int]) -> ty
     It ends once `await_ours` has given their number, since Locust fires `spawning_complete` at that point.
     """
 
-    class BystanderDispatcher(UsersDispatcher):
+    class OtherUsersDispatcher(UsersDispatcher):
         def __init__(self, worker_nodes: list[WorkerNode], user_classes: list[type[User]]) -> None:
-            self._names = {each.__name__ for each in bystanders(user_classes)}
+            self._names = {each.__name__ for each in other_classes(user_classes)}
             self._latest: dict[str, dict[str, int]] = {}
-            super().__init__(worker_nodes, bystanders(user_classes) or user_classes)
+            super().__init__(worker_nodes, other_classes(user_classes) or user_classes)
 
         def new_dispatch(
             self, target_user_count: int, spawn_rate: float, user_classes: list[type[User]] | None = None
@@ -56,4 +56,4 @@ def dispatcher_of(count: Callable[[], int], await_ours: Callable[[], int]) -> ty
                 raise
             return self._latest
 
-    return BystanderDispatcher
+    return OtherUsersDispatcher

@@ -1,6 +1,5 @@
 """Each of Locust's options keeps its meaning, or is refused by name before the run. `RULES` says which."""
 
-import socket
 import ssl
 import tempfile
 from argparse import Namespace
@@ -12,8 +11,8 @@ from locust import User
 from locust.argument_parser import get_empty_argument_parser, setup_parser_arguments
 
 from loadgen.errors import CannotStart
-from loadgen.locust_plugin.option_sources import Sources, flags_of
-from loadgen.locust_plugin.users.other_users import bystanders
+from loadgen.locust_plugin.options.sources import Sources, flags_of
+from loadgen.locust_plugin.users.other_users import other_classes
 from loadgen.locust_plugin.users.user import PlanUser
 from loadgen.text import printable
 
@@ -92,7 +91,7 @@ def _check_excluded_tags(classes: list[type[User]]) -> str | None:
 
 
 def _check_exit_code(classes: list[type[User]]) -> str | None:
-    if bystanders(classes):
+    if other_classes(classes):
         return None
     return "This applies to other users, such as an HttpUser. For MCP calls, slo.errors decides the exit code."
 
@@ -106,7 +105,7 @@ RULES = {
     "--config-users": KEPT,
     "--profile": KEPT,
     "--otel": KEPT,
-    # The load. The plan takes these four over: see `Given`.
+    # The load. `Options` takes the first four.
     "--host": KEPT,
     "--users": KEPT,
     "--spawn-rate": KEPT,
@@ -186,29 +185,3 @@ def _refuse_first(sources: Sources, reason_from: Callable[[Rule], str | None]) -
     for name, flag in locusts_options().items():
         if (source := sources.of(name)) and (reason := reason_from(RULES.get(flag, _UNKNOWN))):
             raise CannotStart(f"{flag}: {reason}" if source == flag else f"{flag} (set by {source}): {reason}")
-
-
-def check_ports(options: Namespace) -> None:
-    """Locust opens them after it has forked its workers, and answers a failure with a traceback."""
-    if options.worker:
-        return
-    # ZeroMQ also takes an interface's name, which a plain socket does not.
-    if (options.master or options.processes) and options.master_bind_host not in dict(socket.if_nameindex()).values():
-        _check_port("master", options.master_bind_host, options.master_bind_port, "--master-bind")
-    if options.headful or not options.headless:
-        _check_port("web UI", options.web_host, options.web_port, "--web")
-
-
-def _check_port(whose: str, host: str, port: int, flag: str) -> None:
-    """It binds without listening: a worker that is already waiting would connect, fail, and never try again."""
-    address = host.strip("*[]")
-    try:
-        with socket.socket(socket.AF_INET6 if ":" in address else socket.AF_INET) as trial:
-            trial.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, 1)
-            trial.bind((address, port))
-    except (OSError, OverflowError) as error:
-        reason = error.strerror if isinstance(error, OSError) else "A port is at most 65535"
-        raise CannotStart(
-            f"The {whose} cannot listen on {printable(host or '*')}:{port}: {reason}. "
-            f"End what holds the port, or change {flag}-port or {flag}-host."
-        ) from None

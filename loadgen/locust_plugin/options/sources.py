@@ -6,12 +6,13 @@ from pathlib import Path
 
 from locust.argument_parser import LocustArgumentParser, LocustConfigParser
 
+from loadgen.locust_plugin.private_api import actions_of
 from loadgen.text import printable
 
 
 def flags_of(parser: LocustArgumentParser) -> dict[str, str]:
     """Each option's long flag, by its name in the parsed options."""
-    return {action.dest: max(action.option_strings, key=len) for action in parser._actions if action.option_strings}
+    return {action.dest: max(action.option_strings, key=len) for action in actions_of(parser) if action.option_strings}
 
 
 class Sources:
@@ -21,23 +22,20 @@ class Sources:
         flags = flags_of(parser)
         # A default is not applied over a value that is already there.
         parsed = parser.parse_known_args(arguments, Namespace(**dict.fromkeys(flags)))[0]
-        self._typed = {name: flag for name, flag in flags.items() if getattr(parsed, name) is not None}
-        self.standing: dict[str, str] = {}
-        """Those that were not typed, with their source: `LOCUST_HOST`, or `host in locust.conf`."""
+        self.typed = {name: flag for name, flag in flags.items() if getattr(parsed, name) is not None}
+        self.not_typed: dict[str, str] = {}
+        """Each with its source: `LOCUST_HOST`, or `host in locust.conf`."""
         self._files: dict[str, str] = {}
         for source, settings in parser.get_source_to_settings_dict().items():
             kind, _, file = source.partition("|")
             for key, (action, _) in settings.items():
-                if kind in ("environment_variables", "config_file") and action and self._typed.pop(action.dest, None):
-                    self.standing[action.dest] = printable(f"{key} in {file}" if file else key)
+                if kind in ("environment_variables", "config_file") and action and self.typed.pop(action.dest, None):
+                    self.not_typed[action.dest] = printable(f"{key} in {file}" if file else key)
                     self._files[action.dest] = file
 
     def of(self, name: str) -> str | None:
         """The option as the user gave it, or None if it has its default."""
-        return self._typed.get(name) or self.standing.get(name)
-
-    def is_typed(self, name: str) -> bool:
-        return name in self._typed
+        return self.typed.get(name) or self.not_typed.get(name)
 
     def host_beside(self, name: str) -> str | None:
         """The host that this option's own file or environment names, even if it has been overridden."""
