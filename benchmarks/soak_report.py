@@ -12,7 +12,6 @@ import sys
 from pathlib import Path
 from time import perf_counter
 
-from loadgen.metrics.aggregator import Aggregator
 from loadgen.metrics.histogram import Histogram
 from loadgen.metrics.meter import Readings
 from loadgen.metrics.resources import OwnUsage, Usage
@@ -20,6 +19,7 @@ from loadgen.metrics.tally import Series, Tally
 from loadgen.metrics.worker_report import Part, WorkerReport
 from loadgen.strategy.base import Judgement
 from loadgen.strategy.step import Step
+from loadgen.summary.aggregator import Aggregator
 from loadgen.summary.figures import with_figures
 from loadgen.summary.folder import RunFolder
 from loadgen.summary.model import Summary

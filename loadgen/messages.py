@@ -9,8 +9,8 @@ from loadgen.client.connector import Route
 from loadgen.metrics.worker_report import WorkerReport
 from loadgen.protocol.catalog import Catalog
 from loadgen.strategy.step import Step
-from loadgen.workload.data.table import Table
-from loadgen.workload.preflight import Sample
+from loadgen.workload.data.table import DataTable
+from loadgen.workload.preflight.samples import Sample
 
 HELLO = "mcp_hello"
 """Its data is {"version": ...} in every release, so that any two can tell that they differ."""
@@ -22,7 +22,7 @@ class Preflight(Struct, tag=True):
     run_id: str
     plan: str
     """As JSON."""
-    tables: dict[str, Table]
+    tables: dict[str, DataTable]
     at_a_rate: bool = False
     """Whether any of the load will be an open loop."""
 
@@ -45,7 +45,7 @@ class Prepare(Struct, tag=True):
     plan: str
     route: Route
     catalog: Catalog
-    tables: dict[str, Table]
+    tables: dict[str, DataTable]
     place: tuple[int, int]
     """The worker's index, and the size of the fleet."""
     entry: int | None = None

@@ -33,8 +33,7 @@ from loadgen.summary.folder import RunFolder
 from loadgen.summary.model import Summary
 from loadgen.summary.setting import command_line, describe_environment, introduction, with_setting
 from loadgen.text import printable
-from loadgen.workload.results import parse_path
-from loadgen.workload.template.syntax import Mistake
+from loadgen.workload.values import WorkloadError, parse_path
 
 _LONGEST_IDLE_S = 900
 _METHOD = (
@@ -88,7 +87,7 @@ def _use(text: str) -> Use:
 def _path(text: str) -> str:
     try:
         parse_path(text)
-    except Mistake as mistake:
+    except WorkloadError as mistake:
         raise argparse.ArgumentTypeError(str(mistake)) from None
     return text
 

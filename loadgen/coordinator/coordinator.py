@@ -10,16 +10,16 @@ from loadgen.coordinator.fleet import Fleet, Invalid
 from loadgen.coordinator.job import Job
 from loadgen.errors import CannotStart
 from loadgen.messages import Begin, Checked, Halt, Preflight, Prepare, Resize
-from loadgen.metrics.aggregator import Aggregator, StepRecord
 from loadgen.metrics.meter import Readings
 from loadgen.plan.model import Load, Plan
 from loadgen.strategy.base import Conclusion
 from loadgen.strategy.choose import refuse_beyond_reach
 from loadgen.strategy.schedule import share
 from loadgen.strategy.step import Step, StepResult
-from loadgen.workload.data.table import Table
-from loadgen.workload.data.tables import read_tables, reserve_for_preflight
-from loadgen.workload.preflight import check_templates
+from loadgen.summary.aggregator import Aggregator, StepRecord
+from loadgen.workload.data.table import DataTable
+from loadgen.workload.preflight.mistakes import check_templates
+from loadgen.workload.tables import read_tables, reserve_for_preflight
 
 _LOOK_EVERY_S = 0.25
 
@@ -41,7 +41,7 @@ class Coordinator:
         self._on_progress, self._on_step, self._on_users_ready = on_progress, on_step, on_users_ready
         self._started = perf_counter()
         self._run_id = uuid.uuid4().hex
-        self._tables: dict[str, dict[str, Table]] = {}
+        self._tables: dict[str, dict[str, DataTable]] = {}
         self._taken_up: tuple[str, int | None] | None = None
         self._preparations = 0
         self._users: list[int] = []

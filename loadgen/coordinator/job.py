@@ -4,10 +4,10 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 
 from loadgen.messages import Checked
-from loadgen.metrics.aggregator import Aggregator
 from loadgen.plan.model import Plan
 from loadgen.plan.options import Options
 from loadgen.strategy.base import Strategy
+from loadgen.summary.aggregator import Aggregator
 from loadgen.summary.model import Summary
 
 

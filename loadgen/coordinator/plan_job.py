@@ -8,10 +8,10 @@ from pathlib import Path
 from msgspec import structs
 
 from loadgen.coordinator.job import Job
+from loadgen.coordinator.own_server import reference_server
 from loadgen.plan.loading import load_plan
 from loadgen.plan.model import Entry, Plan
 from loadgen.plan.options import Options
-from loadgen.probes.own_server import reference_server
 from loadgen.report import words
 from loadgen.strategy.choose import strategy_for
 from loadgen.summary.model import Summary

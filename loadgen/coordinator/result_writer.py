@@ -15,13 +15,13 @@ from loadgen.coordinator.fleet import Fleet, Interrupted, Invalid
 from loadgen.coordinator.job import Job
 from loadgen.errors import CannotStart, ExitCode
 from loadgen.locust_plugin.statistics import feed_statistics
-from loadgen.metrics.aggregator import Aggregator, StepRecord
 from loadgen.metrics.worker_report import WorkerReport
 from loadgen.plan.model import Plan
 from loadgen.report import terminal
 from loadgen.report.views import write_views
 from loadgen.strategy.base import Conclusion
 from loadgen.summary import setting
+from loadgen.summary.aggregator import Aggregator, StepRecord
 from loadgen.summary.figures import step_figures, with_figures
 from loadgen.summary.folder import RunFolder
 from loadgen.summary.model import Status, Summary

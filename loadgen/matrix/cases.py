@@ -6,11 +6,11 @@ from collections.abc import Sequence
 
 from loadgen.matrix.grid import Case
 from loadgen.matrix.strategy import Matrix, has_failed
-from loadgen.metrics.aggregator import Aggregator, StepRecord
 from loadgen.metrics.interval import margin
 from loadgen.metrics.meter import Count, Readings
 from loadgen.metrics.tally import Tally
 from loadgen.report import words
+from loadgen.summary.aggregator import Aggregator, StepRecord
 from loadgen.summary.figures import step_figures, timings
 from loadgen.summary.model import CaseFigures, Contrast, Cost, Interval, Point, rounded
 

@@ -14,7 +14,7 @@ import psutil
 from msgspec.structs import replace
 
 from loadgen.client.connector import Connector
-from loadgen.client.keeper import ReconnectingSession
+from loadgen.client.reconnecting import ReconnectingSession
 from loadgen.messages import Checked
 from loadgen.metrics.histogram import Histogram
 from loadgen.metrics.meter import Phase
@@ -25,7 +25,7 @@ from loadgen.reference.results import SERVER_NAME
 from loadgen.summary.model import Percentiles, Timing, TimingPhase
 from loadgen.worker.caller import Caller
 from loadgen.worker.context import WorkerContext
-from loadgen.workload.mix import Workload, templated
+from loadgen.workload.mix import Mix, templated
 
 _SET_UP = {Phase.SPAWN: "process spawn", Phase.DNS: "DNS", Phase.TCP: "TCP", Phase.PROXY: "proxy", Phase.TLS: "TLS"}
 _PATIENCE_S = 1.0
@@ -73,7 +73,7 @@ class ColdStartTrial:
         with closing(WorkerContext()) as station, ExitStack() as stack:
             station.dispatcher.deadline_s = self._plan.load.deadline
             target = station.resolve(self._target)
-            workload = Workload(
+            workload = Mix(
                 self._plan.workload[:1],
                 self._checked.catalog,
                 {},

@@ -9,6 +9,7 @@ from contextlib import AbstractContextManager, ExitStack, contextmanager, nullco
 from msgspec.structs import replace
 
 from loadgen.coordinator.job import Job
+from loadgen.coordinator.own_server import PACKAGE_HOME, SERVE, reference_server
 from loadgen.errors import CannotStart, ExitCode
 from loadgen.matrix import choice, grid
 from loadgen.matrix.cases import case_figures, contrasts
@@ -17,13 +18,12 @@ from loadgen.matrix.grid import Setup
 from loadgen.matrix.manifest import read_manifest
 from loadgen.matrix.strategy import Matrix, has_failed
 from loadgen.messages import Checked
-from loadgen.metrics.aggregator import Aggregator
 from loadgen.plan.model import Plan, Target
 from loadgen.plan.options import Options
-from loadgen.probes.own_server import PACKAGE_HOME, SERVE, reference_server
 from loadgen.probes.suite import run_probes
 from loadgen.reference.results import SERVER_NAME
 from loadgen.secrets.resolution import address, masked_labels, shown, without_secrets
+from loadgen.summary.aggregator import Aggregator
 from loadgen.summary.model import ProbeFinding, SetupFigures, Summary
 from loadgen.summary.setting import command_line
 

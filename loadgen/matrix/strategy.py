@@ -72,7 +72,7 @@ class Matrix:
         crashes: Counter[str] = Counter()
         strained = set()
         for (place, step), result in zip(self.program, history, strict=True):
-            if limit := generator.out_of_resources(result):
+            if limit := generator.own_failures(result):
                 return Conclusion(ExitCode.INVALID, f"Not a valid comparison: {limit}.", method)
             crashes[step.case] += result.readings.count(Count.CHILD_CRASHES)
             if step.scored:

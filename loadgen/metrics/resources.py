@@ -9,7 +9,7 @@ from pathlib import Path
 import psutil
 from msgspec import Struct
 
-from loadgen.metrics.family import families
+from loadgen.metrics.process_tree import families
 
 _CGROUP = Path("/sys/fs/cgroup")
 _PROCESSES_A_SECOND = 50

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 from loadgen.protocol.catalog import Catalog, hinted
 from loadgen.protocol.request import Check, Json, Request
 from loadgen.reference.results import SERVER_NAME
-from loadgen.workload.outcome import default_test, output_schema
+from loadgen.workload.results.default_checks import default_test, output_schema
 
 
 class Use(NamedTuple):

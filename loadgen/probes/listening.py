@@ -13,7 +13,7 @@ import gevent
 import httpx
 import psutil
 
-from loadgen.metrics.family import families
+from loadgen.metrics.process_tree import families
 from loadgen.plan.target import is_loopback_address
 from loadgen.probes.access import need_http
 from loadgen.probes.subject import Flight, Subject, comes_true

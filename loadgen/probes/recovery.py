@@ -7,14 +7,14 @@ from time import perf_counter
 import gevent
 
 from loadgen.client.session import Session
-from loadgen.metrics.family import families
+from loadgen.metrics.process_tree import families
 from loadgen.probes.aids import Gauge, Use
 from loadgen.probes.stdio import child_of, need_stdio
 from loadgen.probes.subject import LIST_TOOLS, Flight, Subject, comes_true
 from loadgen.probes.verdict import Blocked, NotTested, Verdict
 from loadgen.protocol.failure import Failure, Kind
 from loadgen.transport.stdio.watchdog import signal_all
-from loadgen.workload.schema import mapping
+from loadgen.workload.values import mapping
 
 _SETTLE_S = 0.3
 _NAME_A_WRITE = "Name a tool that writes with --write-tool, and one that counts its effects with --count-tool."

@@ -7,12 +7,12 @@ from contextlib import contextmanager
 from dataclasses import replace
 from urllib.parse import urlsplit
 
+from loadgen.coordinator.own_server import START_TIMEOUT_S, child_server, reference_server
 from loadgen.errors import CannotStart
 from loadgen.plan.model import Plan
 from loadgen.plan.target import is_loopback, words_of
 from loadgen.probes.aids import Aids
 from loadgen.probes.listening import listeners
-from loadgen.probes.own_server import START_TIMEOUT_S, child_server, reference_server
 from loadgen.probes.subject import comes_true
 from loadgen.secrets.resolution import Redactor, resolve
 from loadgen.transport.http.dialer import port_of

@@ -15,8 +15,8 @@ import psutil
 from loadgen.client.fast import FastSession
 from loadgen.client.negotiation import negotiate
 from loadgen.client.session import Session
-from loadgen.metrics.family import families
 from loadgen.metrics.meter import Meter
+from loadgen.metrics.process_tree import families
 from loadgen.probes.subject import LIST_TOOLS, Flight, Subject, comes_true
 from loadgen.probes.verdict import NotApplicable, NotTested, Verdict
 from loadgen.protocol.failure import Failure, excerpt

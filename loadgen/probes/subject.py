@@ -26,13 +26,14 @@ from loadgen.protocol.failure import Failure, Kind, advice_for
 from loadgen.protocol.request import Json, Request
 from loadgen.secrets.resolution import Redactor, address, resolve
 from loadgen.transport.http.trust import tls_context
-from loadgen.workload import call as workload
-from loadgen.workload.checks import catalog_mistakes, check_templates, refuse
-from loadgen.workload.data.tables import read_tables, reserve_for_preflight
-from loadgen.workload.mix import Workload, templated
-from loadgen.workload.results import parse_path, value_at
-from loadgen.workload.template.sources import Sources
+from loadgen.workload.mix import Mix, templated
+from loadgen.workload.preflight.mistakes import catalog_mistakes, check_templates, refuse
+from loadgen.workload.requests import RequestBuilder
+from loadgen.workload.results.content import value_at
+from loadgen.workload.tables import read_tables, reserve_for_preflight
+from loadgen.workload.template.sources import ValueSources
 from loadgen.workload.tools import needs_task, reason_to_avoid
+from loadgen.workload.values import parse_path
 
 LIST_TOOLS = Request("tools/list")
 _TOOLS_TRIED = 3
@@ -119,7 +120,7 @@ class Subject:
 
     def _with_headers_rendered(self, target: Target) -> Target:
         """Probes compare requests that differ in one thing, so all of them go as one user."""
-        iterations = Workload(
+        iterations = Mix(
             [], Catalog(), self._tables, seed=0, worker=0, workers=1, run_id="probe", headers=templated(target.headers)
         )
         rendered = iterations.session_headers()
@@ -194,8 +195,8 @@ class Subject:
             Entry(tool=tool["name"]) for tool in self.catalog.tools if tool["name"] and not reason_to_avoid(tool)
         ]
         entries = [entry for entry in entries if entry.tool and (named or self._is_plain_read(entry.tool))]
-        sources = Sources(self._tables, run_id=uuid.uuid4().hex)
-        requests = [workload.Call(entry, self.catalog, sources, {}).maker()() for entry in entries[:_TOOLS_TRIED]]
+        sources = ValueSources(self._tables, run_id=uuid.uuid4().hex)
+        requests = [RequestBuilder(entry, self.catalog, sources, {}).maker()() for entry in entries[:_TOOLS_TRIED]]
         uses = [Use(request.params["name"], request.params["arguments"], request.check) for request in requests]
         for use in uses:
             self.redact.add_arguments(use.params)

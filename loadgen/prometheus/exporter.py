@@ -15,8 +15,8 @@ from gevent.lock import Semaphore
 from gevent.pywsgi import WSGIServer
 
 from loadgen.errors import CannotStart
-from loadgen.metrics.aggregator import Aggregator
 from loadgen.prometheus.metrics import exposition
+from loadgen.summary.aggregator import Aggregator
 from loadgen.text import printable
 
 _LOOPBACK = "127.0.0.1"

@@ -12,13 +12,13 @@ from prometheus_client import generate_latest
 from prometheus_client.core import Metric
 
 from loadgen import __version__
-from loadgen.metrics.aggregator import Aggregator, WorkerRecord
 from loadgen.metrics.histogram import Histogram
 from loadgen.metrics.meter import Count, Phase, Readings
 from loadgen.metrics.tally import Series, Tally
 from loadgen.metrics.window import MAX_SERIES, OTHER
 from loadgen.prometheus.families import Labels, TimeSlicer, Values, by, counter, gauge, histogram
 from loadgen.protocol.failure import Kind, http_kind
+from loadgen.summary.aggregator import Aggregator, WorkerRecord
 from loadgen.summary.figures import step_figures
 from loadgen.summary.model import StepFigures
 from loadgen.text import printable

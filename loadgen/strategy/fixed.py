@@ -133,7 +133,7 @@ class FixedLoad:
         return ExitCode.OK, f"Met its objectives under {load}: {wording.performance(whole)}."
 
     def _generator_limit(self, result: StepResult) -> str | None:
-        if (evidence := generator.out_of_resources(result)) or result.step.mode != "rate":
+        if (evidence := generator.own_failures(result)) or result.step.mode != "rate":
             return evidence
         calls = result.calls
         if (overworked := generator.overworked(result)) and (

@@ -50,7 +50,7 @@ def late(result: StepResult, threshold_s: float = LATE_S) -> str | None:
     return None
 
 
-def out_of_resources(result: StepResult) -> str | None:
+def own_failures(result: StepResult) -> str | None:
     """Calls failed on our own side, so the server was not offered them and cannot be judged."""
     calls, flows = [result.warmup], list[Tally]()
     for series, tally in result.series.items():

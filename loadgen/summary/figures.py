@@ -5,13 +5,13 @@ from typing import Any
 
 from msgspec.structs import asdict, replace
 
-from loadgen.metrics.aggregator import Aggregator, StepRecord, WorkerRecord
 from loadgen.metrics.histogram import Histogram
 from loadgen.metrics.meter import Phase
 from loadgen.metrics.tally import Tally
 from loadgen.metrics.window import OTHER
 from loadgen.report import words
-from loadgen.report.drift import drift_warnings
+from loadgen.summary.aggregator import Aggregator, StepRecord, WorkerRecord
+from loadgen.summary.drift import drift_warnings
 from loadgen.summary.model import (
     Counts,
     Percentiles,

@@ -12,7 +12,6 @@ from typing import Any
 from msgspec.structs import replace
 
 from loadgen.client.connector import Connector
-from loadgen.metrics.aggregator import Aggregator
 from loadgen.metrics.machine import describe_machine
 from loadgen.plan.model import Plan, Target
 from loadgen.plan.options import Options
@@ -21,9 +20,10 @@ from loadgen.protocol.catalog import Catalog
 from loadgen.report import words
 from loadgen.secrets.masking import MASK, in_command, masked, masked_labels
 from loadgen.secrets.resolution import Redactor, address, shown
+from loadgen.summary.aggregator import Aggregator
 from loadgen.summary.model import Summary, milliseconds, rounded
 from loadgen.text import printable, some
-from loadgen.workload.preflight import Sample
+from loadgen.workload.preflight.samples import Sample
 
 # Read on import: `loadgen run` rewrites the arguments for Locust afterwards.
 _TYPED = list(sys.argv)

@@ -7,7 +7,7 @@ import gevent
 from gevent.event import Event
 from gevent.hub import Waiter
 
-from loadgen.client.keeper import ReconnectingSession
+from loadgen.client.reconnecting import ReconnectingSession
 from loadgen.client.session import Outcome
 from loadgen.metrics.window import Window
 from loadgen.protocol.failure import Failure

@@ -8,7 +8,7 @@ from weakref import WeakSet
 
 import gevent
 
-from loadgen.client.keeper import ReconnectingSession
+from loadgen.client.reconnecting import ReconnectingSession
 from loadgen.client.session import Call, Outcome
 from loadgen.metrics.error_groups import ErrorGroups
 from loadgen.metrics.meter import Count, Meter

@@ -6,7 +6,7 @@ from loadgen.protocol.failure import Failure
 from loadgen.protocol.request import Check, Json, Request
 from loadgen.secrets.resolution import masked
 from loadgen.worker.caller import Caller
-from loadgen.workload.mix import Workload
+from loadgen.workload.mix import Mix
 
 type Expectation = Callable[[Json], object]
 
@@ -18,7 +18,7 @@ class Mcp:
     raises, the call fails as an `expectation`.
     """
 
-    def __init__(self, caller: Caller, workload: Workload) -> None:
+    def __init__(self, caller: Caller, workload: Mix) -> None:
         self._caller = caller
         self._workload = workload
 

@@ -7,8 +7,8 @@ from typing import Any
 from msgspec.structs import replace
 
 from loadgen.client.connector import Connector, Route
-from loadgen.client.keeper import ReconnectingSession
 from loadgen.client.listing import read_catalog
+from loadgen.client.reconnecting import ReconnectingSession
 from loadgen.client.session import Outcome, Session
 from loadgen.errors import CannotStart
 from loadgen.messages import Checked
@@ -20,10 +20,10 @@ from loadgen.secrets.resolution import address
 from loadgen.summary.setting import describe_environment
 from loadgen.worker.caller import Arrival, Caller, CallListener
 from loadgen.worker.context import WorkerContext
-from loadgen.workload.call import calls_in
-from loadgen.workload.data.table import Table
-from loadgen.workload.mix import Workload, templated
-from loadgen.workload.preflight import NothingToCall, Vetted, vet
+from loadgen.workload.data.table import DataTable
+from loadgen.workload.mix import Mix, templated
+from loadgen.workload.preflight.entries import NothingToCall, TriedWorkload, try_entries
+from loadgen.workload.requests import calls_in
 
 _PROSE = ("description", "title", "instructions")
 
@@ -55,7 +55,7 @@ class _RedactingCaller(Caller):
 def preflight(
     station: WorkerContext,
     plan: Plan,
-    tables: dict[str, Table],
+    tables: dict[str, DataTable],
     run_id: str,
     *,
     try_workload: bool,
@@ -66,9 +66,9 @@ def preflight(
     """The caller closes the keeper and the connector. With `lenient`, having nothing to call is no error."""
     target = station.resolve(plan)
     headers = templated(target.headers)
-    stand_ins = Workload([], Catalog(), tables, seed=0, worker=0, workers=1, run_id=run_id, headers=headers)
+    stand_ins = Mix([], Catalog(), tables, seed=0, worker=0, workers=1, run_id=run_id, headers=headers)
     station.dispatcher.deadline_s = plan.load.deadline
-    vetted = Vetted()
+    vetted = TriedWorkload()
     connector = station.connector(target, stand_ins.session_headers)
     with _quoting_skipped_output(connector), ExitStack() as on_error:
         on_error.callback(connector.close)
@@ -89,11 +89,13 @@ def preflight(
         if try_workload:
             caller = _RedactingCaller(station, keeper, listener)
             try:
-                vetted = vet(plan, catalog, tables, caller, run_id=run_id, headers=headers, on_progress=on_progress)
+                vetted = try_entries(
+                    plan, catalog, tables, caller, run_id=run_id, headers=headers, on_progress=on_progress
+                )
             except NothingToCall as nothing:
                 if not lenient:
                     raise
-                vetted = Vetted(left_out=nothing.left_out)
+                vetted = TriedWorkload(left_out=nothing.left_out)
         environment = describe_environment(connector)
         on_error.pop_all()
     checked = Checked(

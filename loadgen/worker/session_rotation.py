@@ -4,7 +4,7 @@ import math
 from collections.abc import Callable
 from dataclasses import dataclass
 
-from loadgen.client.keeper import ReconnectingSession
+from loadgen.client.reconnecting import ReconnectingSession
 from loadgen.plan.model import Load
 
 

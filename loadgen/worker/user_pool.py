@@ -13,7 +13,7 @@ from gevent.pool import Group, Pool
 from locust.runners import Runner
 
 from loadgen.client.connector import Connector, Route
-from loadgen.client.keeper import ReconnectingSession
+from loadgen.client.reconnecting import ReconnectingSession
 from loadgen.client.session import Session
 from loadgen.errors import CannotStart
 from loadgen.locust_plugin.users.user import McpUser, PlanUser, Services, refuse_wait_time_at_a_rate
@@ -23,7 +23,7 @@ from loadgen.worker.dispatcher import RAISED
 from loadgen.worker.server_watch import ServerWatch
 from loadgen.worker.session_rotation import SessionRotation
 from loadgen.worker.virtual_user import VirtualUser
-from loadgen.workload.mix import Workload
+from loadgen.workload.mix import Mix
 
 # More at once would overflow a server's listen queue, and measure TCP's retransmission timer.
 _OPENING_AT_ONCE = 128
@@ -33,7 +33,7 @@ _ON_START_DEADLINES = 10
 
 
 class UserPool:
-    workload: Workload
+    workload: Mix
     has_entries = False
 
     def __init__(

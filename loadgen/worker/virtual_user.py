@@ -15,7 +15,7 @@ from loadgen.protocol.request import Request
 from loadgen.worker.caller import Caller, CallListener
 from loadgen.worker.floor import Floor
 from loadgen.worker.session_rotation import SessionRotation
-from loadgen.workload.data.tables import OutOfData
+from loadgen.workload.data.table import OutOfData
 
 _CANCELLED = Failure(Kind.CANCELLED)
 

@@ -14,7 +14,7 @@ from locust.runners import Runner
 
 from loadgen import messages
 from loadgen.client.connector import Connector
-from loadgen.client.keeper import ReconnectingSession
+from loadgen.client.reconnecting import ReconnectingSession
 from loadgen.errors import CannotStart
 from loadgen.locust_plugin.users.events import UserEvents
 from loadgen.locust_plugin.users.user import McpUser, PlanUser, Services, in_user_code, refuse_wait_time_at_a_rate
@@ -44,7 +44,7 @@ from loadgen.worker.preflight import preflight
 from loadgen.worker.reporter import Reporter
 from loadgen.worker.step_runner import StepRunner
 from loadgen.worker.user_pool import UserPool
-from loadgen.workload.mix import Workload, templated
+from loadgen.workload.mix import Mix, templated
 
 _CLOSING_TIMEOUT_S = 20.0
 
@@ -164,7 +164,7 @@ class Worker:
         target = station.resolve(plan)
         worker, workers = order.place
         entries = plan.workload if order.entry is None else [plan.workload[order.entry]]
-        workload = Workload(
+        workload = Mix(
             entries,
             order.catalog,
             order.tables,

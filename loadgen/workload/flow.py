@@ -8,12 +8,12 @@ from loadgen.protocol.catalog import Catalog
 from loadgen.protocol.failure import Failure
 from loadgen.protocol.request import Json, Request
 from loadgen.strategy.schedule import think_times
-from loadgen.workload.call import Call
+from loadgen.workload.requests import RequestBuilder
 from loadgen.workload.template.render import Scope
-from loadgen.workload.template.sources import Sources
+from loadgen.workload.template.sources import ValueSources
 
 
-class Caller(Protocol):
+class FlowCaller(Protocol):
     def call(self, request: Request) -> Json:
         """Blocks until the call ends. Raises its Failure."""
 
@@ -26,7 +26,7 @@ class Caller(Protocol):
         """Says that what follows is a flow's `finally`, which the end of the run must wait for."""
 
 
-Step = Callable[[Caller, Scope], None]
+Step = Callable[[FlowCaller, Scope], None]
 
 
 class Flow:
@@ -44,7 +44,7 @@ class Flow:
     def cleans_up(self) -> bool:
         return bool(self._final_steps)
 
-    def run(self, caller: Caller) -> None:
+    def run(self, caller: FlowCaller) -> None:
         """The steps stop at the first failed call; every `finally` step is then run. Raises the first Failure."""
         try:
             for step in self._steps:
@@ -54,7 +54,7 @@ class Flow:
         if failures:
             raise failures[0]
 
-    def _clean_up(self, caller: Caller) -> list[Failure]:
+    def _clean_up(self, caller: FlowCaller) -> list[Failure]:
         caller.clean_up()
         failures = []
         for step in self._final_steps:
@@ -65,11 +65,11 @@ class Flow:
         return failures
 
 
-class Script:
+class CompiledFlow:
     """A flow's entry, compiled."""
 
-    def __init__(self, entry: Entry, catalog: Catalog, sources: Sources, headers: dict[str, str]) -> None:
-        self.calls: dict[str, Call] = {}
+    def __init__(self, entry: Entry, catalog: Catalog, sources: ValueSources, headers: dict[str, str]) -> None:
+        self.calls: dict[str, RequestBuilder] = {}
         """By their place in the entry."""
         self._name = entry.label
         self._rows: dict[str, Callable[[], Any]] = {}
@@ -80,7 +80,7 @@ class Script:
                 return _thinking(think_times(step.think, sources.rng))
             places = {f"{place}.parallel[{branch}]": each for branch, each in enumerate(step.parallel)}
             calls = {
-                at: Call(each, catalog, sources, headers, tuple(variables))
+                at: RequestBuilder(each, catalog, sources, headers, tuple(variables))
                 for at, each in (places or {place: step}).items()
             }
             for call in calls.values():
@@ -100,10 +100,10 @@ def _thinking(seconds: Callable[[], float]) -> Step:
     return lambda caller, scope: caller.think(seconds())
 
 
-def _calling(calls: list[Call]) -> Step:
+def _calling(calls: list[RequestBuilder]) -> Step:
     parts = [(call.builder(), call.templates.variables_read, list(call.entry.save)) for call in calls]
 
-    def step(caller: Caller, scope: Scope) -> None:
+    def step(caller: FlowCaller, scope: Scope) -> None:
         requests, saves = [], []
         for build, needed, saved in parts:
             # Only in `finally` can a variable be unset. What it would name was never made, so its call is skipped.

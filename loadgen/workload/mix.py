@@ -3,22 +3,21 @@
 import heapq
 import operator
 import sys
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator
 from fractions import Fraction
 from functools import partial
 from itertools import count, cycle, islice, repeat
 from math import lcm
-from typing import Any
 
 from loadgen.plan.model import Entry
 from loadgen.protocol.catalog import Catalog
 from loadgen.protocol.request import Check, Json, Request
-from loadgen.workload.call import Call, compiled_headers, templates_in
-from loadgen.workload.data.table import Table
-from loadgen.workload.flow import Flow, Script
-from loadgen.workload.outcome import ResultTest, default_test, output_schema
-from loadgen.workload.template.render import Templates, renderer
-from loadgen.workload.template.sources import Constant, Sources
+from loadgen.workload.data.table import DataTable
+from loadgen.workload.flow import CompiledFlow, Flow
+from loadgen.workload.headers import Headers
+from loadgen.workload.requests import RequestBuilder, templates_in
+from loadgen.workload.results.default_checks import ResultTest, default_test, output_schema
+from loadgen.workload.template.sources import ValueSources
 from loadgen.workload.template.syntax import names_in
 
 PREFLIGHT_TRIES = 3
@@ -26,14 +25,14 @@ PREFLIGHT_TRIES = 3
 _MAX_STORED_TURNS = 10_000
 
 
-class Workload:
+class Mix:
     """One worker's turns. Make it once for a run: it holds the counter, and the place in each table."""
 
     def __init__(
         self,
         entries: list[Entry],
         catalog: Catalog,
-        tables: dict[str, Table],
+        tables: dict[str, DataTable],
         *,
         seed: int,
         worker: int,
@@ -41,13 +40,13 @@ class Workload:
         run_id: str,
         headers: dict[str, str],
     ) -> None:
-        """`tables` are this worker's share, and `headers` those of the target's that hold a template."""
+        """`tables` are this worker's share, and `headers` the target's."""
         counter = range(preflight_counter(entries, headers).stop + worker, sys.maxsize, workers)
-        self._sources = sources = Sources(tables, seed=seed, worker=worker, run_id=run_id, counter=counter)
+        sources = ValueSources(tables, seed=seed, worker=worker, run_id=run_id, counter=counter)
         self._catalog = catalog
         self._default_tests: dict[tuple[str, str, bool], ResultTest | None] = {}
-        self._header_templates = Templates(sources)
-        self._headers = compiled_headers(headers, self._header_templates)
+        shared = Headers(headers, sources)
+        self.session_headers, self.call_headers = shared.for_session, shared.for_call
         makers = [_maker(entry, catalog, sources, headers) for entry in entries]
         weights = [entry.weight for entry in entries]
         order: Iterator[Callable[[], Request | Flow]] = map(makers.__getitem__, _smooth_order(weights))
@@ -58,16 +57,6 @@ class Workload:
         self.next: Callable[[], Request | Flow] = map(operator.call, islice(order, skipped, None)).__next__
         """Raises OutOfData when a `once` table is used up."""
 
-    def session_headers(self) -> dict[str, str]:
-        """The templated headers, for the requests that open, hold and close one session."""
-        if self._headers is None:
-            return {}
-        return self._rendered({name: self._sources.cursors[name].borrow for name in self._header_templates.rows})
-
-    def call_headers(self) -> dict[str, str] | None:
-        """The templated headers for one call that is of no entry. Raises OutOfData."""
-        return None if self._headers is None else self._rendered(self._header_templates.rows)
-
     def default_check(self, method: str, params: Json, *, expects: bool) -> Check | None:
         """The check for a call that is of no entry. `expects` says that it has an expectation of its own."""
         name = params.get("name") if method == "tools/call" else None
@@ -75,10 +64,6 @@ class Workload:
         if (key := (method, tool["name"] if tool else "", expects)) not in self._default_tests:
             self._default_tests[key] = default_test(method, output_schema(tool), guess=not expects)
         return partial(test, params) if (test := self._default_tests[key]) else None
-
-    def _rendered(self, rows: Mapping[str, Callable[[], Any]]) -> dict[str, str]:
-        scope = {key: draw() for key, draw in {**rows, **self._header_templates.draws}.items()}
-        return dict(renderer(self._headers or Constant({}))(scope))
 
 
 def templated(headers: dict[str, str]) -> dict[str, str]:
@@ -94,10 +79,12 @@ def preflight_counter(entries: list[Entry], headers: dict[str, str]) -> range:
     return range(1, 1 + PREFLIGHT_TRIES * counting)
 
 
-def _maker(entry: Entry, catalog: Catalog, sources: Sources, headers: dict[str, str]) -> Callable[[], Request | Flow]:
+def _maker(
+    entry: Entry, catalog: Catalog, sources: ValueSources, headers: dict[str, str]
+) -> Callable[[], Request | Flow]:
     if entry.flow:
-        return Script(entry, catalog, sources, headers).turn
-    return Call(entry, catalog, sources, headers).maker()
+        return CompiledFlow(entry, catalog, sources, headers).turn
+    return RequestBuilder(entry, catalog, sources, headers).maker()
 
 
 def _smooth_order(weights: list[float]) -> Iterator[int]:

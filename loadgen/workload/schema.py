@@ -5,6 +5,7 @@ from typing import Any
 from urllib.parse import unquote
 
 from loadgen.protocol.request import Json
+from loadgen.workload.values import JSON_TYPES, json_type, listing, mapping
 
 _MAX_PARTS = 200
 """References and branches followed for one value."""
@@ -14,27 +15,6 @@ _KEYWORD_TYPES = {"properties": "object", "required": "object", "items": "array"
 _TIGHTER = dict.fromkeys(["minimum", "exclusiveMinimum", "minLength", "minItems"], max) | dict.fromkeys(
     ["maximum", "exclusiveMaximum", "maxLength", "maxItems"], min
 )
-_JSON_TYPES = {
-    bool: "boolean",
-    int: "integer",
-    float: "number",
-    str: "string",
-    list: "array",
-    dict: "object",
-    type(None): "null",
-}
-
-
-def json_type(value: Any) -> str:
-    return _JSON_TYPES.get(type(value), "string")
-
-
-def mapping(value: Any) -> Json:
-    return value if isinstance(value, dict) else {}
-
-
-def listing(value: Any) -> list[Any]:
-    return value if isinstance(value, list) else []
 
 
 class Schema:
@@ -112,7 +92,7 @@ def pointed_at(node: Any, pointer: str) -> Any:
 def types_of(plain: Json) -> list[str]:
     """The types that a plain schema names or implies, in its own order."""
     named = plain.get("type")
-    kinds = [kind for kind in (listing(named) or [named]) if kind in _JSON_TYPES.values()]
+    kinds = [kind for kind in (listing(named) or [named]) if kind in JSON_TYPES.values()]
     values = [plain["const"]] if "const" in plain else listing(plain.get("enum"))
     implied = [kind for keyword, kind in _KEYWORD_TYPES.items() if keyword in plain]
     return list(dict.fromkeys(kinds or [json_type(value) for value in values] or implied))

@@ -11,11 +11,11 @@ from loadgen.protocol.catalog import Catalog, hinted
 from loadgen.protocol.request import Json
 from loadgen.secrets.resolution import holds_credential
 from loadgen.text import printable
-from loadgen.workload.call import POOL, input_schema
 from loadgen.workload.generate.arguments import generate
-from loadgen.workload.schema import mapping
+from loadgen.workload.requests import POOL, input_schema
 from loadgen.workload.template.syntax import escaped
 from loadgen.workload.tools import needs_task, reason_to_avoid
+from loadgen.workload.values import mapping
 
 _MAX_OTHERS = 10
 

@@ -4,8 +4,7 @@ import re
 
 from loadgen.protocol.request import Json
 from loadgen.text import printable
-from loadgen.workload.generate.guesses import words_of
-from loadgen.workload.schema import listing, mapping
+from loadgen.workload.values import listing, mapping, words_of
 
 _SECRET_WORDS = {"env", "environ", "printenv", "getenv", "secret", "credential", "password"}
 _SAYS_ENVIRONMENT = re.compile(r"\b(?:return|print|list|get|show|dump|read)s?\b[^.]{0,40}environment variable", re.I)

@@ -13,8 +13,8 @@ lazy import jsonschema_rs
 
 from loadgen.protocol.request import Json
 from loadgen.text import printable
-from loadgen.workload.schema import listing, mapping, pointed_at
-from loadgen.workload.template.syntax import Mistake
+from loadgen.workload.schema import pointed_at
+from loadgen.workload.values import WorkloadError, listing, mapping
 
 MAX_REPEATED_VISITS = 2000
 """How many more visits than the schema has parts may be made on the way down to one value."""
@@ -30,13 +30,13 @@ _OTHER_MEMBERS = ("additionalProperties", "unevaluatedProperties")
 _MAY_REPEAT = re.compile(rb'"\$(?:ref|dynamicRef|recursiveRef)"|"unevaluated')
 
 
-class TooComplex(Mistake):
+class TooComplex(WorkloadError):
     def __init__(self) -> None:
         super().__init__(f"its references repeat or loop, past the limit of {MAX_REPEATED_VISITS:,} for one value")
 
 
 class Validator:
-    """Raises Mistake for a schema that cannot be used."""
+    """Raises WorkloadError for a schema that cannot be used."""
 
     def __init__(self, schema: Json, *, formats: bool = False) -> None:
         deepest = _safe_depth(schema)
@@ -72,7 +72,7 @@ def _compiled(schema: Json, formats: bool) -> jsonschema_rs.Validator:
         return jsonschema_rs.validator_for(schema, validate_formats=formats, retriever=refuse, pattern_options=patterns)
     except (ValueError, jsonschema_rs.ReferencingError) as error:
         reason = f"a remote reference is never fetched: {refused[0]}" if refused else str(error).partition("\n")[0]
-        raise Mistake(printable(reason, 200)) from None
+        raise WorkloadError(printable(reason, 200)) from None
 
 
 def _safe_depth(schema: Json) -> int | None:

@@ -20,7 +20,7 @@ from loadgen.secrets.resolution import (
     without_secrets,
 )
 from loadgen.summary import setting
-from loadgen.workload.call import POOL
+from loadgen.workload.requests import POOL
 
 KEY = "Ab3dE-fGh7_iJkL9mN-oPq2rS_tUv4wX"
 UUID = "550e8400-e29b-41d4-a716-446655440000"

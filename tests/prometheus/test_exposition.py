@@ -7,7 +7,6 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from loadgen.metrics.aggregator import Aggregator
 from loadgen.metrics.histogram import Histogram
 from loadgen.metrics.meter import Readings
 from loadgen.metrics.resources import OwnUsage, Usage
@@ -18,6 +17,7 @@ from loadgen.prometheus import families
 from loadgen.prometheus.metrics import LATENCY_BOUNDS_S, MAX_LABEL_LENGTH, MAX_STEPS, exposition
 from loadgen.strategy.base import Judgement, Knee
 from loadgen.strategy.step import Step
+from loadgen.summary.aggregator import Aggregator
 from tests.prometheus.prometheus import Scrape, promtool
 from tests.support.runs import ROOT
 

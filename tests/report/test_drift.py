@@ -3,7 +3,7 @@ import random
 
 import pytest
 
-from loadgen.report.drift import QUANTITIES, drift_of, soak_step
+from loadgen.summary.drift import QUANTITIES, drift_of, soak_step
 from loadgen.summary.model import Point, StepFigures, Summary
 
 MEMORY = QUANTITIES[0]

@@ -5,10 +5,10 @@ import pytest
 from msgspec.structs import replace
 
 from benchmarks.soak_report import soaked, store
-from loadgen.metrics.aggregator import Aggregator, StepRecord
 from loadgen.metrics.worker_report import ErrorSample
 from loadgen.plan.model import Load, Plan
 from loadgen.strategy.choose import strategy_for
+from loadgen.summary.aggregator import Aggregator, StepRecord
 from loadgen.summary.figures import with_figures
 from loadgen.summary.folder import read_summary
 from loadgen.summary.model import Consideration, ProbeFinding, Summary

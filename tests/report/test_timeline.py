@@ -5,7 +5,7 @@ import pytest
 
 from loadgen.metrics.histogram import Histogram
 from loadgen.metrics.tally import Series, Tally
-from loadgen.metrics.timeline import Timeline
+from loadgen.summary.timeline import Timeline
 
 TOOL = Series("tools/call", "work")
 

@@ -8,8 +8,6 @@ import pytest
 from msgspec.structs import replace
 
 from benchmarks.soak_report import soaked
-from loadgen.metrics.aggregator import Aggregator, StepRecord
-from loadgen.metrics.error_totals import MOST_GROUPS, ErrorTotals
 from loadgen.metrics.histogram import Histogram
 from loadgen.metrics.meter import Phase
 from loadgen.metrics.worker_report import ErrorSample
@@ -22,6 +20,8 @@ from loadgen.report.overall import overall
 from loadgen.report.terminal import final_screen
 from loadgen.strategy.choose import strategy_for
 from loadgen.strategy.step import Step
+from loadgen.summary.aggregator import Aggregator, StepRecord
+from loadgen.summary.error_totals import MOST_GROUPS, ErrorTotals
 from loadgen.summary.figures import with_figures
 from loadgen.summary.model import Percentiles, Summary
 from tests.strategy.results import WORK, measured, tally

@@ -6,9 +6,10 @@ from pathlib import Path
 from loadgen.plan.loading import plan_from
 from loadgen.protocol.catalog import Catalog
 from loadgen.protocol.failure import Failure, Kind
-from loadgen.workload.data.tables import read_tables, reserve_for_preflight
-from loadgen.workload.mix import Workload, templated
-from loadgen.workload.preflight import check_templates, vet
+from loadgen.workload.mix import Mix, templated
+from loadgen.workload.preflight.entries import try_entries
+from loadgen.workload.preflight.mistakes import check_templates
+from loadgen.workload.tables import read_tables, reserve_for_preflight
 
 
 def text(value):
@@ -67,7 +68,7 @@ def plan_of(*entries, headers=None, **sections):
 def workload_of(plan, *tools, catalog=None, tables=None, entries=None, seed=0, worker=0, workers=1):
     tables = read_tables(plan) if tables is None else tables
     check_templates(plan, tables)
-    return Workload(
+    return Mix(
         entries or plan.workload,
         catalog or Catalog(tools=list(tools)),
         {name: table.for_worker(worker, workers) for name, table in tables.items()},
@@ -86,4 +87,4 @@ def arguments_of(workload, iterations):
 def vetted(plan, server, *tools, catalog=None, **options):
     tables, _ = reserve_for_preflight(plan, read_tables(plan))
     catalog = catalog or Catalog(tools=list(tools))
-    return vet(plan, catalog, tables, server, run_id="run", headers=templated(plan.target.headers), **options)
+    return try_entries(plan, catalog, tables, server, run_id="run", headers=templated(plan.target.headers), **options)

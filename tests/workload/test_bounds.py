@@ -6,7 +6,7 @@ import pytest
 
 from loadgen.errors import CannotStart
 from loadgen.protocol.failure import Failure, Kind
-from loadgen.workload import preflight
+from loadgen.workload.preflight import entries
 from loadgen.workload.validation import TooComplex, Validator
 from tests.workload.scripted import Scripted, plan_of, text, tool, vetted, workload_of
 
@@ -98,7 +98,7 @@ def test_where_no_generated_arguments_fit_the_message_says_so():
 def slow_server(monkeypatch):
     """Each call takes a quarter of a second, on a clock of its own."""
     server = Scripted(lambda request: text("Error: no" if request.name == "bad" else "ok"))
-    monkeypatch.setattr(preflight, "time", SimpleNamespace(monotonic=lambda: len(server.requests) / 4))
+    monkeypatch.setattr(entries, "time", SimpleNamespace(monotonic=lambda: len(server.requests) / 4))
     return server
 
 

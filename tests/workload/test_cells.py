@@ -8,8 +8,8 @@ from loadgen.errors import CannotStart
 from loadgen.protocol.catalog import Catalog
 from loadgen.protocol.failure import Failure
 from loadgen.workload.data.dates import date_converter, date_shape
-from loadgen.workload.data.tables import read_tables
 from loadgen.workload.starter import starter_plan
+from loadgen.workload.tables import read_tables
 from tests.workload.scripted import Scripted, arguments_of, plan_of, text, tool, vetted, workload_of
 
 

@@ -7,8 +7,9 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from loadgen.errors import CannotStart
-from loadgen.workload.convert import converter, shape
-from loadgen.workload.data.tables import MAX_FILE_BYTES, OutOfData, Table, read_tables, reserve_for_preflight
+from loadgen.workload.data.convert import converter, shape
+from loadgen.workload.data.table import DataTable, OutOfData
+from loadgen.workload.tables import MAX_FILE_BYTES, read_tables, reserve_for_preflight
 from tests.workload.scripted import Scripted, arguments_of, plan_of, tool, vetted, workload_of
 
 ARGS = {"id": "{{ t.user_id }}", "n": "{{ t.price }}"}
@@ -129,7 +130,7 @@ def test_once_rows_are_used_exactly_once_by_preflight_and_the_fleet(planned, row
     plan, server = planned(numbered(rows), order="once"), Scripted()
     vetted(plan, server, TOOL)
     _, tables = reserve_for_preflight(plan, read_tables(plan))
-    tables = msgspec.msgpack.decode(msgspec.msgpack.encode(tables), type=dict[str, Table])
+    tables = msgspec.msgpack.decode(msgspec.msgpack.encode(tables), type=dict[str, DataTable])
     sent = server.arguments
     for worker in range(workers):
         workload = workload_of(plan, TOOL, tables=tables, worker=worker, workers=workers)

@@ -8,7 +8,7 @@ from loadgen.plan.loading import plan_from
 from loadgen.plan.model import Entry
 from loadgen.protocol.catalog import Catalog
 from loadgen.protocol.failure import Failure, Kind
-from loadgen.workload.preflight import NothingToCall
+from loadgen.workload.preflight.entries import NothingToCall
 from loadgen.workload.starter import starter_plan
 from tests.workload.scripted import Scripted, arguments_of, plan_of, text, tool, vetted, workload_of
 

@@ -23,8 +23,8 @@ from loadgen.worker.dispatcher import RAISED
 from loadgen.worker.floor import Floor
 from loadgen.worker.mcp_calls import Mcp
 from loadgen.worker.virtual_user import Script, VirtualUser
-from loadgen.workload.data.tables import OutOfData
-from loadgen.workload.mix import Workload
+from loadgen.workload.data.table import OutOfData
+from loadgen.workload.mix import Mix
 
 __all__ = ["Mcp", "McpUser", "PlanUser"]
 
@@ -89,7 +89,7 @@ class McpUser(User):
     abstract = True
     _seat: VirtualUser
     _services: Services
-    _workload: Workload
+    _workload: Mix
     _leave: Callable[[], None]
     _wait_time: WaitTime
 
@@ -129,7 +129,7 @@ class McpUser(User):
             raise CannotStart(f"{name} overrides run(), which is final in Locust. Use on_start and @task methods.")
 
     def take_seat(
-        self, seat: VirtualUser, services: Services, workload: Workload, seed: str, leave: Callable[[], None]
+        self, seat: VirtualUser, services: Services, workload: Mix, seed: str, leave: Callable[[], None]
     ) -> None:
         self._seat, self._services, self._workload, self._leave = seat, services, workload, leave
         self._wait_time = WaitTime(self, self._on_wait_time_error)

@@ -4,13 +4,13 @@ from collections.abc import Callable, Iterator
 from itertools import pairwise
 
 from loadgen.metrics.growth import MIB
-from loadgen.report.drift import BATCHES, Drift, drifts, is_level, soak_step
 from loadgen.report.html import cells
 from loadgen.report.html.axis import Axis, clock
 from loadgen.report.html.chart import Chart, Dot, Line, Mark
 from loadgen.report.html.page import Badge, Cell, Charts, Figure, Section, Table
 from loadgen.report.html.percentiles import LATENCY
 from loadgen.strategy.leaks import SETTLING_SHARE
+from loadgen.summary.drift import BATCHES, Drift, drifts, is_level, soak_step
 from loadgen.summary.model import Point, Summary
 
 CORES = Axis("cores", reach=1)

@@ -8,13 +8,13 @@ from datetime import datetime
 from loadgen.errors import ExitCode
 from loadgen.matrix.page import matrix_tiles
 from loadgen.report import words
-from loadgen.report.drift import drift_warnings
 from loadgen.report.html import cells
 from loadgen.report.html.axis import clock
 from loadgen.report.html.page import Badge, Tile
 from loadgen.report.overall import Overall, overall
 from loadgen.report.words import TRANSPORTS
 from loadgen.strategy.wording import counted
+from loadgen.summary.drift import drift_warnings
 from loadgen.summary.model import Summary
 
 _FEW_CALLS = 100

@@ -59,7 +59,7 @@ def conclude(
     is_knee, on_plateau = outcome in ("found", "rate_limited"), bool(best and failure and failure.passed)
     verdict, reason = _words(Finding(outcome, best, failure), history, objectives, over)
     exit_code = EXIT_CODES[outcome]
-    if outcome == "refusing" and (own := generator.out_of_resources(history[-1])):
+    if outcome == "refusing" and (own := generator.own_failures(history[-1])):
         outcome, exit_code, reason, verdict = "generator_limited", ExitCode.INVALID, own, f"No knee: {own}."
     elif outcome != "refusing" and (broken := _fails_at_any_load(history, objectives)):
         # Only the steps that happened to pick it failed, so where they lie says nothing of capacity.

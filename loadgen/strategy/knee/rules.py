@@ -144,7 +144,7 @@ def _generator_fault(
     result: StepResult, baseline: Baseline, objectives: Objectives, failures: list[Judgement]
 ) -> str | None:
     open_loop = result.step.mode == "rate"
-    if evidence := generator.out_of_resources(result):
+    if evidence := generator.own_failures(result):
         return evidence
     # An open loop that passed has carried its load at whatever cost. A closed one hides a slow generator by slowing.
     if open_loop and not failures:

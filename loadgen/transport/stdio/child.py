@@ -17,7 +17,7 @@ from gevent import subprocess
 from gevent.lock import Semaphore
 from gevent.socket import wait_read
 
-from loadgen.metrics.family import families
+from loadgen.metrics.process_tree import families
 from loadgen.protocol.failure import Failure, Kind
 from loadgen.transport.base import leave_spare_descriptors, our_limit
 from loadgen.transport.channel import close_now

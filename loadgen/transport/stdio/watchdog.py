@@ -15,7 +15,7 @@ from contextlib import suppress
 
 import psutil
 
-from loadgen.metrics.family import families
+from loadgen.metrics.process_tree import families
 
 MARK_VARIABLE = "MCP_LOADGEN_CHILD"
 _LOOK_EVERY_S = 1.0

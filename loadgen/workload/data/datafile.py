@@ -12,8 +12,7 @@ import msgspec
 from loadgen.protocol.request import Json
 from loadgen.workload.data.footers import Line, without_footers
 from loadgen.workload.data.table import folded
-from loadgen.workload.results import MISSING, follow, parse_path
-from loadgen.workload.template.syntax import Mistake
+from loadgen.workload.values import MISSING, WorkloadError, follow, parse_path
 
 type Rows = Iterator[tuple[int, Sequence[Any]]]
 """Each row's number in the file, and its cells."""
@@ -35,7 +34,7 @@ class Contents(NamedTuple):
 def read_rows(file: TextIO, suffix: str, wanted: list[str], remarks: list[str]) -> Contents:
     """`remarks` fills as the rows are read."""
     if suffix in (".xlsx", ".xls", ".ods", ".numbers"):
-        raise Mistake("a workbook cannot be read; save the sheet as CSV")
+        raise WorkloadError("a workbook cannot be read; save the sheet as CSV")
     if suffix == ".json":
         return _from_records(_json_records(file), wanted)
     if suffix in (".jsonl", ".ndjson"):
@@ -52,7 +51,7 @@ def _from_csv(file: TextIO, wanted: list[str], remarks: list[str]) -> Contents:
     names = [folded(name) for name in header]
     found = [column for column in wanted if folded(column) in names and folded(column)]
     if repeated := [column for column in found if names.count(folded(column)) > 1]:
-        raise Mistake(f"line {start + 1} has more than one column called {repeated[0]!r}")
+        raise WorkloadError(f"line {start + 1} has more than one column called {repeated[0]!r}")
     indexes = [names.index(folded(column)) for column in found]
     lines = _csv_lines(chain(head[start:], file), start, separator, header)
     width = sum(bool(name.strip()) for name in header)
@@ -75,7 +74,7 @@ def _find_header(head: list[str], wanted: set[str]) -> tuple[int, str, list[str]
             rank = (matches, not is_comment, fits, -start if matches else len(cells), len(cells))
             candidates.append((rank, start, separator, cells))
     if not candidates:
-        raise Mistake("it is empty")
+        raise WorkloadError("it is empty")
     return max(candidates, key=itemgetter(0))[1:]
 
 
@@ -117,14 +116,14 @@ def _csv_lines(lines: Iterator[str], line: int, separator: str, header: list[str
             elif (cells != header or width == 1) if len(cells) == width else not cells[0].startswith("#"):
                 yield line, [cell.strip() for cell in cells] if padded else cells
     except csv.Error as error:
-        raise Mistake(f"line {line}: {error}; a quote within a quoted cell is written twice") from None
+        raise WorkloadError(f"line {line}: {error}; a quote within a quoted cell is written twice") from None
 
 
 def _csv_rows(lines: Iterator[Line], separator: str, header: list[str], indexes: list[int]) -> Rows:
     width, needed, pick = len(header), max(indexes, default=-1) + 1, _picker(indexes)
     for line, cells in lines:
         if len(cells) != width and (len(cells) < needed or "".join(cells[width:]).strip()):
-            raise Mistake(
+            raise WorkloadError(
                 f"line {line} has {len(cells)} cells where the header has {width}; "
                 f"give it every cell, and put quotes round any that holds {separator!r}"
             )
@@ -144,31 +143,31 @@ def _json_lines(lines: Iterator[str]) -> Iterator[tuple[int, Any]]:
             yield number, decode(line)
         except msgspec.DecodeError as error:
             if line.strip() and not line.lstrip().startswith(("#", "//", "```")):
-                raise Mistake(f"line {number}: {error}") from None
+                raise WorkloadError(f"line {number}: {error}") from None
 
 
 def _json_records(file: TextIO) -> Iterator[tuple[int, Any]]:
     """A list, an object that holds one list, or JSON Lines under the other's name."""
     if not (text := _json_text(file)).strip():
-        raise Mistake("it is empty")
+        raise WorkloadError("it is empty")
     try:
         # Raw leaves each row unparsed until its turn, so the whole file is never held as objects.
         document: Any = msgspec.json.decode(text, type=list[msgspec.Raw] | dict[str, msgspec.Raw])
     except msgspec.DecodeError as error:
         if "trailing characters" not in str(error):
-            raise Mistake(_with_line(str(error), text)) from None
+            raise WorkloadError(_with_line(str(error), text)) from None
         file.seek(0)
         yield from _json_lines(file)
         return
     if isinstance(document, dict):
         lists = [value for value in document.values() if memoryview(value)[0] == ord("[")]
         if len(lists) != 1:
-            raise Mistake(f"it should hold one list of rows, and holds {len(lists)}")
+            raise WorkloadError(f"it should hold one list of rows, and holds {len(lists)}")
         document = msgspec.json.decode(lists[0], type=list[msgspec.Raw])
     try:
         yield from enumerate(map(msgspec.json.Decoder().decode, document), 1)
     except msgspec.DecodeError as error:
-        raise Mistake(str(error)) from None
+        raise WorkloadError(str(error)) from None
 
 
 def _with_line(message: str, text: bytes) -> str:

@@ -29,7 +29,7 @@ _FINISHED = {"date": ISO_DATE, "time": f"{ISO_TIME}Z", "date-time": f"{ISO_DATE}
 _DAY_FIRST, _MONTH_FIRST, _EITHER = "day first", "month first", "either first"
 
 
-class _Reading(NamedTuple):
+class _ParsedDate(NamedTuple):
     dates: dict[str, date]
     """By the order of day and month that gives each; under "" where the order plays no part."""
     clock: str
@@ -47,10 +47,10 @@ class _Reading(NamedTuple):
 
 def date_shape(text: str) -> str | None:
     """Texts of one shape convert to the same formats."""
-    if not (reading := _read(text)):
+    if not (parsed := _read(text)):
         return None
-    clock = "midnight" if reading.is_midnight else "time" if reading.clock else ""
-    return f"{'date' if reading.dates else ''}/{clock}/{'dotted' if reading.is_dotted else ''}/{reading.order}"
+    clock = "midnight" if parsed.is_midnight else "time" if parsed.clock else ""
+    return f"{'date' if parsed.dates else ''}/{clock}/{'dotted' if parsed.is_dotted else ''}/{parsed.order}"
 
 
 def date_converter(wanted: str, shapes: Collection[str]) -> Callable[[Any], str]:
@@ -61,42 +61,42 @@ def date_converter(wanted: str, shapes: Collection[str]) -> Callable[[Any], str]
     def convert(value: Any) -> str:
         if type(value) is str and is_finished(value):
             return value
-        reading = _read(value) if type(value) is str else None
-        if not reading or not (reading.clock if wanted == "time" else reading.dates):
+        parsed = _read(value) if type(value) is str else None
+        if not parsed or not (parsed.clock if wanted == "time" else parsed.dates):
             example = {"date": "2026-12-31", "time": "14:30:00"}.get(wanted, "2026-12-31 14:30:00")
             raise ValueError(f"is not a {wanted} that can be read; write it like {example}")
         if wanted == "time":
-            if reading.dates:
+            if parsed.dates:
                 raise ValueError("has a date, which a time would lose")
-            return reading.clock
-        day = _settled(reading, orders).isoformat()
+            return parsed.clock
+        day = _settled(parsed, orders).isoformat()
         if wanted == "date-time":
-            return f"{day}T{reading.clock or '00:00:00Z'}"
-        if reading.clock and not reading.is_midnight:
+            return f"{day}T{parsed.clock or '00:00:00Z'}"
+        if parsed.clock and not parsed.is_midnight:
             raise ValueError("has a time of day, which a date would lose")
         return day
 
     return convert
 
 
-def _settled(reading: _Reading, orders: set[str]) -> date:
-    if reading.order and len(orders) > 1:
+def _settled(parsed: _ParsedDate, orders: set[str]) -> date:
+    if parsed.order and len(orders) > 1:
         raise ValueError("is in a column that has the day first in some rows and the month in others; write 2026-12-31")
-    if reading.order != _EITHER:
-        return reading.dates[reading.order]
-    if orders or reading.is_dotted:
-        return reading.dates[next(iter(orders), _DAY_FIRST)]
-    either = " or ".join(map(date.isoformat, reading.dates.values()))
+    if parsed.order != _EITHER:
+        return parsed.dates[parsed.order]
+    if orders or parsed.is_dotted:
+        return parsed.dates[next(iter(orders), _DAY_FIRST)]
+    either = " or ".join(map(date.isoformat, parsed.dates.values()))
     raise ValueError(f"could be {either}, and no other row settles it; write the column's dates in that form")
 
 
 @lru_cache(4096)
-def _read(text: str) -> _Reading | None:
+def _read(text: str) -> _ParsedDate | None:
     found = _WRITTEN.fullmatch(text.strip()) if len(text) < 64 else None
     if not found or not found[0]:
         return None
     try:
-        return _Reading(_dates(found) if found["first"] else {}, _clock(found), "." in (found["mark"] or ""))
+        return _ParsedDate(_dates(found) if found["first"] else {}, _clock(found), "." in (found["mark"] or ""))
     except ValueError, KeyError:
         return None
 

@@ -4,7 +4,7 @@ import re
 from collections.abc import Iterable, Iterator
 
 from loadgen.secrets.resolution import masked
-from loadgen.workload.results import excerpt
+from loadgen.workload.values import excerpt
 
 type Line = tuple[int, list[str]]
 """A row's line in the file, and its cells: none if it is blank."""

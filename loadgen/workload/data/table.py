@@ -30,7 +30,7 @@ class Column(Struct):
     """For each shape of cell, the first one's line and value: enough to know whether every cell converts to a type."""
 
 
-class Table(Struct):
+class DataTable(Struct):
     name: str
     order: str
     file: str
@@ -46,7 +46,7 @@ class Table(Struct):
     def __len__(self) -> int:
         return len(self.ends) // array("I").itemsize
 
-    def holding(self, packed_rows: Iterable[bytes | memoryview]) -> Table:
+    def holding(self, packed_rows: Iterable[bytes | memoryview]) -> DataTable:
         """The same table with other rows, each of them MessagePack."""
         rows, packed, ends = iter(packed_rows), bytearray(), array("I")
         while batch := list(islice(rows, 4096)):
@@ -54,7 +54,7 @@ class Table(Struct):
             packed += b"".join(batch)
         return structs.replace(self, packed=bytes(packed), ends=ends.tobytes())
 
-    def for_worker(self, index: int, workers: int) -> Table:
+    def for_worker(self, index: int, workers: int) -> DataTable:
         size = len(self)
         if workers == 1:
             return self
@@ -64,7 +64,7 @@ class Table(Struct):
             return self
         return self._only((index + turn * workers) % size for turn in range(size // gcd(size, workers)))
 
-    def split_for_preflight(self, rows: int) -> tuple[Table, Table]:
+    def split_for_preflight(self, rows: int) -> tuple[DataTable, DataTable]:
         """The first rows, and the table for the run."""
         rows = min(rows, len(self))
         return self._only(range(rows)), self._only(range(rows, len(self))) if rows and self.order == "once" else self
@@ -72,7 +72,7 @@ class Table(Struct):
     def row_reader(self) -> Callable[[int], Row]:
         return partial(_row, memoryview(self.packed), memoryview(self.ends).cast("I"))
 
-    def _only(self, indexes: Iterable[int]) -> Table:
+    def _only(self, indexes: Iterable[int]) -> DataTable:
         packed, ends = self.packed, memoryview(self.ends).cast("I")
         return self.holding(packed[ends[index - 1] if index else 0 : ends[index]] for index in indexes)
 
@@ -85,7 +85,7 @@ def _row(packed: memoryview, ends: memoryview, index: int) -> Row:
 class Cursor:
     """One worker's place in a table."""
 
-    def __init__(self, table: Table, rng: Random) -> None:
+    def __init__(self, table: DataTable, rng: Random) -> None:
         self.table = table
         self._size = len(table)
         self._read = table.row_reader()

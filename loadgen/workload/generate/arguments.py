@@ -10,10 +10,9 @@ import msgspec
 
 from loadgen.protocol.request import Json
 from loadgen.workload.generate.guesses import guess_number_range, guess_texts
-from loadgen.workload.results import excerpt
-from loadgen.workload.schema import Schema, item_of, leading_items, listing, mapping, member_of, patterns_of, types_of
-from loadgen.workload.template.syntax import Mistake
+from loadgen.workload.schema import Schema, item_of, leading_items, member_of, patterns_of, types_of
 from loadgen.workload.validation import TooComplex, Validator
+from loadgen.workload.values import WorkloadError, excerpt, listing, mapping
 
 _MAX_DEPTH = 12
 _OPTIONAL_DEPTH = 3
@@ -51,7 +50,7 @@ def generate_checked(schema: Json, rng: Random, count: int) -> Generated:
         validator = Validator(schema)
     except TooComplex as reason:
         return Generated([{}], refusal=str(reason))
-    except Mistake:
+    except WorkloadError:
         validator = Validator({})
     generator = _Generator(rng)
     valid: dict[bytes, Json] = {}
@@ -211,7 +210,7 @@ class _Generator:
         if (key := msgspec.json.encode(rule)) not in self._string_checks:
             self._steps_left -= 100
             self._string_checks[key] = None
-            with suppress(Mistake):
+            with suppress(WorkloadError):
                 self._string_checks[key] = Validator(rule, formats=True)
         return self._string_checks[key]
 

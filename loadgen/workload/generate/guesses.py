@@ -8,6 +8,7 @@ from uuid import UUID
 from loadgen.protocol.request import Json
 from loadgen.workload.generate.patterns import text_matching
 from loadgen.workload.schema import patterns_of
+from loadgen.workload.values import words_of
 
 _WORDS = "account alpha budget cloud design export guide invoice market network order plan report search test".split()  # noqa: SIM905
 
@@ -66,11 +67,6 @@ _BY_NAME: dict[str, Callable[[Random], str]] = {
 }
 
 _RANGES = {"offset": (0, 0), "skip": (0, 0), "page": (1, 1), "year": (2020, 2025), "depth": (1, 2)}
-
-
-def words_of(name: str) -> list[str]:
-    """`maxResults`, `max_results` and `max-results` are the same two words."""
-    return [word.lower() for word in re.findall(r"[A-Z]?[a-z0-9]+|[A-Z]+(?![a-z])", name)]
 
 
 def guess_number_range(name: str, node: Json) -> tuple[float, float]:

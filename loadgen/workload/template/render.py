@@ -12,12 +12,12 @@ from typing import Any
 from loadgen.protocol.failure import Failure, Kind
 from loadgen.secrets.resolution import masked
 from loadgen.text import did_you_mean, printable
-from loadgen.workload.convert import LEFT_OUT, as_text, cell_converter, converter
+from loadgen.workload.data.convert import LEFT_OUT, cell_converter, converter
 from loadgen.workload.data.table import folded
-from loadgen.workload.results import MISSING, follow, parse_path
 from loadgen.workload.schema import Schema
-from loadgen.workload.template.sources import USAGE, Constant, Sources
-from loadgen.workload.template.syntax import Expression, Mistake, parse
+from loadgen.workload.template.sources import USAGE, Constant, ValueSources
+from loadgen.workload.template.syntax import Expression, parse
+from loadgen.workload.values import MISSING, WorkloadError, as_text, follow, parse_path
 
 type Scope = dict[str, Any]
 """Rows by their table's name, saved variables by theirs, and drawn values by their expression."""
@@ -38,7 +38,7 @@ def renderer(compiled: Compiled) -> Render:
 class Templates:
     """The templates of one call."""
 
-    def __init__(self, sources: Sources, variables: Collection[str] = ()) -> None:
+    def __init__(self, sources: ValueSources, variables: Collection[str] = ()) -> None:
         self.draws: dict[str, Callable[[], Any]] = {}
         """What to put in the scope for each call."""
         self.rows: dict[str, Callable[[], Any]] = {}
@@ -55,7 +55,7 @@ class Templates:
         """Notes a mistake and goes on, so that all are told at once."""
         try:
             yield
-        except Mistake as mistake:
+        except WorkloadError as mistake:
             self.mistakes.append(f"{place}: {mistake}")
 
     def value(self, value: Any, place: str, schema: Schema = _ANYTHING, *, optional: bool = False) -> Compiled:
@@ -125,7 +125,7 @@ class Templates:
                 unchanged &= convert(example) is example
             except ValueError as reason:
                 shown = printable(as_text(masked(example, expression.path)), 40)
-                raise Mistake(f"{origin}: {shown!r} {reason}") from None
+                raise WorkloadError(f"{origin}: {shown!r} {reason}") from None
         if isinstance(source, Constant):
             return Constant(convert(source.value))
         # A column's examples end at its first free text, which says nothing of the types in a JSON file's later rows.
@@ -143,7 +143,7 @@ class Templates:
             return self._cell(expression)
         if name not in USAGE:
             hint = did_you_mean(name, [*self._variables, *self._sources.cursors, *USAGE])
-            raise Mistake(f"{expression} is no table, built-in value or variable saved by an earlier step.{hint}")
+            raise WorkloadError(f"{expression} is no table, built-in value or variable saved by an earlier step.{hint}")
         source = self._sources.built_in(expression)
         if isinstance(source, Constant):
             return source, [(str(expression), source.value)], ()
@@ -160,7 +160,7 @@ class Templates:
         if folded(expression.path) not in kept:
             known = printable(", ".join(table.header), 200)
             hint = did_you_mean(expression.path, table.header)
-            raise Mistake(f"{expression} names no column of {table.file}, which has: {known}.{hint}")
+            raise WorkloadError(f"{expression} names no column of {table.file}, which has: {known}.{hint}")
         index = kept.index(folded(expression.path))
         self.rows[name] = cursor.draw
         examples = table.columns[index].examples

@@ -14,8 +14,9 @@ from uuid import uuid4
 from pydantic import TypeAdapter
 
 from loadgen.plan.values import Size
-from loadgen.workload.data.table import Cursor, Table
-from loadgen.workload.template.syntax import Expression, Mistake, is_quoted
+from loadgen.workload.data.table import Cursor, DataTable
+from loadgen.workload.template.syntax import Expression, is_quoted
+from loadgen.workload.values import WorkloadError
 
 MAX_TEXT_BYTES = 64 << 20
 
@@ -46,10 +47,10 @@ class Changing(NamedTuple):
     one_a_call: bool = False
 
 
-class Sources:
+class ValueSources:
     def __init__(
         self,
-        tables: dict[str, Table],
+        tables: dict[str, DataTable],
         *,
         seed: int = 0,
         worker: int = 0,
@@ -71,7 +72,7 @@ class Sources:
                 return self._source(expression.name, expression.arguments)
         except ValueError:
             pass
-        raise Mistake(f"{expression} should be written like {Expression(USAGE[expression.name], '')}")
+        raise WorkloadError(f"{expression} should be written like {Expression(USAGE[expression.name], '')}")
 
     def _source(self, name: str, arguments: tuple[str, ...]) -> Constant | Changing:
         random = self.rng.random
@@ -134,5 +135,5 @@ def _literal(written: str) -> Any:
 def _size(written: str) -> int:
     size: int = TypeAdapter(Size).validate_python(written.strip("\"'"))
     if size > MAX_TEXT_BYTES:
-        raise Mistake(f"{written} is over the limit of {MAX_TEXT_BYTES >> 20} MiB for generated text")
+        raise WorkloadError(f"{written} is over the limit of {MAX_TEXT_BYTES >> 20} MiB for generated text")
     return size

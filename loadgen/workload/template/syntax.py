@@ -4,16 +4,14 @@ import re
 from collections.abc import Iterator
 from typing import Any, NamedTuple
 
+from loadgen.workload.values import WorkloadError
+
 _QUOTED = r"""(?:"[^"]*"|'[^']*')"""
 _EXPRESSION = re.compile(rf"""\{{\{{(?!\{{)((?:{_QUOTED}|[^{{}}"'])*+)\}}\}}""")
 _CALL = re.compile(r"(\w+)\s*\((.*)\)", re.DOTALL)
 _ARGUMENT = re.compile(rf"""\s*({_QUOTED}|[^,"']+)\s*(?:,|$)""")
 _NAME = re.compile(r"([\w-]+)(?:\.?(.+))?")
 _EVALUATED = re.compile(r"\{\{|\$+(?=\{)")
-
-
-class Mistake(Exception):
-    """Something that the plan asks for cannot be done. The message says what; whoever catches it adds where."""
 
 
 class Expression(NamedTuple):
@@ -35,7 +33,7 @@ def parse(text: str) -> list[str | Expression]:
         if place % 2:
             parts.append(_expression(piece.strip()))
         elif "{{" in piece:
-            raise Mistake('a "{{" is never closed; write {{ "{{" }} for the braces themselves')
+            raise WorkloadError('a "{{" is never closed; write {{ "{{" }} for the braces themselves')
         else:
             parts.append(piece)
     return [part for part in parts if part]
@@ -49,7 +47,7 @@ def _expression(written: str) -> str | Expression:
             return Expression(written, call[1], arguments=tuple(map(str.strip, _ARGUMENT.findall(call[2].strip()))))
     elif name := _NAME.fullmatch(written):
         return Expression(written, name[1], (name[2] or "").strip())
-    raise Mistake(f"{Expression(written, '')} is not a name, a table.column or a call such as random_int(1, 9)")
+    raise WorkloadError(f"{Expression(written, '')} is not a name, a table.column or a call such as random_int(1, 9)")
 
 
 def is_quoted(written: str) -> bool:
@@ -66,7 +64,7 @@ def expressions(value: Any) -> Iterator[Expression]:
     elif isinstance(value, str):
         try:
             yield from (part for part in parse(value) if isinstance(part, Expression))
-        except Mistake:
+        except WorkloadError:
             return
 
 

@@ -1,32 +1,24 @@
 """Trying one entry in preflight, with no more calls than are safe and no more waiting than is useful."""
 
-import re
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field
-from typing import Any
-
-from msgspec import Struct
 
 from loadgen.plan.model import Entry
 from loadgen.protocol.catalog import Catalog
 from loadgen.protocol.failure import Failure, Kind, retry_after_s
 from loadgen.protocol.messages import requires_task
 from loadgen.protocol.request import Json, Request
-from loadgen.secrets.credentials import is_credential_name
-from loadgen.secrets.resolution import masked
 from loadgen.text import printable
-from loadgen.workload.call import POOL, Call, calls_in, generated_for, templates_in
-from loadgen.workload.checks import is_read_only, is_repeatable
-from loadgen.workload.convert import as_text
 from loadgen.workload.data.table import OutOfData
-from loadgen.workload.flow import Caller, Script
+from loadgen.workload.flow import CompiledFlow, FlowCaller
 from loadgen.workload.mix import PREFLIGHT_TRIES
-from loadgen.workload.results import excerpt, text_of
-from loadgen.workload.template.sources import Sources
+from loadgen.workload.preflight.mistakes import is_read_only, is_repeatable
+from loadgen.workload.preflight.samples import Sample, sample_of
+from loadgen.workload.requests import POOL, RequestBuilder, calls_in, generated_for, templates_in
+from loadgen.workload.template.sources import ValueSources
 from loadgen.workload.template.syntax import names_in
-from loadgen.workload.tools import may_return_secrets
 
 _MAX_TIMEOUTS = 3
 _MAX_BAD_GUESSES = 6
@@ -38,18 +30,10 @@ _NEVER_ARRIVED = {Kind.CONNECT_FAILED, Kind.GENERATOR_LIMIT}
 REFUSALS = {Kind.TOOL_ERROR, Kind.JSONRPC_ERROR, Kind.TASK_FAILED, Kind.ERROR_TEXT}
 _LASTING = {Kind.AUTH, Kind.TLS, Kind.INPUT_REQUIRED, Kind.TOO_LARGE, Kind.CANCELLED}
 _LASTING_CODES = (-32600, -32601, -32602)
-_ASSIGNMENT = re.compile(r"""(?<![\w-])([\w-]{1,60})(\\?"?\s?[:=]\s?)(\\?"[^"]*"?|[^\s,{\[]+)""")
-
-
-class Sample(Struct):
-    method: str
-    name: str
-    params: str
-    result: str
 
 
 @dataclass
-class Trial:
+class EntryTrial:
     """What became of one entry."""
 
     entry: Entry
@@ -87,8 +71,10 @@ class Trial:
         return pinned(self.entry)
 
 
-class Trials:
-    def __init__(self, catalog: Catalog, sources: Sources, headers: dict[str, str], caller: Caller, seed: int) -> None:
+class TrialRunner:
+    def __init__(
+        self, catalog: Catalog, sources: ValueSources, headers: dict[str, str], caller: FlowCaller, seed: int
+    ) -> None:
         self._catalog = catalog
         self._sources = sources
         self._headers = headers
@@ -102,39 +88,39 @@ class Trials:
         """So many calls have run to their deadline that entries can no longer be tried one by one."""
         return self._timeouts >= _MAX_TIMEOUTS
 
-    def run(self, entry: Entry, exploring_s: float = EXPLORING_S) -> Trial:
+    def run(self, entry: Entry, exploring_s: float = EXPLORING_S) -> EntryTrial:
         trial, repeatable = self._new(entry), is_repeatable(entry, self._catalog)
         most = 0 if trial.refusal else self._most_tries(trial, repeatable)
         started_s, place, thinks = time.monotonic(), 0, not repeatable or most == 1
         for _ in range(most):
-            witness = _Witness(self._caller, self._catalog, thinks)
-            failure = self._try(trial.with_arguments([place]), witness)
-            if failure and requires_task(failure) and self._may_resend_as_task(trial, witness):
-                return self.run(_with_task(entry, witness.failed_call), exploring_s)
+            recorder = _RecordingCaller(self._caller, self._catalog, thinks)
+            failure = self._try(trial.with_arguments([place]), recorder)
+            if failure and requires_task(failure) and self._may_resend_as_task(trial, recorder):
+                return self.run(_with_task(entry, recorder.failed_call), exploring_s)
             if failure is None:
                 trial.worked.append(place)
-                trial.samples = trial.samples or witness.samples
+                trial.samples = trial.samples or recorder.samples
                 if not is_read_only(entry, self._catalog):
                     trial.narrowed = place > 0
                     break
             else:
                 trial.failures.append(failure)
-                trial.failed_call = witness.failed_call
-                trial.failed_clean_up = witness.failed_clean_up
+                trial.failed_call = recorder.failed_call
+                trial.failed_clean_up = recorder.failed_clean_up
                 self._timeouts += failure.kind == Kind.TIMEOUT
                 self._rate_limited |= failure.status == 429
             other_arguments = place + 1 < trial.variants and (failure is None or failure.kind in REFUSALS)
             if trial.worked:
                 if not other_arguments or self._rate_limited or time.monotonic() - started_s > exploring_s:
                     break
-            elif failure and not self._goes_on(trial, failure, repeatable, other_arguments, witness):
+            elif failure and not self._goes_on(trial, failure, repeatable, other_arguments, recorder):
                 break
             place += other_arguments
             # A flow is first tried without its pauses, but it may need them.
             thinks = thinks or not trial.worked
         return trial
 
-    def run_together(self, entries: list[Entry]) -> list[Trial]:
+    def run_together(self, entries: list[Entry]) -> list[EntryTrial]:
         """One try each of single calls, within one deadline. Which failure was whose is not known."""
         trials = [self._new(entry) for entry in entries]
         sendable = [trial for trial in trials if not trial.refusal]
@@ -146,21 +132,21 @@ class Trials:
             )
         return trials
 
-    def _noting(self, trial: Trial) -> Request:
+    def _noting(self, trial: EntryTrial) -> Request:
         request = self._request(trial.with_arguments([0]))
         check = request.check
 
         def note(result: Json) -> str | Failure | None:
             if check and (complaint := check(result)):
                 return complaint
-            trial.worked, trial.samples = [0], [_sample(request, result, self._catalog)]
+            trial.worked, trial.samples = [0], [sample_of(request, result, self._catalog)]
             return None
 
         request.check = note
         return request
 
-    def _new(self, entry: Entry) -> Trial:
-        trial = Trial(entry, [])
+    def _new(self, entry: Entry) -> EntryTrial:
+        trial = EntryTrial(entry, [])
         for call in calls_in(entry):
             generated = generated_for(call, self._catalog, self._seed)
             trial.pools.append(generated.sets if generated else (call.args or {}).get(POOL))
@@ -171,28 +157,28 @@ class Trials:
                 trial.misfit = f"No generated arguments fit {whose} ({generated.misfit})"
         return trial
 
-    def _most_tries(self, trial: Trial, repeatable: bool) -> int:
+    def _most_tries(self, trial: EntryTrial, repeatable: bool) -> int:
         if self._uses_once_table(trial.entry):
             return 1
         if trial.entry.flow or not repeatable or "counter" in names_in(templates_in(trial.entry)):
             return PREFLIGHT_TRIES
         return trial.variants + PREFLIGHT_TRIES - 1
 
-    def _may_resend_as_task(self, trial: Trial, witness: _Witness) -> bool:
+    def _may_resend_as_task(self, trial: EntryTrial, recorder: _RecordingCaller) -> bool:
         """A tool that asks to be a task has not run, but the steps before it have."""
         entry = trial.entry
-        is_safe = witness.sent == 1 or is_repeatable(entry, self._catalog)
-        return is_safe and not self._uses_once_table(entry) and _with_task(entry, witness.failed_call) != entry
+        is_safe = recorder.sent == 1 or is_repeatable(entry, self._catalog)
+        return is_safe and not self._uses_once_table(entry) and _with_task(entry, recorder.failed_call) != entry
 
     def _uses_once_table(self, entry: Entry) -> bool:
         cursors, names = self._sources.cursors, names_in([templates_in(entry), self._headers])
         return any(cursors[name].table.order == "once" for name in names & cursors.keys())
 
     def _goes_on(
-        self, trial: Trial, failure: Failure, repeatable: bool, other_arguments: bool, witness: _Witness
+        self, trial: EntryTrial, failure: Failure, repeatable: bool, other_arguments: bool, recorder: _RecordingCaller
     ) -> bool:
         """Whether to try again an entry that has yet to work."""
-        if not repeatable and witness.sent > 1:
+        if not repeatable and recorder.sent > 1:
             return False
         if other_arguments:
             return len(trial.failures) < _MAX_BAD_GUESSES and not (trial.entry.flow and not repeatable)
@@ -206,14 +192,14 @@ class Trials:
             return repeatable and self._timeouts == 1
         client_error = failure.status is not None and 400 <= failure.status < 500 and failure.kind != Kind.SESSION_LOST
         lasting = failure.kind in _LASTING or failure.error.get("code") in _LASTING_CODES or client_error
-        return repeatable and (not lasting or witness.skipped_a_pause)
+        return repeatable and (not lasting or recorder.skipped_a_pause)
 
-    def _try(self, entry: Entry, witness: _Witness) -> Failure | None:
+    def _try(self, entry: Entry, recorder: _RecordingCaller) -> Failure | None:
         try:
             if entry.flow:
-                Script(entry, self._catalog, self._sources, self._headers).turn().run(witness)
+                CompiledFlow(entry, self._catalog, self._sources, self._headers).turn().run(recorder)
             else:
-                witness.call(self._request(entry))
+                recorder.call(self._request(entry))
         except Failure as failure:
             return failure
         except OutOfData as error:
@@ -221,7 +207,7 @@ class Trials:
         return None
 
     def _request(self, entry: Entry) -> Request:
-        return Call(entry, self._catalog, self._sources, self._headers).maker()()
+        return RequestBuilder(entry, self._catalog, self._sources, self._headers).maker()()
 
 
 def _with_task(entry: Entry, label: str) -> Entry:
@@ -230,10 +216,10 @@ def _with_task(entry: Entry, label: str) -> Entry:
     return entry.with_inner(lambda each: _with_task(each, label))
 
 
-class _Witness:
+class _RecordingCaller:
     """A caller that keeps a sample of each call."""
 
-    def __init__(self, caller: Caller, catalog: Catalog, thinks: bool) -> None:
+    def __init__(self, caller: FlowCaller, catalog: Catalog, thinks: bool) -> None:
         self.samples: list[Sample] = []
         self.failed_call = ""
         self.failed_clean_up: tuple[str, Failure] | None = None
@@ -246,13 +232,13 @@ class _Witness:
     def call(self, request: Request) -> Json:
         with self._sending([request]):
             result = self._caller.call(request)
-        self.samples.append(_sample(request, result, self._catalog))
+        self.samples.append(sample_of(request, result, self._catalog))
         return result
 
     def gather(self, requests: list[Request]) -> list[Json]:
         with self._sending(requests):
             results = self._caller.gather(requests)
-        self.samples += [_sample(*pair, self._catalog) for pair in zip(requests, results, strict=True)]
+        self.samples += [sample_of(*pair, self._catalog) for pair in zip(requests, results, strict=True)]
         return results
 
     @contextmanager
@@ -275,28 +261,3 @@ class _Witness:
             self._caller.think(seconds)
         else:
             self.skipped_a_pause = True
-
-
-def _sample(request: Request, result: Json, catalog: Catalog) -> Sample:
-    tool = catalog.tool(request.params["name"]) if request.method == "tools/call" else None
-    shown = "(not shown: it may hold secrets)" if tool and may_return_secrets(tool) else _masked(text_of(result))
-    arguments = as_text(masked(_shortened(request.params.get("arguments", request.params))))
-    return Sample(request.method, request.name, excerpt(arguments, 200), shown)
-
-
-def _shortened(value: Any) -> Any:
-    """Much more than is shown, but not the megabytes that masking would be slow to search."""
-    if isinstance(value, dict):
-        return {key: _shortened(item) for key, item in value.items()}
-    if isinstance(value, list):
-        return list(map(_shortened, value[:100]))
-    return value[:1999] if isinstance(value, str) else value
-
-
-def _masked(text: str) -> str:
-    """Short, and without the value of anything that is named like a credential."""
-
-    def mask(found: re.Match[str]) -> str:
-        return f"{found[1]}{found[2]}***" if is_credential_name(found[1]) else found[0]
-
-    return excerpt(masked(_ASSIGNMENT.sub(mask, " ".join(text[:4000].split()))), 200)

@@ -3,13 +3,12 @@
 import math
 import re
 from collections.abc import Callable, Collection
-from datetime import date
 from typing import Any
 
 import msgspec
 
 from loadgen.workload.data.dates import DATE_FORMATS, date_converter, date_shape
-from loadgen.workload.schema import json_type
+from loadgen.workload.values import as_text, json_type
 
 LEFT_OUT: Any = object()
 """What an empty value becomes where the argument is optional and cannot be empty."""
@@ -52,16 +51,6 @@ def _decimal_mark(shapes: Collection[str]) -> str:
     """The mark that a column's unambiguous numbers use, or "" where they show none or both."""
     spellings = {found.partition(",")[0] for found in shapes} & {"point", "comma"}
     return {"point": ".", "comma": ","}[spellings.pop()] if len(spellings) == 1 else ""
-
-
-def as_text(value: Any) -> str:
-    if type(value) is str:
-        return value
-    if type(value) is int:
-        return str(value)
-    if isinstance(value, date):
-        return value.isoformat()
-    return "" if value is None else msgspec.json.encode(value).decode()
 
 
 def converter(types: set[str], *, optional: bool = False, mark: str = "") -> Callable[[Any], Any]:

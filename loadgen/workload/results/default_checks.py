@@ -4,11 +4,10 @@ from collections.abc import Callable
 
 from loadgen.protocol.failure import Failure, Kind
 from loadgen.protocol.request import Json
-from loadgen.workload.error_text import OPENINGS, is_error
-from loadgen.workload.results import excerpt, text_of
-from loadgen.workload.schema import mapping
-from loadgen.workload.template.syntax import Mistake
+from loadgen.workload.results.content import text_of
+from loadgen.workload.results.error_text import OPENINGS, is_error
 from loadgen.workload.validation import Validator
+from loadgen.workload.values import WorkloadError, excerpt, mapping
 
 type ResultTest = Callable[[Json, Json], Failure | None]
 """Takes the request's params and the result."""
@@ -22,7 +21,7 @@ def output_schema(tool: Json | None) -> Json | None:
 def why_unusable(schema: Json) -> str | None:
     try:
         Validator(schema)
-    except Mistake as mistake:
+    except WorkloadError as mistake:
         return str(mistake)
     return None
 
@@ -50,7 +49,7 @@ def _following(schema: Json) -> ResultTest:
     """Formats are not checked: the official TypeScript client rejects a wrong one, but the Python client does not."""
     try:
         validator = Validator(schema)
-    except Mistake:
+    except WorkloadError:
         # Preflight warns of it.
         validator = Validator({})
     accepts = validator.accepts

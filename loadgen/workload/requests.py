@@ -14,28 +14,33 @@ from loadgen.protocol.catalog import Catalog
 from loadgen.protocol.failure import Failure, Kind
 from loadgen.protocol.request import Check, Json, Request, Retry
 from loadgen.reference.results import SERVER_NAME, expected_text
-from loadgen.workload.convert import as_text
-from loadgen.workload.expect import all_of, exact_text, failing_softly, saving, tests_of
 from loadgen.workload.generate.arguments import Generated, generate_checked
-from loadgen.workload.outcome import ResultTest, default_test, output_schema
-from loadgen.workload.schema import Schema, listing, mapping
+from loadgen.workload.headers import compiled_headers
+from loadgen.workload.results.default_checks import ResultTest, default_test, output_schema
+from loadgen.workload.results.expect import all_of, exact_text, failing_softly, saving, tests_of
+from loadgen.workload.schema import Schema
 from loadgen.workload.template.render import Compiled, Scope, Templates, compiled_object, renderer
-from loadgen.workload.template.sources import Constant, Sources
+from loadgen.workload.template.sources import Constant, ValueSources
 from loadgen.workload.template.syntax import expressions
+from loadgen.workload.values import as_text, listing, mapping
 
 POOL = "{{ generated }}"
 """The one key of `args` where preflight has put in their place the generated arguments that it saw work."""
 
 POOL_SIZE = 16
 
-_CONTROLS = re.compile(r"[\x00-\x1f\x7f-\x9f\u2028\u2029]")
 _URI_VARIABLES = re.compile(r"(?<!\{)\{[^{}]+\}(?!\})")
 _DRAWN_ARGUMENTS = "(arguments)"
 
 
-class Call:
+class RequestBuilder:
     def __init__(
-        self, entry: Entry, catalog: Catalog, sources: Sources, headers: dict[str, str], variables: Collection[str] = ()
+        self,
+        entry: Entry,
+        catalog: Catalog,
+        sources: ValueSources,
+        headers: dict[str, str],
+        variables: Collection[str] = (),
     ) -> None:
         self.entry = entry
         self.templates = templates = Templates(sources, variables)
@@ -206,19 +211,6 @@ def pool_of(entry: Entry, catalog: Catalog, seed: int) -> list[Json] | None:
 def generated_for(entry: Entry, catalog: Catalog, seed: int) -> Generated | None:
     schema = input_schema(entry, catalog) if entry.args is None else None
     return generate_checked(schema, Random(f"{seed} {entry.label}"), POOL_SIZE) if schema else None
-
-
-def compiled_headers(headers: dict[str, str], templates: Templates) -> Compiled | None:
-    values = {name: templates.text(value, f"header {name}", _header_text) for name, value in headers.items()}
-    return compiled_object(values) if values else None
-
-
-def _header_text(value: Any) -> str:
-    """A control character could end the header and begin another, so it is percent-encoded."""
-    text = as_text(value)
-    if text.isprintable():
-        return text
-    return _CONTROLS.sub(lambda found: "".join(f"%{byte:02X}" for byte in found[0].encode()), text)
 
 
 def _of_strings(arguments: list[Any]) -> Json:

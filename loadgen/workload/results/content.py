@@ -1,41 +1,12 @@
 """Reading a result of any method: its text, its size and the value at a path. Its form is never trusted."""
 
-import re
 from collections.abc import Iterator
-from functools import lru_cache
 from typing import Any
 
 import msgspec
 
 from loadgen.protocol.request import Json
-from loadgen.text import printable
-from loadgen.workload.convert import as_text
-from loadgen.workload.schema import listing, mapping
-from loadgen.workload.template.syntax import Mistake
-
-MISSING: Any = object()
-
-Path = tuple[str, ...]
-
-_STEP = re.compile(r"""\.?(?:\[(-?\d+)\]|\["([^"]*)"\]|\['([^']*)'\]|([^.\[\]]+))""")
-
-
-@lru_cache(1024)
-def parse_path(written: str) -> Path:
-    """`items[0].id`, `items.0.id` and `$.items[0]["id"]` are the same path; `$` alone is the whole value."""
-    steps = re.sub(r"^\$(?=$|[.\[])", "", written.strip())
-    if _STEP.sub("", steps) or "*" in steps:
-        raise Mistake(f"{written!r} is not a path such as items[0].id")
-    return tuple("".join(step) for step in _STEP.findall(steps))
-
-
-def follow(value: Any, path: Path) -> Any:
-    try:
-        for step in path:
-            value = value[int(step)] if type(value) is list else value[step]
-    except LookupError, TypeError, ValueError:
-        return MISSING
-    return value
+from loadgen.workload.values import MISSING, Path, as_text, follow, listing, mapping
 
 
 def value_at(result: Json, path: Path) -> Any:
@@ -74,14 +45,6 @@ def size_of(result: Json) -> int:
     if not size and ("structuredContent" in result or result.keys().isdisjoint(("content", "contents", "messages"))):
         return len(msgspec.json.encode(result.get("structuredContent", result)))
     return size
-
-
-def excerpt(text: str, limit: int) -> str:
-    """One short line. It ends between words, since half of a secret would get past redaction."""
-    if len(text) > limit:
-        text = re.sub(r"[^\s\"]{1,512}\Z", "", text[:limit])
-        text = f"{text}…" if text else f"(one word of over {limit} characters)"
-    return printable(text, 6 * limit)
 
 
 def _blocks(result: Json) -> Iterator[Json]:

@@ -6,17 +6,17 @@ from time import perf_counter
 
 from msgspec.structs import replace
 
-from loadgen.metrics.error_totals import ErrorTotals
 from loadgen.metrics.histogram import Histogram
 from loadgen.metrics.meter import Count, Readings
 from loadgen.metrics.resources import Usage
 from loadgen.metrics.tally import Series, Tally, tally_in
-from loadgen.metrics.timeline import Level, Slot, Timeline
 from loadgen.metrics.worker_report import WorkerReport
 from loadgen.strategy.base import Judgement, Knee
 from loadgen.strategy.schedule import load_at
 from loadgen.strategy.step import Step, StepResult, WorkerHealth
+from loadgen.summary.error_totals import ErrorTotals
 from loadgen.summary.model import ServerFigures, StepFigures
+from loadgen.summary.timeline import Level, Slot, Timeline
 
 _RUN_SLOTS = 1000
 _STEP_SLOTS = 240

@@ -6,15 +6,16 @@ from loadgen.protocol.catalog import Catalog, hinted
 from loadgen.protocol.dialect import HANDSHAKE_REVISIONS, STATELESS_REVISION
 from loadgen.protocol.request import Json
 from loadgen.text import did_you_mean, printable
-from loadgen.workload.call import Call, calls_in, compiled_headers
-from loadgen.workload.data.table import Table
-from loadgen.workload.flow import Script
-from loadgen.workload.schema import mapping
+from loadgen.workload.data.table import DataTable
+from loadgen.workload.flow import CompiledFlow
+from loadgen.workload.headers import compiled_headers
+from loadgen.workload.requests import RequestBuilder, calls_in
 from loadgen.workload.template.render import Templates
-from loadgen.workload.template.sources import USAGE, Sources
+from loadgen.workload.template.sources import USAGE, ValueSources
+from loadgen.workload.values import mapping
 
 
-def check_templates(plan: Plan, tables: dict[str, Table]) -> None:
+def check_templates(plan: Plan, tables: dict[str, DataTable]) -> None:
     """Raises CannotStart with every mistake in the plan's templates. It needs no server."""
     refuse([mistake for _, mistake in template_mistakes(plan, Catalog(), tables, plan.target.headers)])
 
@@ -25,10 +26,10 @@ def refuse(mistakes: list[str]) -> None:
 
 
 def template_mistakes(
-    plan: Plan, catalog: Catalog, tables: dict[str, Table], headers: dict[str, str]
+    plan: Plan, catalog: Catalog, tables: dict[str, DataTable], headers: dict[str, str]
 ) -> list[tuple[int | None, str]]:
     """Each with the index of its entry, or None for a mistake that all entries share."""
-    sources = Sources(tables)
+    sources = ValueSources(tables)
     in_headers = Templates(sources)
     compiled_headers(headers, in_headers)
     shared = [f"target: {mistake}" for mistake in in_headers.mistakes]
@@ -43,7 +44,11 @@ def template_mistakes(
         ]
     found: list[tuple[int | None, str]] = [(None, mistake) for mistake in shared]
     for index, entry in enumerate(plan.workload):
-        calls = Script(entry, catalog, sources, {}).calls if entry.flow else {"": Call(entry, catalog, sources, {})}
+        calls = (
+            CompiledFlow(entry, catalog, sources, {}).calls
+            if entry.flow
+            else {"": RequestBuilder(entry, catalog, sources, {})}
+        )
         for place, call in calls.items():
             taken = [name for name in call.entry.save if name in tables or name in USAGE]
             mistakes = [f"save.{name}: this is the name of a table or a built-in value." for name in taken]

@@ -10,19 +10,18 @@ from loadgen.plan.model import Entry, Plan
 from loadgen.protocol.catalog import Catalog, hinted
 from loadgen.protocol.failure import Failure, advice_for
 from loadgen.text import did_you_mean, printable
-from loadgen.workload.call import calls_in, checked_schema
-from loadgen.workload.checks import catalog_mistakes, check_templates, refuse, template_mistakes
-from loadgen.workload.data.table import Table
-from loadgen.workload.flow import Caller
+from loadgen.workload.data.table import DataTable
+from loadgen.workload.flow import FlowCaller
 from loadgen.workload.mix import preflight_counter
-from loadgen.workload.outcome import why_unusable
-from loadgen.workload.results import excerpt
+from loadgen.workload.preflight.mistakes import catalog_mistakes, refuse, template_mistakes
+from loadgen.workload.preflight.samples import Sample
+from loadgen.workload.preflight.trial import EXPLORING_S, REFUSALS, EntryTrial, TrialRunner
+from loadgen.workload.requests import calls_in, checked_schema
+from loadgen.workload.results.default_checks import why_unusable
 from loadgen.workload.starter import tool_lines
-from loadgen.workload.template.sources import Sources
+from loadgen.workload.template.sources import ValueSources
 from loadgen.workload.tools import needs_task, reason_to_avoid
-from loadgen.workload.trial import EXPLORING_S, REFUSALS, Sample, Trial, Trials
-
-__all__ = ["NothingToCall", "Sample", "Vetted", "check_templates", "vet"]
+from loadgen.workload.values import excerpt
 
 _MAX_TOOLS_SHOWN = 20
 _CHOOSING_S = 20.0
@@ -32,7 +31,7 @@ _PROGRESS_EVERY_S = 2.0
 _NOT_TRIED = "preflight ran out of time before its turn"
 
 
-class Vetted(Struct):
+class TriedWorkload(Struct):
     entries: list[Entry] = []
     warnings: list[str] = []
     samples: list[Sample] = []
@@ -48,7 +47,7 @@ class NothingToCall(CannotStart):
         self.left_out = left_out
 
 
-class _Progress:
+class _PreflightClock:
     def __init__(self, report: Callable[[str], None] | None) -> None:
         self._report = report
         self._began_s = self._reported_s = time.monotonic()
@@ -57,41 +56,47 @@ class _Progress:
     def is_late(self) -> bool:
         return time.monotonic() - self._began_s > _CHOOSING_S
 
-    def note(self, tried: int, total: int, what: str) -> None:
+    def note(self, done: int, total: int, what: str) -> None:
         if self._report and (now_s := time.monotonic()) - self._reported_s >= _PROGRESS_EVERY_S:
             self._reported_s = now_s
-            self._report(f"Preflight: {tried:,} of {total:,} {what} tried")
+            self._report(f"Preflight: {done:,} of {total:,} {what} tried")
 
 
-def vet(
+def try_entries(
     plan: Plan,
     catalog: Catalog,
-    tables: dict[str, Table],
-    caller: Caller,
+    tables: dict[str, DataTable],
+    caller: FlowCaller,
     *,
     run_id: str,
     headers: dict[str, str],
     on_progress: Callable[[str], None] | None = None,
-) -> Vetted:
+) -> TriedWorkload:
     """`tables` are those reserved for preflight, and `headers` those of the target's that hold a template."""
     mistakes = template_mistakes(plan, catalog, tables, headers)
     refuse([mistake for index, mistake in mistakes if index is None])
     # A seed that no run has, so that random values sent now are not sent again as the run's first.
-    sources = Sources(tables, seed=~plan.load.seed, run_id=run_id, counter=preflight_counter(plan.workload, headers))
-    trials = Trials(catalog, sources, headers, caller, plan.load.seed)
+    sources = ValueSources(
+        tables, seed=~plan.load.seed, run_id=run_id, counter=preflight_counter(plan.workload, headers)
+    )
+    trials = TrialRunner(catalog, sources, headers, caller, plan.load.seed)
     if plan.workload:
-        vetted = _vet_named(plan.workload, catalog, trials, mistakes, _Progress(on_progress))
+        tried = _try_named(plan.workload, catalog, trials, mistakes, _PreflightClock(on_progress))
     else:
-        vetted = Vetted() if plan.subscribe else _choose_tools(catalog, trials, _Progress(on_progress))
-    vetted.warnings += [f"{table.file}: {remark}." for table in tables.values() for remark in table.remarks]
-    vetted.warnings += _unchecked_schemas(vetted.entries, catalog)
-    return vetted
+        tried = TriedWorkload() if plan.subscribe else _choose_tools(catalog, trials, _PreflightClock(on_progress))
+    tried.warnings += [f"{table.file}: {remark}." for table in tables.values() for remark in table.remarks]
+    tried.warnings += _unchecked_schemas(tried.entries, catalog)
+    return tried
 
 
-def _vet_named(
-    entries: list[Entry], catalog: Catalog, trials: Trials, mistakes: list[tuple[int | None, str]], progress: _Progress
-) -> Vetted:
-    vetted, problems, untried = Vetted(), [], 0
+def _try_named(
+    entries: list[Entry],
+    catalog: Catalog,
+    trials: TrialRunner,
+    mistakes: list[tuple[int | None, str]],
+    progress: _PreflightClock,
+) -> TriedWorkload:
+    tried, problems, untried = TriedWorkload(), [], 0
     for index, entry in enumerate(entries):
         progress.note(index, len(entries), "entries")
         place = f"workload[{index}] ({printable(entry.label, 80)})"
@@ -101,46 +106,46 @@ def _vet_named(
         elif problems and (trials.out_of_patience or progress.is_late):
             untried += 1
         elif (trial := trials.run(_with_tasks(entry, catalog))).worked:
-            _keep(trial, vetted)
+            _keep(trial, tried)
         else:
             problems.append(f"{place}: {_explained(trial, catalog)}")
     if untried:
         problems.append(f"To save time, {untried} more of the entries were not tried.")
     refuse(problems)
-    return vetted
+    return tried
 
 
-def _choose_tools(catalog: Catalog, trials: Trials, progress: _Progress) -> Vetted:
-    vetted = Vetted()
+def _choose_tools(catalog: Catalog, trials: TrialRunner, progress: _PreflightClock) -> TriedWorkload:
+    tried = TriedWorkload()
     read_only = {name: tool for name, tool in catalog.tools_by_name.items() if name and hinted(tool, "readOnlyHint")}
-    vetted.left_out = {name: reason for name, tool in read_only.items() if (reason := reason_to_avoid(tool))}
+    tried.left_out = {name: reason for name, tool in read_only.items() if (reason := reason_to_avoid(tool))}
     entries = [
-        Entry(tool=name, task=needs_task(tool)) for name, tool in read_only.items() if name not in vetted.left_out
+        Entry(tool=name, task=needs_task(tool)) for name, tool in read_only.items() if name not in tried.left_out
     ]
     done = _try_in_time(entries, trials, progress)
     for trial in done:
         if trial.worked:
-            _keep(trial, vetted)
+            _keep(trial, tried)
         else:
-            vetted.left_out[trial.entry.label] = trial.refusal or _said(trial.failures[0]) + _on_misfit(trial)
-    warnings = [f"Left out {printable(name, 80)}: {reason}" for name, reason in vetted.left_out.items()]
-    vetted.warnings += warnings[:_MAX_TOOLS_SHOWN]
+            tried.left_out[trial.entry.label] = trial.refusal or _said(trial.failures[0]) + _on_misfit(trial)
+    warnings = [f"Left out {printable(name, 80)}: {reason}" for name, reason in tried.left_out.items()]
+    tried.warnings += warnings[:_MAX_TOOLS_SHOWN]
     if more := len(warnings[_MAX_TOOLS_SHOWN:]):
-        vetted.warnings.append(f"Left out {more:,} more, which `loadgen init` lists with the reasons.")
+        tried.warnings.append(f"Left out {more:,} more, which `loadgen init` lists with the reasons.")
     if untried := entries[len(done) :]:
-        vetted.left_out |= {entry.label: _NOT_TRIED for entry in untried}
-        vetted.warnings.append(
+        tried.left_out |= {entry.label: _NOT_TRIED for entry in untried}
+        tried.warnings.append(
             f"Preflight had time for {len(done):,} of {len(entries):,} tools. The other {len(untried):,}, from "
             f"{printable(untried[0].label, 80)} on, were not tried and get no load. Choose with a workload."
         )
-    if not vetted.entries:
-        raise NothingToCall(_nothing_to_call(catalog, vetted.left_out), vetted.left_out)
-    return vetted
+    if not tried.entries:
+        raise NothingToCall(_nothing_to_call(catalog, tried.left_out), tried.left_out)
+    return tried
 
 
-def _try_in_time(entries: list[Entry], trials: Trials, progress: _Progress) -> list[Trial]:
+def _try_in_time(entries: list[Entry], trials: TrialRunner, progress: _PreflightClock) -> list[EntryTrial]:
     """The trials of the first entries, as many as there is time for."""
-    done: list[Trial] = []
+    done: list[EntryTrial] = []
     for entry in entries:
         progress.note(len(done), len(entries), "tools")
         if trials.out_of_patience or progress.is_late:
@@ -164,24 +169,24 @@ def _with_tasks(entry: Entry, catalog: Catalog) -> Entry:
     return entry.with_inner(lambda each: _with_tasks(each, catalog))
 
 
-def _keep(trial: Trial, vetted: Vetted) -> None:
-    vetted.entries.append(trial.with_arguments(trial.worked) if trial.narrowed else trial.entry)
-    vetted.samples += trial.samples
+def _keep(trial: EntryTrial, tried: TriedWorkload) -> None:
+    tried.entries.append(trial.with_arguments(trial.worked) if trial.narrowed else trial.entry)
+    tried.samples += trial.samples
     label, tries = printable(trial.entry.label, 80), len(trial.failures) + len(trial.worked)
     if trial.failures:
         kept = " The run uses only the generated arguments that worked." if trial.variants > 1 else ""
         said = _said(trial.failures[0])
-        vetted.warnings.append(f"{label} failed {len(trial.failures)} of {tries} tries in preflight: {said}{kept}")
+        tried.warnings.append(f"{label} failed {len(trial.failures)} of {tries} tries in preflight: {said}{kept}")
     elif trial.misfit:
-        vetted.warnings.append(f"{label}:{_on_misfit(trial)} The server took them all the same.")
+        tried.warnings.append(f"{label}:{_on_misfit(trial)} The server took them all the same.")
     elif not trial.narrowed and trial.variants > 1:
-        vetted.warnings.append(
+        tried.warnings.append(
             f"{label} may write, so preflight tried only one set of its generated arguments. "
             "If the server refuses the others, give it `args`."
         )
 
 
-def _explained(trial: Trial, catalog: Catalog) -> str:
+def _explained(trial: EntryTrial, catalog: Catalog) -> str:
     if trial.refusal:
         return trial.refusal
     entry, failure = trial.entry, trial.failures[-1]
@@ -203,7 +208,7 @@ def _explained(trial: Trial, catalog: Catalog) -> str:
     return text
 
 
-def _on_misfit(trial: Trial) -> str:
+def _on_misfit(trial: EntryTrial) -> str:
     return trial.misfit and f" {trial.misfit}; give it `args`."
 
 

@@ -8,13 +8,13 @@ from loadgen.plan.model import Expect
 from loadgen.protocol.failure import Failure
 from loadgen.protocol.request import Json
 from loadgen.secrets.recognition import is_credential_argument
-from loadgen.workload.convert import as_text, converter
-from loadgen.workload.outcome import output_schema, why_unusable
-from loadgen.workload.results import MISSING, Path, excerpt, parse_path, size_of, text_of, value_at
-from loadgen.workload.schema import json_type
+from loadgen.workload.data.convert import converter
+from loadgen.workload.results.content import size_of, text_of, value_at
+from loadgen.workload.results.default_checks import output_schema, why_unusable
 from loadgen.workload.template.render import Compiled, Render, Scope, Templates, renderer
 from loadgen.workload.template.sources import Constant
-from loadgen.workload.template.syntax import Mistake, expressions
+from loadgen.workload.template.syntax import expressions
+from loadgen.workload.values import MISSING, Path, WorkloadError, as_text, excerpt, json_type, parse_path
 
 type Test = Callable[[Scope, Json], str | None]
 
@@ -36,9 +36,9 @@ def tests_of(expect: Expect, templates: Templates, tool: Json | None) -> list[Te
     if expect.output_schema and tool is not None:
         with templates.at("expect.output_schema"):
             if (schema := output_schema(tool)) is None:
-                raise Mistake("the tool declares no output schema")
+                raise WorkloadError("the tool declares no output schema")
             if reason := why_unusable(schema):
-                raise Mistake(f"the tool's output schema cannot be used: {reason}")
+                raise WorkloadError(f"the tool's output schema cannot be used: {reason}")
     return tests
 
 
@@ -103,7 +103,7 @@ def _check_pattern(written: str, pattern: Compiled) -> None:
     try:
         re.compile(pattern.value if isinstance(pattern, Constant) else re.sub(r"\{\{.*?\}\}", "x", written))
     except re.error as error:
-        raise Mistake(f"not a regular expression: {error}") from None
+        raise WorkloadError(f"not a regular expression: {error}") from None
 
 
 def _matches(written: str, pattern: Compiled) -> Test:

@@ -11,7 +11,7 @@ from itertools import groupby
 from typing import Any
 
 from loadgen.protocol.request import Json
-from loadgen.workload.generate.guesses import words_of
+from loadgen.workload.values import words_of
 
 _NOT_A_COMPLAINT = (
     r"(?!(?i:none|null|nil|false|n/a|ok|success|no errors?)\W{0,3}(?:$|[\n\"',])"

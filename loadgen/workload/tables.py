@@ -12,15 +12,14 @@ import msgspec
 
 from loadgen.errors import CannotStart
 from loadgen.plan.model import DataFile, Plan
-from loadgen.workload.call import templates_in
-from loadgen.workload.convert import shape
+from loadgen.workload.data.convert import shape
 from loadgen.workload.data.datafile import Rows, read_rows
 from loadgen.workload.data.dates import ISO_DATE, ISO_TIME
-from loadgen.workload.data.table import Column, OutOfData, Table, folded
+from loadgen.workload.data.table import Column, DataTable, folded
 from loadgen.workload.mix import PREFLIGHT_TRIES
-from loadgen.workload.template.syntax import Mistake, expressions, names_in
-
-__all__ = ["OutOfData", "Table", "read_tables", "reserve_for_preflight"]
+from loadgen.workload.requests import templates_in
+from loadgen.workload.template.syntax import expressions, names_in
+from loadgen.workload.values import WorkloadError
 
 MAX_FILE_BYTES = 512 << 20
 
@@ -37,7 +36,7 @@ _NOTHING_NEW = {
 """For a shape, runs of cells that convert to whatever it does. One match spares looking at each cell."""
 
 
-def read_tables(plan: Plan) -> dict[str, Table]:
+def read_tables(plan: Plan) -> dict[str, DataTable]:
     """Keeps only the columns that the plan uses. One that a file lacks is left for `check_templates` to name."""
     used = list(expressions([plan.target.headers, *map(templates_in, plan.workload)]))
     tables, problems = {}, []
@@ -49,14 +48,16 @@ def read_tables(plan: Plan) -> dict[str, Table]:
             problems.append(f"data.{name}: cannot read {source.file}: {error.strerror}.")
         except UnicodeError:
             problems.append(f"data.{name}: {source.file} is not UTF-8. Save it again as UTF-8 (in Excel, CSV UTF-8).")
-        except (Mistake, csv.Error, RecursionError, OverflowError) as error:
+        except (WorkloadError, csv.Error, RecursionError, OverflowError) as error:
             problems.append(f"data.{name}: {source.file}: {error}.")
     if problems:
         raise CannotStart("\n".join(problems))
     return tables
 
 
-def reserve_for_preflight(plan: Plan, tables: dict[str, Table]) -> tuple[dict[str, Table], dict[str, Table]]:
+def reserve_for_preflight(
+    plan: Plan, tables: dict[str, DataTable]
+) -> tuple[dict[str, DataTable], dict[str, DataTable]]:
     """Tables for preflight and for the run. Of a `once` table, preflight takes one row for each entry that uses it."""
     for_preflight, for_run = {}, {}
     for name, table in tables.items():
@@ -71,17 +72,17 @@ def reserve_for_preflight(plan: Plan, tables: dict[str, Table]) -> tuple[dict[st
     return for_preflight, for_run
 
 
-def _read_table(name: str, source: DataFile, wanted: list[str]) -> Table:
+def _read_table(name: str, source: DataFile, wanted: list[str]) -> DataTable:
     path = Path(source.file)
     if path.stat().st_size > MAX_FILE_BYTES:
-        raise Mistake(f"it is over the limit of {MAX_FILE_BYTES >> 20} MiB")
+        raise WorkloadError(f"it is over the limit of {MAX_FILE_BYTES >> 20} MiB")
     with path.open(encoding="utf-8-sig", newline="") as file:
         remarks: list[str] = []
         header, found, rows = read_rows(file, path.suffix.lower(), wanted, remarks)
-        table = Table(name, source.order, path.name, header, [Column(folded(column)) for column in found], remarks)
+        table = DataTable(name, source.order, path.name, header, [Column(folded(column)) for column in found], remarks)
         table = table.holding(_packed(rows if found else islice(rows, 1), table.columns))
     if not len(table):
-        raise Mistake("it has no rows")
+        raise WorkloadError("it has no rows")
     return table
 
 

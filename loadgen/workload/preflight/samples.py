@@ -1,0 +1,48 @@
+"""What `--mcp-check` shows of a call: short, and without credentials."""
+
+import re
+from typing import Any
+
+from msgspec import Struct
+
+from loadgen.protocol.catalog import Catalog
+from loadgen.protocol.request import Json, Request
+from loadgen.secrets.credentials import is_credential_name
+from loadgen.secrets.resolution import masked
+from loadgen.workload.results.content import text_of
+from loadgen.workload.tools import may_return_secrets
+from loadgen.workload.values import as_text, excerpt
+
+_ASSIGNMENT = re.compile(r"""(?<![\w-])([\w-]{1,60})(\\?"?\s?[:=]\s?)(\\?"[^"]*"?|[^\s,{\[]+)""")
+
+
+class Sample(Struct):
+    method: str
+    name: str
+    params: str
+    result: str
+
+
+def sample_of(request: Request, result: Json, catalog: Catalog) -> Sample:
+    tool = catalog.tool(request.params["name"]) if request.method == "tools/call" else None
+    shown = "(not shown: it may hold secrets)" if tool and may_return_secrets(tool) else _masked(text_of(result))
+    arguments = as_text(masked(_shortened(request.params.get("arguments", request.params))))
+    return Sample(request.method, request.name, excerpt(arguments, 200), shown)
+
+
+def _shortened(value: Any) -> Any:
+    """Much more than is shown, but not the megabytes that masking would be slow to search."""
+    if isinstance(value, dict):
+        return {key: _shortened(item) for key, item in value.items()}
+    if isinstance(value, list):
+        return list(map(_shortened, value[:100]))
+    return value[:1999] if isinstance(value, str) else value
+
+
+def _masked(text: str) -> str:
+    """Short, and without the value of anything that is named like a credential."""
+
+    def mask(found: re.Match[str]) -> str:
+        return f"{found[1]}{found[2]}***" if is_credential_name(found[1]) else found[0]
+
+    return excerpt(masked(_ASSIGNMENT.sub(mask, " ".join(text[:4000].split()))), 200)
