@@ -17,7 +17,7 @@ from pydantic import AfterValidator, BeforeValidator, Field, ValidationInfo, Wit
 from loadgen.plan import values
 from loadgen.plan.section import Mistake, Section, listed, refusal
 from loadgen.plan.values import ANY_CASE, SCALAR, Duration, FilePath, Name, Names, Pause, Size, Switch, Text, Whole
-from loadgen.plan.variables import REFERENCE, TEMPLATE
+from loadgen.secrets.variables import REFERENCE, TEMPLATE
 
 Revision = Literal["auto", "2024-11-05", "2025-03-26", "2025-06-18", "2025-11-25", "2026-07-28"]
 

@@ -96,31 +96,29 @@ def _size(written: Any) -> int:
     return int(_scaled(written, _BYTES, "Write a size, such as 512, 64KiB or 1 MB."))
 
 
-def size_per_min(written: Any) -> float:
-    """Bytes a minute."""
+def _per_second(written: Any, units: dict[str, Any], advice: str) -> Decimal:
+    """`600/min` as 10. With no period, it is a second."""
     amount, slash, period = str(written).partition("/")
-    advice = "Write a size and a period, such as 5MiB/min or 100 MB/h."
-    if not slash or (period_s := _SECONDS.get(period.strip().lower())) is None:
+    if (period_s := _SECONDS.get(period.strip().lower()) if slash else 1) is None:
         raise ValueError(advice)
-    return float(_scaled(amount, _BYTES, advice) * 60 / period_s)
+    return _scaled(amount, units, advice) / period_s
 
 
-def _growth(written: Any, info: ValidationInfo) -> float:
-    from_code = type(written) in (int, float) and info.context is None
-    return float(written) if from_code else size_per_min(written)
+def _rate(written: Any) -> float:
+    return float(_per_second(written, {"": 1, "rps": 1, "k": 1000}, "Write a rate, such as 500, 500/s or 600/min."))
+
+
+def _bytes_per_minute(written: Any, info: ValidationInfo) -> float:
+    advice = "Write a size and a period, such as 5MiB/min or 100 MB/h."
+    if "/" in str(written):
+        return float(_per_second(written, _BYTES, advice) * 60)
+    if type(written) in (int, float) and info.context is None:  # From code, not from a file.
+        return float(written)
+    raise ValueError(advice)
 
 
 def is_written_as_rate(written: Any) -> bool:
     return isinstance(written, str) and ("/" in written or written.strip().lower().endswith("rps"))
-
-
-def _rate(written: Any) -> float:
-    amount, slash, period = str(written).partition("/")
-    advice = "Write a rate, such as 500, 500/s or 600/min."
-    period_s = _SECONDS.get(period.strip().lower()) if slash else 1
-    if period_s is None:
-        raise ValueError(advice)
-    return float(_scaled(amount, {"": 1, "rps": 1, "k": 1000}, advice) / period_s)
 
 
 def _number(written: Any) -> float:
@@ -217,7 +215,7 @@ RateOrZero = Annotated[float, Field(ge=0, le=MAX_RATE), BeforeValidator(_rate), 
 GrowthRate = Annotated[
     float,
     Field(ge=0, le=1 << 50),
-    BeforeValidator(_growth),
+    BeforeValidator(_bytes_per_minute),
     PlainSerializer(lambda value: f"{value:.15g}B/min", when_used="json"),
     WithJsonSchema({"type": "string", "pattern": r"^\s*\.?\d.*/", "examples": ["5MiB/min"]}),
 ]

@@ -1,4 +1,7 @@
-"""Where a URL, a command's argument or a JSON value holds secrets, and the same with a mask in their place."""
+"""Finding the secrets in a URL, a command, a text or a JSON value.
+
+Each `in_...` function returns its input with `replace(secret)` in place of each secret.
+"""
 
 import re
 from collections.abc import Callable, Mapping
@@ -6,15 +9,9 @@ from dataclasses import dataclass
 from functools import lru_cache
 from typing import Any
 
-from loadgen.plan.variables import REFERENCE
-from loadgen.secrets.recognition import (
-    KNOWN_TOKEN,
-    is_credential_argument,
-    is_credential_name,
-    is_hex_or_uuid,
-    is_identifier_name,
-    looks_random,
-)
+from loadgen.secrets import recognition
+from loadgen.secrets.recognition import KNOWN_TOKEN, is_credential_name, is_identifier_name, looks_random
+from loadgen.secrets.variables import REFERENCE
 
 MASK = "***"
 
@@ -47,25 +44,25 @@ _PART = re.compile(r"(?s).{1,2000}(?:\s|\Z)|.{2000}")
 @dataclass(frozen=True)
 class Secret:
     place: str
-    """Where it stands, fit for a message."""
+    """Where it stands, such as `headers.Cookie`, for messages."""
     name: str
     value: str
-    is_credential: bool
-    """False for a value that is kept secret only on principle, such as that of `LOG_LEVEL`."""
+    is_credential: bool = True
+    """False for a value that is masked only because of where it stands, such as `LOG_LEVEL` in `env`."""
 
 
 type Replace = Callable[[Secret], str]
 
 
-def found_by(walk: Callable[[Replace], object]) -> list[Secret]:
-    """The secrets that `walk` would replace."""
+def found_by(walk: Callable[..., object], *arguments: Any) -> list[Secret]:
+    """The secrets that `walk(*arguments, replace)` would replace. `walk` is one of the `in_...` functions."""
     found: list[Secret] = []
 
     def note(secret: Secret) -> str:
         found.append(secret)
         return MASK
 
-    walk(note)
+    walk(*arguments, note)
     return found
 
 
@@ -78,7 +75,7 @@ def in_url(url: str, place: str, replace: Replace) -> str:
 
     def in_default(match: re.Match[str]) -> str:
         """References do not nest, so one whose default holds a secret is replaced whole."""
-        inner = found_by(lambda note: in_url(match["default"] or "", place, note))
+        inner = found_by(in_url, match["default"] or "", place)
         if not inner:
             return match[0]
         return replace(Secret(f"{place} (a default)", match["name"], match[0], any(s.is_credential for s in inner)))
@@ -93,10 +90,10 @@ def in_url(url: str, place: str, replace: Replace) -> str:
         is_key = match["value"] and (
             looks_random(match[0]) or KNOWN_TOKEN.search(match[0]) or (equals and is_credential_name(name))
         )
-        return replace(Secret(f"{place} (path)", "url_key", match[0], True)) if is_key else match[0]
+        return replace(Secret(f"{place} (path)", "url_key", match[0])) if is_key else match[0]
 
     url = REFERENCE.sub(in_default, url)
-    url = USERINFO.sub(lambda match: replace(Secret(f"{place} (user and password)", "userinfo", match[0], True)), url)
+    url = USERINFO.sub(lambda match: replace(Secret(f"{place} (user and password)", "userinfo", match[0])), url)
     start, mark, query = url.partition("?")
     query, hash_mark, fragment = query.partition("#")
     path, fragment = (_PATH_PART.sub(in_path, part) for part in (start, fragment))
@@ -107,20 +104,21 @@ def in_command(words: list[str], place: str, replace: Replace) -> list[str]:
     def in_word(index: int, before: str, word: str) -> str:
         here, option = f"{place}[{index}]", before if re.fullmatch(r"--?[\w-]+", before) else ""
         if is_credential_name(option) and not word.startswith("--"):
-            return replace(Secret(here, option.lstrip("-"), word, True))
+            return replace(Secret(here, option.lstrip("-"), word))
         if option in ("-H", "--header") and (header := _HEADER_ARGUMENT.fullmatch(word)):
             name, value = header["name"], header["value"]
             return _with_value(header, replace(Secret(here, name, value, is_credential_name(name))))
-        return in_text(word, here, replace, is_credential_name, option)
+        return in_text(word, here, replace, option)
 
     return [in_word(index, *pair) for index, pair in enumerate(zip(["", *words], words, strict=False))]
 
 
-def in_text(text: str, place: str, replace: Replace, is_secret: Callable[[str], bool], name: str = "") -> str:
-    """`is_secret` judges the names within the text, and `name` is the text's own."""
+def in_text(text: str, place: str, replace: Replace, name: str = "", *, is_argument: bool = False) -> str:
+    """`name` is the text's own key or option. In a tool's argument, a plain `key=...` is no credential."""
+    is_secret = recognition.is_credential_argument if is_argument else is_credential_name
 
     def hidden(name: str, value: str) -> str:
-        return replace(Secret(place, name.lstrip("-"), value, True))
+        return replace(Secret(place, name.lstrip("-"), value))
 
     def if_random(match: re.Match[str]) -> str:
         word, own_name = match["value"], match["name"] or name
@@ -160,7 +158,7 @@ def in_json(value: Any, name: str, replace: Replace, *, is_hidden: bool = False)
         is_literal = AUTH_SCHEME.sub("", _PLACEHOLDER.sub("", secret.value)).strip(" :")
         return replace(secret) if secret.is_credential and is_literal else secret.value
 
-    is_hidden = is_hidden or is_credential_argument(name)
+    is_hidden = is_hidden or recognition.is_credential_argument(name)
     if isinstance(value, dict):
         # As in a list of headers or variables: {"name": "Authorization", "value": "..."}.
         given_name = value.get("name") or value.get("key")
@@ -171,33 +169,39 @@ def in_json(value: Any, name: str, replace: Replace, *, is_hidden: bool = False)
     if isinstance(value, list | tuple):
         return [in_json(item, name, replace, is_hidden=is_hidden) for item in value]
     if is_hidden and (isinstance(value, str) or (type(value) is int and value > 999)):
-        return if_credential(Secret(name, name, str(value), True))
-    return in_text(value, name, if_credential, is_credential_argument, name) if isinstance(value, str) else value
+        return if_credential(Secret(name, name, str(value)))
+    return in_text(value, name, if_credential, name, is_argument=True) if isinstance(value, str) else value
 
 
 def masked(value: Any, name: str = "") -> Any:
     """A text or any JSON value, with a mask for each credential in it. `name` is the value's key, or its column."""
-    is_short_text = isinstance(value, str) and len(value) < 2000
-    return _masked_text(value, name) if is_short_text else in_json(value, name, lambda _: MASK)
+    return (_masked_short_text if isinstance(value, str) and len(value) < 2000 else in_json)(value, name, _mask)
 
 
-@lru_cache(maxsize=4096)
-def _masked_text(text: str, name: str) -> Any:
-    return in_json(text, name, lambda _: MASK)
+def _mask(secret: Secret) -> str:
+    return MASK
+
+
+# A Python task's resource URI is masked for its label on every call.
+_masked_short_text = lru_cache(maxsize=4096)(in_json)
 
 
 def masked_labels(labels: Mapping[str, str]) -> dict[str, str]:
     """Labels are there to be shown, and are often commits or build ids, so hex and UUIDs stay."""
 
     def mask(secret: Secret) -> str:
-        return secret.value if secret.name == "key" and is_hex_or_uuid(secret.value) else MASK
+        return secret.value if secret.name == "key" and recognition.is_hex_or_uuid(secret.value) else MASK
 
     return {name: in_json(value, name, mask) for name, value in labels.items()}
 
 
-def holds_credential(text: str) -> bool:
-    """One that is known for certain, by its name or its form. An id that only looks random does not count."""
-    found = found_by(lambda note: in_json(text, "", note))
-    return any(secret.name not in ("key", "url_key") or "(query" in secret.place for secret in found) or bool(
-        KNOWN_TOKEN.search(text)
-    )
+def secrets_in(text: str) -> list[Secret]:
+    """The credentials within a longer text, such as the password of a database URL."""
+    return [secret for secret in found_by(in_text, text, "") if secret.is_credential]
+
+
+def holds_credential(uri: str) -> bool:
+    """One that is known by its name or its form. A part of the path that only looks random may be an id."""
+    found = found_by(in_json, uri, "")
+    is_named = any(secret.name not in ("key", "url_key") or "(query" in secret.place for secret in found)
+    return is_named or bool(KNOWN_TOKEN.search(uri))

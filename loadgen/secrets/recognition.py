@@ -29,12 +29,17 @@ _IDENTIFIER = re.compile(
     r"(ids?|[ug]uids?|sha\d*|hash|digest|checksum|etag|commit|ref|rev|revision|version|cursor|name|path|file)"
 )
 
+_HARMLESS = re.compile(
+    r".{0,5}|[\d.]{0,7}|warning|verbose|production|development|staging|default|enabled|disabled|localhost"
+    r"|127\.0\.0\.1|(application|text)/[\w.+-]+",
+    re.IGNORECASE,
+)
 _UUID = re.compile(r"[0-9a-f]{8}(-[0-9a-f]{4}){3}-[0-9a-f]{12}", re.IGNORECASE)
 _HEX = re.compile(r"(?=\d*[a-f]|\d{24})[0-9a-f]{16,}", re.IGNORECASE)
 _KEY_CHARACTERS = re.compile(r"[\w+/=-]{16,}", re.ASCII)
 _PIECE = re.compile(r"[A-Z]?[a-z]+|[A-Z]+(?![a-z])|\d+|[+/]")
 _PRONOUNCEABLE = re.compile(r"(?i)(?=.*[aeiouy])(?!.*([^aeiouy]{5}|q[^ul]|[jz][^aeiouyz]|[^aeiouynbd][jxz]))[a-z]{3,}")
-_COMMON_SCRAPS = {"http", "https", "json", "html", "api", "url", "mcp", "sql", "xml", "id", "by", "to", "of"}
+_ABBREVIATIONS = {"http", "https", "json", "html", "api", "url", "mcp", "sql", "xml", "id", "by", "to", "of"}
 _MOST_JUDGED = 256
 
 
@@ -64,6 +69,11 @@ def is_identifier_name(name: str) -> bool:
     return bool(_IDENTIFIER.fullmatch(_snake_case(name)))
 
 
+def is_harmless(value: str) -> bool:
+    """A plain setting, which would be masked in many a message that has nothing to do with it."""
+    return bool(_HARMLESS.fullmatch(value))
+
+
 def is_hex_or_uuid(word: str) -> bool:
     return bool(_HEX.fullmatch(word) or _UUID.fullmatch(word))
 
@@ -75,26 +85,26 @@ def looks_random(text: str) -> bool:
 
 
 def _is_gibberish(word: str) -> bool:
-    """Split at changes of case and at digits, a name falls into words, and a key into scraps.
+    """Split at changes of case and at digits, a name falls into words, and a key into short fragments.
 
     The weights were fitted on package names and identifiers against keys from `secrets.token_urlsafe`.
     """
     is_mixed_case = word not in (word.lower(), word.upper())
     if not is_mixed_case and not re.search(r"\d|[A-Za-z]{32}", word):
         return False
-    scraps = 0.0
+    score = 0.0
     for part in re.split(r"[-_=]", word):
         pieces = _PIECE.findall(part)
         # Short parts such as v2 and k8s are usual in a name that is all in lower case.
         if (len(part) > 4 and not part.isdigit()) or (len(pieces) > 1 and word != word.lower()):
-            scraps += sum(_scrap_weight(piece, is_mixed_case) for piece in pieces)
-    return scraps >= (1.0 if is_mixed_case else 1.5) + len(word) / 10
+            score += sum(_fragment_score(piece, is_mixed_case) for piece in pieces)
+    return score >= (1.0 if is_mixed_case else 1.5) + len(word) / 10
 
 
-def _scrap_weight(piece: str, is_mixed_case: bool) -> float:
+def _fragment_score(piece: str, is_mixed_case: bool) -> float:
     if piece.isdigit():
         return 0.7 if len(piece) < 4 else 0.25
-    if piece.lower() in _COMMON_SCRAPS:
+    if piece.lower() in _ABBREVIATIONS:
         return 0.2
     if not _PRONOUNCEABLE.fullmatch(piece) or (is_mixed_case and piece.isupper()):
         return max(1.0, 0.4 * len(piece))

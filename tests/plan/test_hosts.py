@@ -6,10 +6,11 @@ from pathlib import Path
 import pytest
 
 from loadgen.errors import CannotStart
+from loadgen.plan.credentials import shown
 from loadgen.plan.loading import load_plan
 from loadgen.plan.model import Target
 from loadgen.plan.options import Options
-from loadgen.secrets.resolution import resolve, shown
+from loadgen.plan.resolution import resolve
 
 
 @pytest.fixture

@@ -12,11 +12,11 @@ from pydantic import TypeAdapter
 from loadgen.cli import schema as schema_command
 from loadgen.errors import CannotStart
 from loadgen.plan import model
+from loadgen.plan.credentials import shown
 from loadgen.plan.document import parse_document
 from loadgen.plan.loading import plan_from
 from loadgen.plan.model import Entry, Plan
 from loadgen.plan.values import GrowthRate
-from loadgen.secrets.resolution import shown
 
 SCHEMA_TEXT = (Path(__file__).parents[2] / "plan.schema.json").read_text()
 SCHEMA = jsonschema.Draft202012Validator(json.loads(SCHEMA_TEXT))

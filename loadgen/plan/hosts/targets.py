@@ -14,7 +14,7 @@ from loadgen.plan.hosts.variables import Variables
 from loadgen.plan.section import listed
 from loadgen.plan.target import OUR_HEADERS, Target, words_of
 from loadgen.plan.values import absolute
-from loadgen.plan.variables import REFERENCE, escaped, names_in
+from loadgen.secrets.variables import REFERENCE, escaped, names_in
 
 _TRANSPORTS = {"": "auto", "http": "auto", "remote": "auto", "streamablehttp": "http", "sse": "sse"}
 _LOGINS = ("headersHelper", "oauth", "auth", "authProviderType")

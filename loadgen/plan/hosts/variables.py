@@ -8,7 +8,7 @@ from typing import Any
 from loadgen.plan.hosts.files import read_text
 from loadgen.plan.hosts.servers import Server, Syntax, at
 from loadgen.plan.values import absolute, text
-from loadgen.plan.variables import REFERENCE, escaped
+from loadgen.secrets.variables import REFERENCE, escaped
 
 _BRACES = r"\$\{\{\s*(?:secrets|inputs)\.(?P<secret>\w+)\s*\}\}|\$\{(?P<inner>[^{}]*)\}"
 _PATTERNS = {

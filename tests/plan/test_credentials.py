@@ -8,11 +8,13 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from loadgen.errors import CannotStart
+from loadgen.plan.credentials import address, learn_secrets, shown
 from loadgen.plan.loading import plan_from
 from loadgen.plan.model import Plan, Target
+from loadgen.plan.portable import portable_target
+from loadgen.plan.resolution import resolve
 from loadgen.secrets import redaction
-from loadgen.secrets.portable import portable_target
-from loadgen.secrets.resolution import Redactor, address, resolve, shown
+from loadgen.secrets.redaction import Redactor
 
 SECRET = "hunter2hunter2"
 PLANTED = [
@@ -53,7 +55,7 @@ def test_a_planted_secret_is_hidden_redacted_and_left_out_of_a_starter_plan(fiel
     assert SECRET not in json.dumps([stored, address(target), portable_target(target, Path("/"))])
     assert plan_from(stored, Path("/"), "summary.json").target.is_named
     redactor = Redactor()
-    redactor.learn(target, {})
+    learn_secrets(redactor, target, {})
     echoed = f"a/{SECRET}" if f"a/{SECRET}" in str(fields) else SECRET
     assert redactor(f"bad: {echoed}.") == "bad: ***."
 
@@ -75,7 +77,7 @@ def test_a_key_with_no_name_is_known_by_its_looks(fields):
     assert KEY not in json.dumps([shown(Plan(target=target)), address(target), portable_target(target, Path("/"))])
     assert ("host1234567890abcdef" in address(target)) == ("host" in str(fields))
     redactor = Redactor()
-    redactor.learn(target, {})
+    learn_secrets(redactor, target, {})
     assert redactor(f"no route /s/{KEY}/mcp") == "no route /s/***/mcp"
 
 
@@ -131,7 +133,7 @@ def test_an_address_keeps_what_is_no_secret():
 @given(st.text(st.characters(min_codepoint=33, max_codepoint=0x17F, exclude_categories=["C", "Z"]), min_size=8))
 def test_a_secret_is_redacted_in_each_encoding(secret):
     redactor = Redactor()
-    redactor.learn(Target(url="http://h", headers={"Authorization": "Bearer ${T}"}), {"T": secret})
+    learn_secrets(redactor, Target(url="http://h", headers={"Authorization": "Bearer ${T}"}), {"T": secret})
     for form in (secret, json.dumps(secret)[1:-1], quote(secret, safe=""), base64.b64encode(secret.encode()).decode()):
         assert redactor(f"got {form} here") == "got *** here"
 
@@ -139,13 +141,13 @@ def test_a_secret_is_redacted_in_each_encoding(secret):
 def test_basic_credentials_are_redacted_as_they_are_sent():
     target, variables = Target(url="${URL}"), {"URL": "https://me:p%40ssword@h/"}
     redactor = Redactor()
-    redactor.learn(target, variables)
+    learn_secrets(redactor, target, variables)
     assert redactor(resolve(target, variables).headers["Authorization"] + " p@ssword") == "Basic *** ***"
 
 
 def test_harmless_values_leave_messages_alone():
     redactor = Redactor()
-    redactor.learn(Target(command=["x"], env={"A": "1", "B": "true", "C": "production", "TOKEN": "test"}), {})
+    learn_secrets(redactor, Target(command=["x"], env={"A": "1", "B": "true", "C": "production", "TOKEN": "test"}), {})
     assert redactor("1 true production latest, test") == "1 true production latest, ***"
 
 
@@ -159,7 +161,7 @@ def test_overlapping_secrets_leave_no_remainder():
 def test_run_time_secrets_are_bounded_and_never_push_out_the_plans(monkeypatch):
     monkeypatch.setattr(redaction, "MAX_ADDED", 2)
     redactor = Redactor()
-    redactor.learn(Target(tokens=SECRET), {})
-    for secret in (SECRET, "token-one", "token-two", "token-one", "token-three"):
+    learn_secrets(redactor, Target(tokens=SECRET), {})
+    for secret in (SECRET, "token-one", "token-two", "token-one", "token-three", "token-four"):
         redactor.add(secret)
-    assert redactor(f"{SECRET} token-one token-two token-three") == "*** *** token-two ***"
+    assert redactor(f"{SECRET} token-two token-three token-four") == "*** token-two *** ***"

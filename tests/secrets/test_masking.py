@@ -7,18 +7,12 @@ from pathlib import Path
 
 import pytest
 
+from loadgen.plan.credentials import address, learn_secrets, shown, without_secrets
 from loadgen.plan.loading import plan_from
 from loadgen.plan.model import Plan, Target
 from loadgen.plan.options import Options
-from loadgen.secrets.resolution import (
-    Redactor,
-    address,
-    holds_credential,
-    masked,
-    masked_labels,
-    shown,
-    without_secrets,
-)
+from loadgen.secrets.masking import holds_credential, masked, masked_labels
+from loadgen.secrets.redaction import Redactor
 from loadgen.summary import setting
 from loadgen.workload.requests import POOL
 
@@ -141,20 +135,20 @@ def test_resources_that_differ_only_in_a_secret_keep_labels_of_their_own():
 
 def test_the_plans_arguments_are_redacted_from_an_echo():
     redact = Redactor()
-    redact.learn(planted("a<b&c>d"), {})
+    learn_secrets(redact, planted("a<b&c>d"), {})
     assert redact("kept a<b&c>d a&lt;b&amp;c&gt;d") == "kept *** ***"
 
 
 def test_generated_arguments_are_not_taken_for_secrets():
     redact = Redactor()
-    redact.learn(Plan(workload=[{"tool": "t", "args": {POOL: [{"token": "example"}]}}]), {})
+    learn_secrets(redact, Plan(workload=[{"tool": "t", "args": {POOL: [{"token": "example"}]}}]), {})
     assert redact("for example") == "for example"
 
 
 def test_values_that_fill_a_request_are_redacted_from_an_echo():
     entry = {"tool": "t", "args": {"login": "as {{ users.password }}!"}}
     redact = Redactor()
-    redact.learn(Plan(workload=[entry]), {})
+    learn_secrets(redact, Plan(workload=[entry]), {})
     redact.add_arguments({"arguments": {"login": "as swordfish!", "token": "tuna-fish", "q": "goldfish", "id": UUID}})
     assert redact(f"swordfish tuna-fish goldfish {UUID}") == f"*** *** goldfish {UUID}"
 
