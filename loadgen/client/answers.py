@@ -1,10 +1,9 @@
 """Scripted answers to what a server asks of its client."""
 
-from typing import Any
-
 import gevent
 
 from loadgen.plan.model import Answers
+from loadgen.protocol.messages import member, object_in
 from loadgen.protocol.request import Json
 
 
@@ -13,7 +12,7 @@ def capabilities(answers: Answers) -> Json:
     return {name: {} for name, answer in scripted.items() if answer is not None}
 
 
-def answer(answers: Answers, method: object, params: Any) -> Json | None:
+def answer(answers: Answers, method: object, params: object) -> Json | None:
     """None where the plan has no answer. Blocks for the delay that stands for the model or the person."""
     if method == "ping":
         return {}
@@ -31,12 +30,8 @@ def answer(answers: Answers, method: object, params: Any) -> Json | None:
     return None
 
 
-def _filled_form(params: Any, values: Json) -> Json:
-    match params:
-        case {"requestedSchema": {"properties": dict(fields)}}:
-            defaults = {
-                name: each["default"] for name, each in fields.items() if type(each) is dict and "default" in each
-            }
-            return defaults | {name: value for name, value in values.items() if name in fields}
-        case _:
-            return values
+def _filled_form(params: object, values: Json) -> Json:
+    if not isinstance(fields := member(params, "requestedSchema", "properties"), dict):
+        return values
+    defaults = {name: each["default"] for name, each in fields.items() if "default" in object_in(each)}
+    return defaults | {name: value for name, value in values.items() if name in fields}

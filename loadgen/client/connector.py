@@ -1,8 +1,7 @@
 """Opens sessions with one target. There is one connector for each target on each worker."""
 
 from collections import deque
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from collections.abc import Callable
 from typing import Literal
 
 from msgspec import Struct
@@ -10,25 +9,25 @@ from msgspec import Struct
 from loadgen.client.answers import capabilities
 from loadgen.client.dialects import Dialects
 from loadgen.client.fast import FastSession
-from loadgen.client.negotiation import is_stateless_refusal, negotiate
+from loadgen.client.negotiation import begin, is_stateless_refusal, negotiate
 from loadgen.client.session import MAX_SKIPPED, Session
 from loadgen.metrics.meter import Meter
 from loadgen.plan.model import Target
 from loadgen.protocol.catalog import Catalog
 from loadgen.protocol.dialect import HANDSHAKE_REVISIONS, STATELESS_REVISION
 from loadgen.protocol.failure import Failure, Kind, excerpt
-from loadgen.transport.auth.credentials import Credential
-from loadgen.transport.base import Transport
 from loadgen.transport.http.client import HttpClient
+from loadgen.transport.http.credentials import Credential
 from loadgen.transport.http.legacy import LegacySse
 from loadgen.transport.http.origin import Origin
 from loadgen.transport.http.streamable import StreamableHttp
 from loadgen.transport.stdio.transport import Stdio
-lazy from loadgen.client.sdk import open_session
+lazy from loadgen.client.sdk.session import SdkSession
 lazy from loadgen.transport.auth.oauth import ClientCredentials
 
 type TransportName = Literal["stdio", "http", "sse"]
 
+_HTTP_TRANSPORTS = {"http": StreamableHttp, "sse": LegacySse}
 _REDIRECTS = (301, 302, 307, 308)
 _MAX_REDIRECTS = 3
 _PERHAPS_LEGACY = (400, 404, 405)
@@ -48,23 +47,23 @@ class Connector:
         target: Target,
         meter: Meter,
         on_secret: Callable[[str], None],
-        stand_in_headers: Callable[[], dict[str, str]] = dict,
+        render_headers: Callable[[], dict[str, str]] = dict,
     ) -> None:
-        """`target` has its variables resolved. `stand_in_headers` renders templated headers for a new session."""
+        """`target` has its variables resolved. `render_headers` fills the templated headers for a new session."""
         self.target = target
         self.meter = meter
-        self.stand_in_headers = stand_in_headers
+        self._render_headers = render_headers
         self.origin = Origin(target, meter) if target.url else None
         self.children: set[int] = set()
         """The process ids of the stdio servers now running."""
-        self.skipped: deque[bytes] = deque(maxlen=MAX_SKIPPED)
+        self._skipped: deque[bytes] = deque(maxlen=MAX_SKIPPED)
         self._on_secret = on_secret
         self.dialects = Dialects(capabilities(target.answers), meter, over_http=self.origin is not None)
         self._credentials = [Credential(token) for token in target.tokens] or [Credential()]
         if target.oauth:
             self._credentials = [ClientCredentials(target, meter, on_secret)]
         # Its import takes a second, which must not be timed as the opening of a session.
-        self._open_sdk_session = open_session if target.client == "sdk" else None
+        self._new_sdk_session = SdkSession if target.client == "sdk" else None
 
     def detect(self) -> tuple[FastSession, Route]:
         """Open a first session, trying whatever the plan leaves open. Blocks. Raises Failure."""
@@ -102,11 +101,8 @@ class Connector:
         try:
             return "http", self._negotiated("http", wanted)
         except Failure as failure:
-            if (
-                self.target.transport == "auto"
-                and failure.status in _PERHAPS_LEGACY
-                and not is_stateless_refusal(failure)
-            ):
+            perhaps_legacy = failure.status in _PERHAPS_LEGACY and not is_stateless_refusal(failure)
+            if perhaps_legacy and self.target.transport == "auto":
                 try:
                     return "sse", self._negotiated("sse", legacy_wanted)
                 except Failure as legacy_failure:
@@ -116,9 +112,7 @@ class Connector:
             raise
 
     def _negotiated(self, transport: TransportName, wanted: str) -> FastSession:
-        with self._opening(transport, 0) as session:
-            negotiate(session, wanted)
-        return session
+        return self._opened(self._fast_session(transport, 0), negotiate, wanted)
 
     def learn(self, route: Route, catalog: Catalog) -> dict[str, str]:
         """Take in what preflight found. Returns the tools that must not be called this way, with the reasons."""
@@ -128,46 +122,42 @@ class Connector:
         return self.dialects.learn(catalog.tools) if mirrors else {}
 
     def open(self, route: Route, number: int) -> Session:
-        """`number` is the session's place in the whole fleet, which picks its token. Blocks. Raises Failure."""
-        if self._open_sdk_session:
-            return self._open_sdk_session(self, route, number)
-        with self._opening(route.transport, number) as session:
-            session.begin(route.revision)
+        """`number` counts the sessions of the whole fleet, and picks the token. Blocks. Raises Failure."""
+        if not self._new_sdk_session:
+            return self._opened(self._fast_session(route.transport, number), begin, route.revision)
+        carrier = self._http_client(number) or Stdio(self.target, self.meter, self.children)
+        session = self._new_sdk_session(self.target, self.meter, carrier, self.dialects, route.transport == "sse")
+        return self._opened(session, begin, route.revision)
+
+    def _fast_session(self, name: TransportName, number: int) -> FastSession:
+        client = self._http_client(number)
+        transport = _HTTP_TRANSPORTS[name](client) if client else Stdio(self.target, self.meter, self.children)
+        return FastSession(self.target, self.meter, transport, self.dialects, client.session_headers if client else {})
+
+    def _opened[S: Session](self, session: S, handshake: Callable[[S, str], None], revision: str) -> S:
+        session.skipped = self._skipped
+        try:
+            session.connect()
+            handshake(session, revision)
+        except BaseException:
+            session.close()
+            raise
         return session
 
     def credential(self, number: int) -> Credential:
+        """Blocks if a first token must be fetched. Raises Failure."""
         credential = self._credentials[number % len(self._credentials)]
         credential.ready()
         return credential
 
-    def http_client(self, number: int, stand_ins: dict[str, str]) -> HttpClient:
-        """Blocks if a first token must be fetched. Raises Failure."""
-        assert self.origin
-        for value in stand_ins.values():
-            self._on_secret(value)
-        return HttpClient(self.origin, self.credential(number), self.target.headers, stand_ins, self._on_secret)
-
-    @contextmanager
-    def _opening(self, name: TransportName, number: int) -> Iterator[FastSession]:
-        stand_ins = self.stand_in_headers()
-        transport: Transport
-        if self.origin:
-            client = self.http_client(number, stand_ins)
-            transport = StreamableHttp(client) if name == "http" else LegacySse(client)
-        else:
-            transport = Stdio(self.target, self.meter, self.children)
-        session = FastSession(self.target, self.meter, transport, self.dialects, stand_ins)
-        session.skipped = self.skipped
-        try:
-            transport.open(session)
-            yield session
-        except BaseException:
-            session.close()
-            raise
+    def _http_client(self, number: int) -> HttpClient | None:
+        if not self.origin:
+            return None
+        return HttpClient(self.origin, self.credential(number), self._render_headers(), self._on_secret)
 
     def skipped_output(self) -> str:
         """Lines to add to a failed preflight's message, or "". Close the sessions first, and redact it after."""
-        lines = "".join(f"\n  {excerpt(data)}" for data in self.skipped)
+        lines = "".join(f"\n  {excerpt(data)}" for data in self._skipped)
         return lines and f"\nThe server also wrote this, which we skipped, since it is not a whole MCP message:{lines}"
 
     def close(self) -> None:

@@ -2,22 +2,17 @@
 
 from contextlib import suppress
 from time import perf_counter
-from typing import TYPE_CHECKING
-from weakref import WeakSet
 
 import gevent
 
 from loadgen.client.listing import read_list
-from loadgen.client.session import Session
+from loadgen.client.session import Call, Session
 from loadgen.metrics.meter import Meter
 from loadgen.protocol.dialect import STATELESS_REVISION, Dialect
 from loadgen.protocol.failure import Failure
 from loadgen.protocol.messages import HEADER_MISMATCH
 from loadgen.protocol.mirror import Mirrored, mirrored_arguments
-from loadgen.protocol.request import Json, Request
-
-if TYPE_CHECKING:
-    from loadgen.client.fast import FastSession
+from loadgen.protocol.request import Json
 
 # A gateway that strips headers fails every call, and listing after each would double the load.
 _PAUSE_BETWEEN_LISTINGS_S = 1.0
@@ -31,16 +26,12 @@ class Dialects:
         self._meter = meter
         self._over_http = over_http
         self._by_revision: dict[str, Dialect] = {}
-        self._speakers: WeakSet[FastSession] = WeakSet()
         self._next_listing = 0.0
 
-    def of(self, revision: str, speaker: FastSession | None = None) -> Dialect:
-        if speaker and revision == STATELESS_REVISION:
-            self._speakers.add(speaker)
+    def of(self, revision: str) -> Dialect:
         if revision not in self._by_revision:
-            self._by_revision[revision] = Dialect(
-                revision, self._capabilities, self.mirrored if self._over_http else None
-            )
+            mirrored = self.mirrored if self._over_http else None
+            self._by_revision[revision] = Dialect(revision, self._capabilities, mirrored)
         return self._by_revision[revision]
 
     def learn(self, tools: list[Json]) -> dict[str, str]:
@@ -54,18 +45,16 @@ class Dialects:
         if mirrored != self.mirrored:
             self.mirrored.clear()
             self.mirrored.update(mirrored)
-            # A request's bytes are cached by dialect, so a new one has them all written afresh.
-            self._by_revision.pop(STATELESS_REVISION, None)
-            for session in list(self._speakers):
-                session.speak(session.revision)
+            self.of(STATELESS_REVISION).cache_key = object()
         return unusable
 
-    def heed(self, session: Session, request: Request, failure: Failure) -> None:
-        """Where the server found a call's headers wrong, that call stays failed, but later ones may do better."""
-        mismatch = failure.error.get("code") == HEADER_MISMATCH and request.method == "tools/call"
+    def fail(self, session: Session, call: Call, failure: Failure) -> None:
+        """End a call with that failure. If the server found its headers wrong, list the tools again for later calls."""
+        mismatch = failure.error.get("code") == HEADER_MISMATCH and call.request.method == "tools/call"
         if mismatch and self._over_http and perf_counter() >= self._next_listing:
             self._next_listing = float("inf")
             gevent.spawn(self._list_again, session)
+        call.done(call, failure)
 
     def _list_again(self, session: Session) -> None:
         known = dict(self.mirrored)

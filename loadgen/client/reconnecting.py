@@ -13,7 +13,7 @@ from loadgen.metrics.meter import Count, Meter, Phase
 from loadgen.protocol.failure import Failure, Kind
 from loadgen.transport.base import backoff_s
 
-# A session that lasts this long has shown that the trouble is over.
+# After a session has lasted this long, the back-off starts again from its shortest pause.
 _HEALTHY_AFTER_S = 1.0
 
 
@@ -27,9 +27,9 @@ class ReconnectingSession:
         self._meter = meter
         self._waiting: dict[Call, None] = {}
         self._attempt: AsyncResult[Failure | None] = AsyncResult()
-        self._troubles = 0
+        self._failures = 0
         self._opened_at = 0.0
-        self._burials = Group()
+        self._closing = Group()
         self._opener: gevent.Greenlet[..., None] | None = None
         if first:
             self._keep(first)
@@ -56,9 +56,9 @@ class ReconnectingSession:
 
     def _open(self, lost_at: float | None) -> None:
         while True:
-            if self._troubles:
+            if self._failures:
                 # Jitter keeps a fleet that lost its sessions together from returning together.
-                gevent.sleep(backoff_s(self._troubles - 1) * random.uniform(0.5, 1))
+                gevent.sleep(backoff_s(self._failures - 1) * random.uniform(0.5, 1))
             started = perf_counter()
             try:
                 session = self._open_session()
@@ -66,7 +66,7 @@ class ReconnectingSession:
             except Exception as error:
                 # Whatever went wrong, calls are waiting to hear of it.
                 failure = error if isinstance(error, Failure) else Failure(Kind.GENERATOR_ERROR, repr(error))
-                self._troubles += 1
+                self._failures += 1
                 if failure.kind in (Kind.GENERATOR_LIMIT, Kind.GENERATOR_ERROR, Kind.TASK_EXCEPTION):
                     self._meter.notice("session-unopened", f"A session could not be opened: {failure.detail}.")
                 else:
@@ -105,10 +105,10 @@ class ReconnectingSession:
         if failure.kind == Kind.CHILD_EXIT:
             self._meter.count(Count.CHILD_CRASHES)
         self._meter.notice(
-            "session-lost", f"A session was lost, with any calls that it held, and we set about replacing it: {failure}"
+            "session-lost", f"A session was lost, with any calls that it held, and is being replaced: {failure}"
         )
-        self._troubles = 1 if lost_at - self._opened_at > _HEALTHY_AFTER_S else self._troubles + 1
-        self._burials.spawn(self.session.close)
+        self._failures = 1 if lost_at - self._opened_at > _HEALTHY_AFTER_S else self._failures + 1
+        self._closing.spawn(self.session.close)
         self.session = None
         self._opener = gevent.spawn(self._open, lost_at)
 
@@ -128,4 +128,4 @@ class ReconnectingSession:
             self._meter.count(Count.SESSIONS_CLOSED if politely else Count.SESSIONS_ABANDONED)
             if politely:
                 self._meter.time(Phase.SESSION_CLOSE, perf_counter() - started)
-        self._burials.join()
+        self._closing.join()

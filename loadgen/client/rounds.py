@@ -1,22 +1,20 @@
-"""Calls that take several rounds: requests for input, lists in pages, and tasks in both of their forms."""
+"""From a call's first result to its outcome, which can take more rounds: requests for input, pages, and tasks."""
 
 from collections.abc import Callable
 from contextlib import suppress
 from time import perf_counter
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import gevent
 from msgspec.structs import replace
 
 from loadgen.client.answers import answer
 from loadgen.client.listing import whole_list
+from loadgen.client.session import Call, Outcome, Session
 from loadgen.metrics.meter import Count, Phase
 from loadgen.protocol.failure import Failure, Kind
-from loadgen.protocol.messages import LISTS, error_failure
+from loadgen.protocol.messages import LISTS, error_failure, judge, object_in
 from loadgen.protocol.request import Json, Request
-
-if TYPE_CHECKING:
-    from loadgen.client.session import Call, Session
 
 MAX_INPUT_ROUNDS = 10
 _PAUSE_BEFORE_STATE_ONLY_ROUND_S = 0.05
@@ -28,7 +26,28 @@ _NO_REASON = "it gave no reason"
 _UNFINISHED = ("working", "input_required")
 
 
-def final_result(session: Session, call: Call, result: Json) -> Json:
+def finish(session: Session, call: Call, result: Json) -> None:
+    if call.one_round:
+        call.done(call, result)
+    elif result.get("resultType", "complete") == "complete" and not call.request.task and "nextCursor" not in result:
+        call.done(call, judge(call.request, result) or result)
+    else:
+        session.follow_ups[call.id] = call, gevent.spawn(_follow_up, session, call, result)
+
+
+def _follow_up(session: Session, call: Call, first_result: Json) -> None:
+    outcome: Outcome
+    try:
+        result = _final_result(session, call, first_result)
+        outcome = judge(call.request, result) or result
+    except Failure as failure:
+        # It may be kept as a sample, and its traceback would keep the results with it.
+        outcome = failure.with_traceback(None)
+    if session.follow_ups.pop(call.id, None):
+        call.done(call, outcome)
+
+
+def _final_result(session: Session, call: Call, result: Json) -> Json:
     """Blocks, until the call's deadline ends its greenlet. Raises Failure."""
     request = call.request
     for _ in range(MAX_INPUT_ROUNDS):
@@ -70,7 +89,7 @@ def _next_round(session: Session, call: Call, result: Json) -> Json:
         params["requestState"] = result["requestState"]
     session.meter.count(Count.INPUT_ROUNDS)
     started = perf_counter()
-    result = session.ask(replace(call.request, params=params, wire=None), part_of=call)
+    result = session.round_trip(replace(call.request, params=params, wire=None), part_of=call)
     session.meter.time(Phase.INPUT_ROUND, perf_counter() - started)
     return result
 
@@ -88,12 +107,12 @@ def _responses(session: Session, questions: Any) -> Json:
 
 def _await_task(session: Session, call: Call, task: Json, *, inlined: bool) -> Json:
     """The tasks extension has the outcome `inlined` in the task; 2025-11-25 has it behind `tasks/result`."""
-    task_id = task.get("taskId")
+    task_id, headers = task.get("taskId"), call.request.headers
     if not isinstance(task_id, str):
         raise Failure(Kind.MALFORMED, "a task with no taskId")
 
     def ask(method: str, timeout_s: float | None = None, **params: Any) -> Json:
-        return session.ask(Request(method, {"taskId": task_id} | params, headers=call.request.headers), timeout_s)
+        return session.round_trip(Request(method, {"taskId": task_id} | params, headers=headers), timeout_s)
 
     def poll() -> Json:
         session.meter.count(Count.TASK_POLLS)
@@ -110,19 +129,18 @@ def _await_task(session: Session, call: Call, task: Json, *, inlined: bool) -> J
             # A new task's handle gives only its status, however far it has come.
             task = poll()
         while (result := _result_of(task, ask, inlined=inlined)) is None:
-            if task["status"] == "input_required" and isinstance(questions := task.get("inputRequests"), dict):
-                fresh = {key: question for key, question in questions.items() if key not in answered}
-                if fresh:
-                    answered.update(fresh)
-                    ask("tasks/update", inputResponses=_responses(session, fresh))
-                    pause_s = 0.0
+            fresh = {key: each for key, each in object_in(task, "inputRequests").items() if key not in answered}
+            if fresh and task["status"] == "input_required":
+                answered.update(fresh)
+                ask("tasks/update", inputResponses=_responses(session, fresh))
+                pause_s = 0.0
             # Short pauses first, or a quick task would seem to take the server's whole interval.
             pause_s = max(_LEAST_POLL_S, min(2 * pause_s, _poll_interval_s(task)))
             gevent.sleep(pause_s)
             task = poll()
     except gevent.GreenletExit, Failure:
         if task.get("status") in _UNFINISHED:
-            session.errands.spawn(cancel)
+            session.background.spawn(cancel)
         raise
     session.meter.time(Phase.TASK, perf_counter() - call.sent)
     session.meter.time(Phase.TASK_POLL_WAIT, pause_s)

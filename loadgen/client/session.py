@@ -1,8 +1,7 @@
-"""What every MCP session does, whichever client carries it: it takes a call to its end, and judges it."""
+"""What every MCP session has, whichever client carries it: its calls in flight, and what the server sends unasked."""
 
 from collections import deque
 from collections.abc import Callable
-from contextlib import suppress
 from time import perf_counter
 from typing import Any, Protocol
 
@@ -11,20 +10,18 @@ from gevent.event import AsyncResult
 from gevent.pool import Group
 from msgspec import Struct, field
 
-from loadgen.client import rounds
-from loadgen.client.answers import capabilities
 from loadgen.metrics.meter import Count, Meter, Phase
 from loadgen.plan.model import Target
-from loadgen.protocol.dialect import CLIENT_INFO, HANDSHAKE_REVISIONS, STATELESS_REVISION
 from loadgen.protocol.failure import EXCERPT_BYTES, Failure, Kind, excerpt
-from loadgen.protocol.messages import METHOD_NOT_FOUND, judge
+from loadgen.protocol.messages import as_request_id, member
 from loadgen.protocol.request import Json, Request
 from loadgen.transport.budget import Share
-lazy from loadgen.client.subscription import Subscription
+lazy from loadgen.client.subscription import listen
 
 type Outcome = Json | Failure
 MAX_SKIPPED = 4
-_MAX_OPEN_QUESTIONS = 4096
+CLOSE_GRACE_S = 1.0
+_MAX_SERVER_REQUESTS = 4096
 
 
 class Holder(Protocol):
@@ -33,13 +30,13 @@ class Holder(Protocol):
 
 
 class Call(Struct, eq=False):
-    """A request on its way. `done` is called once, from the event loop, and must not block."""
+    """A request in flight. `done` is called once, from the event loop, and must not block."""
 
     request: Request
     done: Callable[[Any, Outcome], None]
     sent: float = field(default_factory=perf_counter)
     one_round: bool = False
-    """The first result is handed over as it is, neither followed up nor judged."""
+    """The first result is handed over as it is, neither followed up nor checked."""
     part_of: Call | None = None
     holder: Holder | None = None
     id: int = 0
@@ -55,126 +52,50 @@ class Session:
         """The result of `initialize` or of discovery."""
         self.lost: Failure | None = None
         self.on_lost: Callable[[Failure], None] | None = None
-        self.errands = Group()
-        """Small sends that no call waits for: cancellations, and answers to the server."""
-        self.subscription: Subscription | None = None
-        self.followed: dict[int, Call] = {}
+        self.on_subscribed: Callable[[object], None] | None = None
+        self.pending: dict[int, Call] = {}
+        """By id, the calls that await a reply."""
+        self.follow_ups: dict[int, tuple[Call, gevent.Greenlet[..., object]]] = {}
         """By id, the calls that have had a first result and go on. A task reports progress under that id."""
+        self.background = Group()
+        """Small sends that no call waits for: cancellations, and answers to the server."""
         self.skipped: deque[bytes] = deque(maxlen=MAX_SKIPPED)
         """The last of the server's output that was not MCP."""
-        self._question_sizes: deque[int] = deque()
-        self._questions = Share(target.max_message, self.lose)
-        self._holds_stream = False
-        self._follow_ups: dict[Call, gevent.Greenlet[..., object]] = {}
+        self.has_get_stream = False
+        self._server_request_sizes: deque[int] = deque()
+        self._server_requests = Share(target.max_message, self.lose)
 
-    def speak(self, revision: str) -> None:
+    def listen(self, uris: list[str]) -> None:
+        listen(self, uris)
+
+    def connect(self) -> None:
+        """Blocks. Raises Failure."""
+        raise NotImplementedError
+
+    def use_revision(self, revision: str) -> None:
         """Messages from now on are of this revision; "" before a handshake."""
         raise NotImplementedError
 
-    def say_initialized(self) -> None:
+    def send_initialized(self) -> None:
         """Blocks until the server has accepted it. Raises Failure."""
+        raise NotImplementedError
+
+    def open_get_stream(self) -> None:
+        """The handshake era's stream for messages of no call, where the server has one. Blocks. Raises Failure."""
         raise NotImplementedError
 
     def start(self, call: Call) -> None:
         raise NotImplementedError
 
-    def withdraw(self, call: Call) -> None:
-        """Cancel a request that is on the wire, as its revision requires."""
-        raise NotImplementedError
-
-    def open_stream(self) -> None:
-        """The handshake era's GET stream, where the server offers one. Blocks. Raises Failure."""
+    def cancel_request(self, call: Call) -> None:
+        """Cancel a request that awaits its reply, as its revision requires."""
         raise NotImplementedError
 
     def fail_all(self, failure: Failure) -> None:
-        """End every request that is on the wire."""
         raise NotImplementedError
 
-    def close(self, *, politely: bool = True) -> None:
-        """Blocks for a bounded time. Without `politely`, the session is abandoned with no word to the server."""
-        raise NotImplementedError
-
-    def begin(self, revision: str) -> None:
-        """Make it ready for calls, in a revision that the server is known to speak. Blocks. Raises Failure."""
-        if revision != STATELESS_REVISION:
-            self.initialize(revision)
-        elif self.target.is_stdio:
-            # Any answer shows that the child has started, which the first call would otherwise wait for.
-            try:
-                self.discover(self.target.open_timeout)
-            except Failure as failure:
-                if failure.kind != Kind.JSONRPC_ERROR:
-                    raise
-        else:
-            self.speak(revision)
-
-    def discover(self, timeout_s: float) -> Json:
-        started = perf_counter()
-        self.speak(STATELESS_REVISION)
-        self.server = self.ask(Request("server/discover"), timeout_s)
-        self.meter.time(Phase.DISCOVER, perf_counter() - started)
-        return self.server
-
-    def initialize(self, revision: str) -> None:
-        started = perf_counter()
-        self.speak("")
-        declared = capabilities(self.target.answers)
-        hello = {"protocolVersion": revision, "capabilities": declared, "clientInfo": CLIENT_INFO}
-        self.server = self.ask(Request("initialize", hello), self.target.open_timeout)
-        agreed = self.server.get("protocolVersion")
-        if agreed not in HANDSHAKE_REVISIONS:
-            raise Failure(Kind.MALFORMED, f"the server answered with the unknown revision {agreed!r}")
-        self.speak(agreed)
-        self.say_initialized()
-        self.meter.time(Phase.INITIALIZE, perf_counter() - started)
-        if declared:
-            # A server may put its questions on the GET stream alone. One that refuses the stream asks in other ways.
-            with suppress(Failure):
-                self.hold_stream()
-
-    def hold_stream(self) -> None:
-        if not self._holds_stream:
-            self.open_stream()
-            self._holds_stream = True
-
-    def lose(self, failure: Failure) -> None:
-        if self.lost:
-            return
-        self.lost = failure
-        self._questions.release()
-        # Told first, so that the calls which these failures set off go to the next session.
-        if self.on_lost:
-            self.on_lost(failure)
-        self.fail_all(failure)
-
-    def listen(self, uris: list[str]) -> None:
-        """Hold open the stream of change events, and subscribe to those resources. Blocks. Raises Failure."""
-        try:
-            if self.revision == STATELESS_REVISION:
-                self.subscription = Subscription(self, uris, self.lose)
-                self.subscription.open()
-            else:
-                self.hold_stream()
-                for uri in uris:
-                    self.ask(Request("resources/subscribe", {"uri": uri}), self.target.open_timeout)
-        except Failure as failure:
-            unknown = failure.error.get("code") == METHOD_NOT_FOUND or failure.status in (404, 405, 501)
-            if uris or not unknown or self.revision != STATELESS_REVISION:
-                wanted = f"subscribe to {', '.join(uris)}" if uris else "listen"
-                raise Failure(failure.kind, f"cannot {wanted}: {failure.detail}", error=failure.error) from None
-            self.meter.notice("no-listen", "The server offers no subscriptions/listen, so no stream is held open.")
-
-    def cancel(self, call: Call) -> None:
-        if (follow_up := self._follow_ups.pop(call, None)) is not None:
-            self.followed.pop(call.id, None)
-            # As an errand, so that closing the session waits for it to cancel its task.
-            self.errands.add(follow_up)
-            follow_up.kill(block=False)
-        else:
-            self.withdraw(call)
-
-    def ask(self, request: Request, timeout_s: float | None = None, *, part_of: Call | None = None) -> Json:
-        """One round, outside the workload's figures. Blocks. Raises Failure."""
+    def round_trip(self, request: Request, timeout_s: float | None = None, *, part_of: Call | None = None) -> Json:
+        """One request and its first result, outside the workload's figures. Blocks. Raises Failure."""
         if self.lost:
             raise self.lost.with_traceback(None)
         arrival: AsyncResult[Outcome] = AsyncResult()
@@ -191,51 +112,68 @@ class Session:
             raise outcome
         return outcome
 
-    def conclude(self, call: Call, result: Json) -> None:
-        if call.one_round:
-            call.done(call, result)
-        elif (
-            result.get("resultType", "complete") == "complete" and not call.request.task and "nextCursor" not in result
-        ):
-            call.done(call, judge(call.request, result) or result)
+    def cancel(self, call: Call) -> None:
+        if call.id in self.follow_ups and self.follow_ups[call.id][0] is call:
+            _, greenlet = self.follow_ups.pop(call.id)
+            # So that closing the session waits for it to cancel its task.
+            self.background.add(greenlet)
+            greenlet.kill(block=False)
         else:
-            self.followed[call.id] = call
-            self._follow_ups[call] = gevent.spawn(self._follow_up, call, result)
+            self.cancel_request(call)
 
-    def _follow_up(self, call: Call, first_result: Json) -> None:
-        outcome: Outcome
-        try:
-            result = rounds.final_result(self, call, first_result)
-            outcome = judge(call.request, result) or result
-        except Failure as failure:
-            # It may be kept as a sample, and its traceback would keep the results with it.
-            outcome = failure.with_traceback(None)
-        if self._follow_ups.pop(call, None) is not None:
-            self.followed.pop(call.id, None)
-            call.done(call, outcome)
+    def lose(self, failure: Failure) -> None:
+        if self.lost:
+            return
+        self.lost = failure
+        self._server_requests.release()
+        # Told first, so that the calls which these failures set off go to the next session.
+        if self.on_lost:
+            self.on_lost(failure)
+        self.fail_all(failure)
 
-    def note_progress(self, call: Call) -> None:
-        self.meter.count(Count.PROGRESS_NOTIFICATIONS)
-        call = call.part_of or call
-        if not call.progressed:
-            call.progressed = True
-            self.meter.time(Phase.FIRST_PROGRESS, perf_counter() - call.sent)
+    def close(self, *, politely: bool = True) -> None:
+        """Blocks for a bounded time. Without `politely`, the server is not told."""
+        self.on_lost = None
+        self.background.join(CLOSE_GRACE_S)
+        self.lose(Failure(Kind.CANCELLED, "the session was closed"))
+        self.background.kill()
 
-    def admit_question(self, size: int) -> bool:
-        """Whether to answer a request of the server's. If so, `question_answered` must follow."""
+    def on_notification(self, method: str, params: object) -> None:
+        if method == "notifications/progress":
+            token = as_request_id(member(params, "progressToken"))
+            if call := self.pending.get(token) or self.follow_ups.get(token, (None,))[0]:
+                self.meter.count(Count.PROGRESS_NOTIFICATIONS)
+                call = call.part_of or call
+                if not call.progressed:
+                    call.progressed = True
+                    self.meter.time(Phase.FIRST_PROGRESS, perf_counter() - call.sent)
+        elif method == "notifications/subscriptions/acknowledged" and self.on_subscribed:
+            self.on_subscribed(params)
+        elif method == "notifications/cancelled":
+            call = self.pending.get(as_request_id(member(params, "requestId")))
+            if call and call.request.method == "subscriptions/listen":
+                self.cancel_request(call)
+                call.done(call, Failure(Kind.NO_REPLY, "the server ended the subscription"))
+        elif method == "notifications/resources/updated":
+            self.meter.count(Count.RESOURCE_UPDATES)
+        elif method.endswith("/list_changed"):
+            self.meter.count(Count.LIST_CHANGES)
+
+    def accept_server_request(self, size: int) -> bool:
+        """Whether to answer it. If so, `server_request_answered` must follow."""
         self.meter.count(Count.SERVER_REQUESTS)
-        if self.lost or len(self._question_sizes) >= _MAX_OPEN_QUESTIONS:
+        if self.lost or len(self._server_request_sizes) >= _MAX_SERVER_REQUESTS:
             return False
-        self._question_sizes.append(size)
-        self._questions.resize(self._questions.size + size)
+        self._server_request_sizes.append(size)
+        self._server_requests.resize(self._server_requests.size + size)
         return True
 
-    def question_answered(self) -> None:
-        if self._question_sizes and not self.lost:
-            # They may be answered in another order, which the sum soon forgets.
-            held = self._questions.size - self._question_sizes.popleft()
-            self._questions.release()
-            self._questions.resize(held)
+    def server_request_answered(self) -> None:
+        if self._server_request_sizes and not self.lost:
+            # Answers may go in another order, but the sum is right again once all have gone.
+            held = self._server_requests.size - self._server_request_sizes.popleft()
+            self._server_requests.release()
+            self._server_requests.resize(held)
 
     def skip(self, data: bytes) -> None:
         if (start := data[:EXCERPT_BYTES].strip()) and start not in self.skipped:
@@ -246,9 +184,3 @@ class Session:
             self.skip(data)
             self.meter.count(Count.NOISE_LINES)
             self.meter.notice("noise", f"The server sent output that is not MCP, which we skipped: {excerpt(data)}")
-
-    def note_change(self, method: str) -> None:
-        if method == "notifications/resources/updated":
-            self.meter.count(Count.RESOURCE_UPDATES)
-        elif method.endswith("/list_changed"):
-            self.meter.count(Count.LIST_CHANGES)

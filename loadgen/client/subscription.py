@@ -1,70 +1,73 @@
-"""`subscriptions/listen`: the stateless era's stream of change events, opened again whenever it ends."""
+"""Listening for change events: on the GET stream, or by `subscriptions/listen`, which is sent again when it ends."""
 
 import random
-from collections.abc import Callable
 
 import gevent
-from gevent.event import AsyncResult
 
+from loadgen.client.negotiation import ensure_get_stream
 from loadgen.client.session import Call, Outcome, Session
 from loadgen.metrics.meter import Count
+from loadgen.protocol.dialect import STATELESS_REVISION
 from loadgen.protocol.failure import Failure, Kind
+from loadgen.protocol.messages import METHOD_NOT_FOUND, list_in, member
 from loadgen.protocol.request import Json, Request
+from loadgen.transport.base import Promise
 
 _LIST_CHANGES = ("toolsListChanged", "promptsListChanged", "resourcesListChanged")
 _PAUSE_BEFORE_REOPENING_S = 0.25
 
 
-class Subscription:
-    def __init__(self, session: Session, uris: list[str], lose: Callable[[Failure], None]) -> None:
-        """`lose` is told if it cannot be opened again."""
-        self._session = session
-        self._uris = uris
-        self._lose = lose
-        self._opened: AsyncResult[Failure | None] = AsyncResult()
+def listen(session: Session, uris: list[str]) -> None:
+    """Hold open the stream of change events, and subscribe to those resources. Blocks. Raises Failure."""
+    stateless = session.revision == STATELESS_REVISION
+    try:
+        if stateless:
+            _subscribe(session, uris)
+        else:
+            ensure_get_stream(session)
+            for uri in uris:
+                session.round_trip(Request("resources/subscribe", {"uri": uri}), session.target.open_timeout)
+    except Failure as failure:
+        unknown = failure.error.get("code") == METHOD_NOT_FOUND or failure.status in (404, 405, 501)
+        if uris or not (stateless and unknown):
+            wanted = f"subscribe to {', '.join(uris)}" if uris else "listen"
+            raise Failure(failure.kind, f"cannot {wanted}: {failure.detail}", error=failure.error) from None
+        session.meter.notice("no-listen", "The server offers no subscriptions/listen, so no stream is held open.")
 
-    def open(self) -> None:
-        """Blocks. Raises Failure."""
-        self._opened = AsyncResult()
-        wanted: Json = dict.fromkeys(_LIST_CHANGES, True)
-        if self._uris:
-            wanted["resourceSubscriptions"] = self._uris
-        call = Call(Request("subscriptions/listen", {"notifications": wanted}), self._on_end, one_round=True)
-        self._session.start(call)
-        self._opened.wait(self._session.target.open_timeout)
-        self._settle(Failure(Kind.TIMEOUT, "the subscription was not acknowledged"))
-        if failure := self._opened.get():
-            self._session.withdraw(call)
-            raise failure
 
-    def acknowledge(self, params: object) -> None:
-        match params:
-            case {"notifications": {"resourceSubscriptions": list(granted)}}:
-                refused = [uri for uri in self._uris if uri not in granted]
-            case _:
-                refused = self._uris
-        self._settle(Failure(Kind.NO_REPLY, f"the server will not send updates of {refused[0]}") if refused else None)
+def _subscribe(session: Session, uris: list[str]) -> None:
+    opened = Promise("acknowledgement of the subscription")
 
-    def _settle(self, failure: Failure | None) -> None:
-        if not self._opened.ready():
-            self._opened.set(failure)
-            if not failure:
-                self._session.meter.count(Count.STREAMS_OPENED)
+    def on_acknowledged(params: object) -> None:
+        granted = list_in(member(params, "notifications"), "resourceSubscriptions")
+        if refused := [uri for uri in uris if uri not in granted]:
+            opened.settle(Failure(Kind.NO_REPLY, f"the server will not send updates of {refused[0]}"))
+        elif opened.settle():
+            session.meter.count(Count.STREAMS_OPENED)
 
-    def _on_end(self, _: Call, outcome: Outcome) -> None:
+    def on_end(_: Call, outcome: Outcome) -> None:
         early = Failure(Kind.NO_REPLY, "the subscription ended before it was acknowledged")
-        self._settle(outcome if isinstance(outcome, Failure) else early)
-        if self._opened.value is None:
-            self._session.meter.count(Count.STREAMS_CLOSED)
-            if not self._session.lost:
-                gevent.spawn_later(_PAUSE_BEFORE_REOPENING_S * random.uniform(0.5, 1), self._reopen)
+        opened.settle(outcome if isinstance(outcome, Failure) else early)
+        if not opened.failure:
+            session.meter.count(Count.STREAMS_CLOSED)
+            gevent.spawn_later(_PAUSE_BEFORE_REOPENING_S * random.uniform(0.5, 1), _subscribe_again, session, uris)
 
-    def _reopen(self) -> None:
-        if self._session.lost:
-            return
+    wanted: Json = dict.fromkeys(_LIST_CHANGES, True) | ({"resourceSubscriptions": uris} if uris else {})
+    call = Call(Request("subscriptions/listen", {"notifications": wanted}), on_end, one_round=True)
+    session.on_subscribed = on_acknowledged
+    session.start(call)
+    try:
+        opened.wait(session.target.open_timeout)
+    except Failure:
+        session.cancel_request(call)
+        raise
+
+
+def _subscribe_again(session: Session, uris: list[str]) -> None:
+    if not session.lost:
         text = "A subscription ended and was opened again. Updates in between were missed."
-        self._session.meter.notice("subscription-ended", text)
+        session.meter.notice("subscription-ended", text)
         try:
-            self.open()
+            _subscribe(session, uris)
         except Failure as failure:
-            self._lose(failure)
+            session.lose(failure)

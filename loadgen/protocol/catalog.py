@@ -4,6 +4,7 @@ from functools import cached_property
 
 from msgspec import Struct
 
+from loadgen.protocol.messages import member
 from loadgen.protocol.request import Json
 
 
@@ -40,5 +41,4 @@ def _by_name(entries: list[Json]) -> dict[str, Json]:
 
 def hinted(tool: Json, hint: str) -> bool:
     """Whether a tool is marked with, say, `readOnlyHint`."""
-    annotations = tool.get("annotations")
-    return isinstance(annotations, dict) and annotations.get(hint) is True
+    return member(tool, "annotations", hint) is True

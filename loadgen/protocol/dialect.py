@@ -4,10 +4,9 @@ There are two eras. Up to 2025-11-25 a session opens with a handshake; from 2026
 """
 
 from loadgen import __version__
-from loadgen.protocol.http import header_lines
 from loadgen.protocol.messages import TASKS_EXTENSION, encode, encode_exactly
 from loadgen.protocol.mirror import Mirrored, mirror_headers
-from loadgen.protocol.request import Json, Request
+from loadgen.protocol.request import Json, Request, Wire
 
 HANDSHAKE_REVISIONS = ("2024-11-05", "2025-03-26", "2025-06-18", "2025-11-25")
 STATELESS_REVISION = "2026-07-28"
@@ -16,9 +15,6 @@ CAPABILITIES_KEY = f"{META}clientCapabilities"
 CLIENT_INFO = {"name": "mcp-loadgen", "version": __version__}
 _TASK_TTL_MS = 600_000
 
-type Wire = tuple[Dialect, bytes, bytes]
-"""Who wrote it; the message from just after its id; and its own HTTP header lines."""
-
 
 class Dialect:
     """Sessions of one revision share a dialect, and so share the bytes of a request that never changes."""
@@ -26,6 +22,8 @@ class Dialect:
     def __init__(self, revision: str, capabilities: Json, mirrored: dict[str, list[Mirrored]] | None) -> None:
         """`revision` is "" before a handshake has settled it. `mirrored` is by tool, and None without HTTP."""
         self.revision = revision
+        self.cache_key = object()
+        """Replace it to have every request encoded afresh."""
         self.stateless = revision == STATELESS_REVISION
         self._mirrored = mirrored if self.stateless else None
         self._meta: Json = {}
@@ -36,16 +34,20 @@ class Dialect:
                 CAPABILITIES_KEY: capabilities,
             }
 
-    def write(self, request: Request, progress_token: int | None = None) -> Wire:
+    def write(self, request: Request, progress_token: int | None = None) -> tuple[object, bytes, bytes]:
+        wire = self.encode(request, progress_token)
+        return self, wire.after_id, "".join(f"{name}: {value}\r\n" for name, value in wire.headers.items()).encode()
+
+    def encode(self, request: Request, progress_token: int | None = None) -> Wire:
         params, meta = params_in(self.revision, request), meta_for(request, self._meta)
         if progress_token is not None:
             meta = meta | {"progressToken": progress_token}
         if meta:
             params = params | {"_meta": params["_meta"] | meta if "_meta" in params else meta}
-        headers = header_lines(request.headers) if request.headers else b""
+        headers = request.headers or {}
         if self._mirrored is not None:
-            headers += header_lines(mirror_headers(request.method, params, self._mirrored))
-        return self, encode_exactly({"method": request.method, "params": params})[1:], headers
+            headers = headers | mirror_headers(request.method, params, self._mirrored)
+        return Wire(encode_exactly({"method": request.method, "params": params})[1:], headers, self.cache_key)
 
 
 def meta_for(request: Request, meta: Json) -> Json:

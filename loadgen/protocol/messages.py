@@ -88,13 +88,32 @@ def id_of_broken_reply(data: bytes) -> int:
     return int(found[1]) if found else 0
 
 
+def member(holder: object, *path: str) -> Any:
+    """The value at that path in what a server sent, which may have any shape. None if there is none."""
+    for key in path:
+        holder = holder.get(key) if isinstance(holder, dict) else None
+    return holder
+
+
+def list_in(holder: object, *path: str) -> list[Any]:
+    return value if isinstance(value := member(holder, *path), list) else []
+
+
+def object_in(holder: object, *path: str) -> Json:
+    return value if isinstance(value := member(holder, *path), dict) else {}
+
+
+def as_request_id(value: object) -> int:
+    """One of our ids, which may have come back as a string. 0 for anything else."""
+    if isinstance(value, str) and value.isascii() and value.isdigit() and len(value) < 20:
+        return int(value)
+    return value if type(value) is int else 0
+
+
 def requires_task(failure: Failure) -> bool:
     """Whether a tool was not run because it runs only as a task, which the call did not ask for."""
-    match failure.error:
-        case {"code": code, "data": {"requiredCapabilities": {"extensions": dict(extensions)}}}:
-            return code == MISSING_CAPABILITY and TASKS_EXTENSION in extensions
-        case _:
-            return False
+    extensions = object_in(failure.error, "data", "requiredCapabilities", "extensions")
+    return failure.error.get("code") == MISSING_CAPABILITY and TASKS_EXTENSION in extensions
 
 
 def error_failure(error: Any) -> Failure:
@@ -125,11 +144,9 @@ def judge(request: Request, result: Json) -> Failure | None:
 
 
 def _is_whole_without_list(payload: str, result: Json) -> bool:
-    match payload, result:
-        case "completion", {"completion": {"values": list()}}:
-            return True
-        case _:
-            return payload == "content" and payload not in result and "structuredContent" in result
+    if payload == "completion":
+        return isinstance(member(result, "completion", "values"), list)
+    return payload == "content" and payload not in result and "structuredContent" in result
 
 
 def _text_of(result: Json) -> str:

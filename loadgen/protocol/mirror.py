@@ -5,6 +5,7 @@ import re
 from collections.abc import Iterator
 from typing import Any, NamedTuple
 
+from loadgen.protocol.messages import member
 from loadgen.protocol.request import Json
 
 _ANNOTATION = "x-mcp-header"
@@ -70,10 +71,7 @@ def mirror_headers(method: str, params: Json, by_tool: dict[str, list[Mirrored]]
         headers["Mcp-Name"] = _header_value(name)
     if method == "tools/call":
         for header, path in by_tool.get(params["name"], ()):
-            value = params.get("arguments")
-            for key in path:
-                value = value.get(key) if isinstance(value, dict) else None
-            if value is not None:
+            if (value := member(params, "arguments", *path)) is not None:
                 headers[f"Mcp-Param-{header}"] = _header_value(value)
     return headers
 

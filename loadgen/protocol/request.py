@@ -19,6 +19,17 @@ class Retry(Struct, frozen=True):
     backoff_s: float
 
 
+class Wire(Struct, gc=False):
+    """A request as the protocol gives it to any transport: headers, and a body that lacks only its id."""
+
+    after_id: bytes
+    headers: dict[str, str]
+    cache_key: object
+    """It may be sent again while its encoder has this key."""
+    encoded_headers: bytes | None = None
+    """The transport's cache."""
+
+
 class Request(Struct):
     """Send the same object again where nothing changes: its bytes are then made only once."""
 
@@ -34,5 +45,5 @@ class Request(Struct):
     retry: Retry | None = None
     headers: dict[str, str] | None = None
     """HTTP headers for this request alone."""
-    wire: Any = None
+    wire: Wire | None = None
     """The session's cache."""

@@ -9,7 +9,10 @@ import os
 import resource
 from typing import Protocol
 
+from gevent.event import Event
+
 from loadgen.protocol.failure import Failure, Kind
+from loadgen.protocol.request import Wire
 
 _SPARE_DESCRIPTORS = 32
 _OUR_LIMITS = {
@@ -36,28 +39,54 @@ class Receiver(Protocol):
         """The session is gone."""
 
 
-class Transport(Protocol):
-    hangs_up_to_cancel: bool
-    """Whether each request has a stream of its own, whose closing the server sees."""
+class Transport:
+    has_stream_per_request = False
+    """If so, the server sees when a request is abandoned."""
+    receiver: Receiver
 
     def open(self, receiver: Receiver) -> None:
         """Blocks. Raises Failure."""
 
-    def speak(self, revision: str) -> None:
+    def use_revision(self, revision: str) -> None:
         """Messages from now on are of this revision; "" before a handshake."""
 
-    def send(self, request_id: int, body: bytes, headers: bytes) -> None: ...
+    def send(self, request_id: int, body: bytes, wire: Wire) -> None:
+        """`body` is the whole message. `wire` has its headers."""
 
     def tell(self, body: bytes) -> None:
         """Send a notification or a response, and block until it is accepted. Raises Failure."""
 
-    def abandon(self, request_id: int) -> None: ...
+    def abandon(self, request_id: int) -> None:
+        """Free what that request holds, if anything."""
 
     def listen(self) -> None:
-        """Hold open the stream for messages that belong to no call, where that takes an act of ours. Blocks."""
+        """Open the stream for messages that belong to no call, unless it is always open. Blocks. Raises Failure."""
 
     def close(self, *, politely: bool) -> None:
         """Blocks for a bounded time. Without `politely`, the server is not told."""
+
+
+class Promise:
+    """Something that a greenlet waits for, and that a callback reports as done or failed."""
+
+    def __init__(self, awaited: str) -> None:
+        self.failure: Failure | None = None
+        self.settled = Event()
+        self._awaited = awaited
+
+    def settle(self, failure: Failure | None = None) -> bool:
+        """Only the first report counts. Returns whether this was it."""
+        if first := not self.settled.is_set():
+            self.failure = failure
+            self.settled.set()
+        return first
+
+    def wait(self, timeout_s: float) -> None:
+        """Raises Failure."""
+        if not self.settled.wait(timeout_s):
+            self.settle(Failure(Kind.TIMEOUT, f"no {self._awaited} within {timeout_s:g} s"))
+        if self.failure:
+            raise self.failure
 
 
 def our_limit(error: OSError) -> Failure | None:

@@ -29,7 +29,7 @@ class Budget:
             largest.give_up(failure)
 
     def _failure(self, size: int, limit: int) -> Failure:
-        spent = f"unfinished replies filled this worker's {limit >> 20:,} MiB for them"
+        spent = f"unfinished replies took all of the {limit >> 20:,} MiB that a worker keeps for them"
         if size > 2 * self.largest_whole + _ONE_READ_BYTES:
             return Failure(Kind.TOO_LARGE, f"{spent}, and this one was far larger than any that has ended")
         # Such replies do end, so a larger generator would have taken this one.

@@ -81,7 +81,7 @@ class Channel:
         except BlockingIOError:
             return 0
         except OSError:
-            # The peer has stopped reading. Its last words, or its end, reach us by reading.
+            # The peer has stopped reading. We learn of that by reading.
             return len(data)
 
     def _flush(self) -> None:

@@ -17,6 +17,7 @@ from gevent.pool import Group
 from loadgen.client.connector import Connector
 from loadgen.client.listing import read_catalog
 from loadgen.client.session import Call
+from loadgen.client.subscription import listen
 from loadgen.metrics.meter import Count, Meter
 from loadgen.plan.loading import plan_from
 from loadgen.protocol.failure import Failure
@@ -52,7 +53,7 @@ def run(connector, case):
         for number in range(case.get("sessions", 1)):
             with closing(connector.open(route, number)) as session:
                 if connector.target.listen:
-                    session.listen([])
+                    listen(session, [])
                 found["calls"] += [outcome_of(session, **call) for call in case["calls"]]
     except Failure as failure:
         found["error"] = str(failure)

@@ -10,9 +10,9 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from loadgen.protocol.compression import MAX_PIECE_BYTES
+from loadgen.transport.http.compression import MAX_PIECE_BYTES
 from loadgen.protocol.failure import Failure
-from loadgen.protocol.http import ReplyParser
+from loadgen.transport.http.parser import ReplyParser
 from loadgen.protocol.lines import LineSplitter
 from loadgen.protocol.sse import SseParser
 

@@ -17,14 +17,16 @@ import httpx2
 from mcp.client.sse import sse_client
 from mcp.client.streamable_http import streamable_http_client
 
-from loadgen.client.sdk.link import FLIGHT, Flight, Owner, Undelivered
-from loadgen.client.sdk.loop import Milestone, process_loop
+from loadgen.client.sdk.link import CURRENT_CALL, Link, SdkCall, Undelivered
+from loadgen.client.sdk.loop import process_loop
 from loadgen.client.sdk.network import Network
-from loadgen.client.sdk.replies import BROKEN, Reply, broken
+from loadgen.client.sdk.replies import BROKEN, BoundedResponse, broken
+from loadgen.client.session import Session
 from loadgen.metrics.meter import Count
+from loadgen.protocol.dialect import STATELESS_REVISION
 from loadgen.protocol.failure import Failure, Kind, excerpt
-from loadgen.protocol.http import header_lines
 from loadgen.protocol.mirror import Mirrored, mirror_headers
+from loadgen.transport.base import Promise
 from loadgen.transport.http.client import DELETE_TIMEOUT_S, HttpClient, lost_session
 from loadgen.transport.http.dialer import authority_of
 
@@ -33,12 +35,9 @@ _KEEP_IDLE_S = 5.0
 _NOTABLE_WAIT_S = 0.5
 _MESSAGE_KIND = "mcp.message_kind"
 
-type Headers = dict[bytes, tuple[bytes, bytes]]
-"""By name in lower case."""
 
-
-class HttpLink(httpx2.AsyncBaseTransport):
-    def __init__(self, client: HttpClient, mirrored: dict[str, list[Mirrored]] | None, *, legacy: bool) -> None:
+class HttpLink(Link, httpx2.AsyncBaseTransport):
+    def __init__(self, client: HttpClient, mirrored: dict[str, list[Mirrored]], *, legacy: bool) -> None:
         """The SDK mirrors arguments only of tools that it has listed itself, so `mirrored` says which those are."""
         self._client = client
         self._mirrored = mirrored
@@ -50,17 +49,17 @@ class HttpLink(httpx2.AsyncBaseTransport):
         self._pool = httpcore2.AsyncConnectionPool(
             max_connections=None, keepalive_expiry=_KEEP_IDLE_S, network_backend=self._network
         )
-        self._fixed_lines = client.head("POST", "/", {}).partition(b"\r\n")[2]
+        self._fixed_headers = client.fixed_headers({})
         self._locate = lru_cache(4)(self._new_url)
-        self._handshake = Milestone("reply to notifications/initialized")
+        self._handshake = Promise("reply to notifications/initialized")
         self._stream_wanted = asyncio.Event()
-        self._stream_open = Milestone("reply to the GET for events")
+        self._stream_open = Promise("reply to the GET for events")
         self._has_session = False
         self._has_streamed = False
-        self._silent = False
+        self._muted = False
 
-    def open(self, owner: Owner) -> None:
-        self._owner = owner
+    def open(self, session: Session) -> None:
+        self._session = session
         self._network.dial()
 
     @asynccontextmanager
@@ -89,28 +88,28 @@ class HttpLink(httpx2.AsyncBaseTransport):
             self._meter.notice("no-get-stream", "The official client holds no GET stream where there is no session.")
             return
         process_loop().soon(self._stream_wanted.set)
-        self._client.await_listening(self._stream_open.outcome)
+        self._client.await_get_stream(self._stream_open)
 
-    def fall_silent(self) -> None:
-        self._silent = True
+    def mute(self) -> None:
+        self._muted = True
 
     def close(self, *, politely: bool) -> None:
         self._network.close()
 
     async def handle_async_request(self, request: httpx2.Request) -> httpx2.Response:
-        flight, kind = FLIGHT.get(), request.extensions.get(_MESSAGE_KIND)
+        sdk_call, kind = CURRENT_CALL.get(), request.extensions.get(_MESSAGE_KIND)
         try:
-            if self._silent:
+            if self._muted:
                 raise Failure(Kind.CANCELLED)
             if request.method == "GET":
-                return await self._get_events(request, flight)
-            if flight and kind == "request":
-                return await self._post_request(request, flight)
+                return await self._get_events(request, sdk_call)
+            if sdk_call and kind == "request":
+                return await self._post_request(request, sdk_call)
             response = await self._exchange_in_time(request, None, anyio.CancelScope())
         except (Failure, Undelivered) as error:
             failure = error.failure if isinstance(error, Undelivered) else error
             if lost := self._as_lost_session(failure):
-                self._owner.lose(lost)
+                self._session.lose(lost)
             elif request.method == "DELETE":
                 self._client.note_failed_delete(failure)
             if kind == "initialized":
@@ -120,43 +119,43 @@ class HttpLink(httpx2.AsyncBaseTransport):
             self._handshake.settle()
         return response
 
-    async def _post_request(self, request: httpx2.Request, flight: Flight) -> httpx2.Response:
-        if perf_counter() - flight.began > _NOTABLE_WAIT_S:
+    async def _post_request(self, request: httpx2.Request, sdk_call: SdkCall) -> httpx2.Response:
+        if perf_counter() - sdk_call.began > _NOTABLE_WAIT_S:
             self._meter.notice(
                 "sdk-queue",
                 "Calls waited inside the official client before they were sent, and their latency includes that. In "
                 "each session it posts notifications, and on legacy SSE all messages, one at a time. Add sessions.",
             )
         if self._legacy:
-            flight.posting = anyio.CancelScope()
-            return await self._exchange_in_time(request, flight, flight.posting)
-        response = await self._exchange(request, flight)
+            sdk_call.posting = anyio.CancelScope()
+            return await self._exchange_in_time(request, sdk_call, sdk_call.posting)
+        response = await self._exchange(request, sdk_call)
         media_type = response.media_type
         if response.status_code == 202 or not media_type.startswith(("application/json", "text/event-stream")):
             if body := await response.aread():
                 raise Failure(Kind.MALFORMED, f"a reply of type {media_type or 'unknown'}: {excerpt(body)}")
             raise Failure(Kind.NO_REPLY, "the HTTP reply ended with no answer in it")
-        if flight.call.request.method == "initialize":
+        if sdk_call.call.request.method == "initialize":
             self._has_session = "mcp-session-id" in response.headers
         return response
 
     async def _exchange_in_time(
-        self, request: httpx2.Request, flight: Flight | None, scope: anyio.CancelScope
+        self, request: httpx2.Request, sdk_call: SdkCall | None, scope: anyio.CancelScope
     ) -> httpx2.Response:
         """The SDK sends nothing else in the session until this returns. A call's own deadline cancels `scope`."""
         limit_s = DELETE_TIMEOUT_S if request.method == "DELETE" else self._target.open_timeout
-        if not flight:
+        if not sdk_call:
             scope.deadline = anyio.current_time() + limit_s
         with scope:
-            response = await self._exchange(request, flight)
+            response = await self._exchange(request, sdk_call)
             await (response.aclose() if response.is_events else response.aread())
             return httpx2.Response(response.status_code)
         raise Failure(Kind.TIMEOUT, f"no HTTP reply within {limit_s:g} s")
 
-    async def _get_events(self, request: httpx2.Request, flight: Flight | None) -> httpx2.Response:
-        if flight:
-            flight.resumes += 1
-            flight.trouble = None
+    async def _get_events(self, request: httpx2.Request, sdk_call: SdkCall | None) -> httpx2.Response:
+        if sdk_call:
+            sdk_call.resumes += 1
+            sdk_call.failure = None
             self._meter.count(Count.RESUMES)
             return await self._exchange(request, None)
         if not self._legacy:
@@ -169,7 +168,7 @@ class HttpLink(httpx2.AsyncBaseTransport):
                 raise Failure(Kind.MALFORMED, "a GET for events was not answered with an event stream")
         except Failure as failure:
             if self._has_streamed and not self._as_lost_session(failure):
-                # The SDK gives up after two failures, but never tires of a stream that merely ends.
+                # The SDK gives up after two failures, but always reopens a stream that merely ends.
                 return httpx2.Response(200, headers={"content-type": "text/event-stream"})
             self._stream_open.settle(failure)
             if not self._legacy and not self._has_streamed:
@@ -182,9 +181,9 @@ class HttpLink(httpx2.AsyncBaseTransport):
         self._stream_open.settle()
         return response
 
-    async def _exchange(self, request: httpx2.Request, flight: Flight | None) -> Reply:
+    async def _exchange(self, request: httpx2.Request, sdk_call: SdkCall | None) -> BoundedResponse:
         """Up to the head of a successful reply. Raises Failure."""
-        url, headers = self._locate(request.url.raw_path), self._headers_for(request, flight)
+        url, headers = self._locate(request.url.raw_path), self._headers_for(request, sdk_call)
         try:
             reply = await self._pool.handle_async_request(
                 httpcore2.Request(request.method, url, headers=headers, content=request.stream)
@@ -197,30 +196,27 @@ class HttpLink(httpx2.AsyncBaseTransport):
                 self._client.keep_cookies(value)
             else:
                 kept.append((name, value))
-        response = Reply(reply, kept, self._target.max_message)
+        response = BoundedResponse(reply, kept, self._target.max_message)
         if reply.status >= 300:
             by_name = {name.lower(): value for name, value in kept}
-            raise self._client.refusal(reply.status, by_name, await response.aread())
+            raise self._client.failure_of(reply.status, by_name, await response.aread())
         return response
 
     def _new_url(self, location: bytes) -> httpcore2.URL:
         # The dialer knows the address and does the TLS, so the pool is told of neither.
-        target = self._origin.request_line("GET", location.decode()).split()[1]
+        target = self._origin.request_target(location.decode())
         return httpcore2.URL(scheme=b"http", host=b"origin", target=target)
 
-    def _headers_for(self, request: httpx2.Request, flight: Flight | None) -> list[tuple[bytes, bytes]]:
-        client, call = self._client, flight.call.request if flight else None
-        own = header_lines(call.headers) if call and call.headers is not None else client.stand_in_headers
-        if call and self._mirrored is not None:
-            own += header_lines(mirror_headers(call.method, call.params, self._mirrored))
-        ours = _parsed(self._fixed_lines + client.credential.line + client.cookie_line + own)
-        return [pair for pair in request.headers.raw if pair[0].lower() not in ours] + list(ours.values())
+    def _headers_for(self, request: httpx2.Request, sdk_call: SdkCall | None) -> list[tuple[bytes, bytes]]:
+        client, call = self._client, sdk_call.call.request if sdk_call else None
+        ours = self._fixed_headers | (call.headers if call and call.headers is not None else client.session_headers)
+        if call and self._session.revision == STATELESS_REVISION:
+            ours |= mirror_headers(call.method, call.params, self._mirrored)
+        if client.credential.token:
+            ours["Authorization"] = f"Bearer {client.credential.token}"
+        pairs = [*request.headers.raw, *((name.encode(), value.strip().encode()) for name, value in ours.items())]
+        pairs += [(b"Cookie", client.cookie)] if client.cookie else []
+        return list({name.lower(): (name, value) for name, value in pairs}.values())
 
     def _as_lost_session(self, failure: Failure) -> Failure | None:
         return lost_session(failure) if self._has_session or self._legacy else None
-
-
-@lru_cache(256)
-def _parsed(lines: bytes) -> Headers:
-    split = (line.partition(b": ") for line in lines.split(b"\r\n")[:-1])
-    return {name.lower(): (name, value.strip()) for name, _, value in split}

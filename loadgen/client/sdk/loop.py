@@ -11,27 +11,27 @@ from time import perf_counter
 from typing import Any
 
 import gevent
-from gevent.event import AsyncResult, Event
+from gevent.event import Event
 
-from loadgen.protocol.failure import Failure, Kind
+from loadgen.protocol.failure import Failure
 
-# The longest that a busy loop keeps gevent, and with it the sockets and the pacer, waiting between its own turns.
-_TURN_S = 0.0005
+# The longest that a busy loop keeps gevent, and with it the sockets and the pacer, waiting between its own passes.
+_SLICE_S = 0.0005
 
 
 class _Waiter(selectors.SelectSelector):
-    """gevent reads every descriptor, so there is nothing to select: the loop waits for its timers or a nudge."""
+    """gevent reads every descriptor, so there is nothing to select: the loop waits for its timers or to be woken."""
 
     def __init__(self) -> None:
         super().__init__()
-        self.nudged = Event()
-        self._turn_ends = 0.0
+        self.woken = Event()
+        self._slice_ends = 0.0
 
     def select(self, timeout: float | None = None) -> list[tuple[selectors.SelectorKey, int]]:
-        if timeout != 0 or perf_counter() > self._turn_ends:
-            self.nudged.clear()
-            self.nudged.wait(timeout)
-            self._turn_ends = perf_counter() + _TURN_S
+        if timeout != 0 or perf_counter() > self._slice_ends:
+            self.woken.clear()
+            self.woken.wait(timeout)
+            self._slice_ends = perf_counter() + _SLICE_S
         return []
 
 
@@ -40,18 +40,18 @@ class Loop:
         self._waiter = _Waiter()
         self._loop = asyncio.SelectorEventLoop(self._waiter)
         gevent.spawn(self._loop.run_forever)
-        self.nudge = self._waiter.nudged.set
+        self.wake = self._waiter.woken.set
         """To be called after touching an asyncio object from another greenlet."""
         # After a second Ctrl-C there are unfinished tasks, and each would be reported as it is collected.
         atexit.register(self._loop.set_exception_handler, lambda *_: None)
 
     def spawn[T](self, work: Coroutine[Any, Any, T]) -> asyncio.Task[T]:
-        self.nudge()
+        self.wake()
         # An empty context, or a task would inherit the variables of whichever call set it off.
         return self._loop.create_task(work, context=Context())
 
     def soon(self, callback: Callable[..., object], *arguments: object) -> None:
-        self.nudge()
+        self.wake()
         self._loop.call_soon(callback, *arguments)
 
     def join(self, tasks: set[asyncio.Task[Any]], timeout_s: float) -> None:
@@ -83,27 +83,6 @@ class Loop:
         if isinstance(outcome, Failure):
             raise outcome
         return outcome
-
-
-class Milestone:
-    """Something that a greenlet waits for, and the loop reaches or fails to. Only the first word counts."""
-
-    def __init__(self, what: str) -> None:
-        self._what = what
-        self.outcome: AsyncResult[Failure | None] = AsyncResult()
-        self.settled = self.outcome.ready
-
-    def settle(self, failure: Failure | None = None) -> None:
-        if not self.settled():
-            self.outcome.set(failure)
-
-    def wait(self, timeout_s: float) -> None:
-        """Raises Failure."""
-        failure = self.outcome.wait(timeout_s)
-        if not self.settled():
-            raise Failure(Kind.TIMEOUT, f"no {self._what} within {timeout_s:g} s")
-        if failure:
-            raise failure
 
 
 def process_loop() -> Loop:

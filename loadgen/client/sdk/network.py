@@ -23,32 +23,32 @@ _READ_BYTES = 64 << 10
 class Network(httpcore2.AsyncNetworkBackend):
     def __init__(self, origin: Origin) -> None:
         self.origin = origin
-        self.connections: set[_Connection] = set()
-        self._unused: list[_Connection] = []
+        self.connections: set[_Stream] = set()
+        self._unused: list[_Stream] = []
 
     def dial(self) -> None:
         """Blocks. Raises Failure."""
-        self._unused.append(_Connection(self))
+        self._unused.append(_Stream(self))
 
     async def connect_tcp(self, *_: Any, **__: Any) -> httpcore2.AsyncNetworkStream:
         while self._unused:
             if not (connection := self._unused.pop()).is_stale():
                 return connection
             connection.close()
-        return await process_loop().in_greenlet(_Connection, self)
+        return await process_loop().in_greenlet(_Stream, self)
 
     def close(self) -> None:
         for connection in list(self.connections):
             connection.close()
 
 
-class _Connection(httpcore2.AsyncNetworkStream):
+class _Stream(httpcore2.AsyncNetworkStream):
     def __init__(self, network: Network) -> None:
         """Blocks. Raises Failure."""
         fd, tls = network.origin.dialer.dial()
         meter = network.origin.meter
         self._network = network
-        self._nudge = process_loop().nudge
+        self._wake = process_loop().wake
         self._unread: deque[memoryview] = deque()
         self._arrived = asyncio.Event()
         self._was_used = False
@@ -67,7 +67,7 @@ class _Connection(httpcore2.AsyncNetworkStream):
         self._was_used = True
         self._quiet_since = perf_counter()
         self._arrived.set()
-        self._nudge()
+        self._wake()
 
     def _on_end(self, error: OSError | None) -> None:
         if error:
@@ -119,7 +119,7 @@ class _Connection(httpcore2.AsyncNetworkStream):
             self._channel.close()
             self._network.origin.meter.count(Count.CONNECTIONS_CLOSED)
             self._arrived.set()
-            self._nudge()
+            self._wake()
 
     async def aclose(self) -> None:
         self.close()

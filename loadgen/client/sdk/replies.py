@@ -6,7 +6,7 @@ from collections.abc import AsyncGenerator, AsyncIterator, Callable
 import httpcore2
 import httpx2
 
-from loadgen.client.sdk.link import FLIGHT, Undelivered
+from loadgen.client.sdk.link import CURRENT_CALL, Undelivered
 from loadgen.protocol.failure import Failure, Kind, too_large
 from loadgen.transport.budget import Share
 
@@ -45,7 +45,7 @@ class Body(httpx2.AsyncByteStream):
         await self._reply.aclose()
 
 
-class Reply(httpx2.Response):
+class BoundedResponse(httpx2.Response):
     def __init__(self, reply: httpcore2.Response, headers: list[tuple[bytes, bytes]], max_message: int) -> None:
         self.body = Body(reply)
         super().__init__(reply.status, headers=headers, stream=self.body)
@@ -77,8 +77,8 @@ class Reply(httpx2.Response):
         except BROKEN as error:
             failure = broken(error).with_traceback(None)
             # In an event stream the SDK swallows the exception, and says only that the stream ended.
-            if flight := FLIGHT.get():
-                flight.trouble = failure
+            if sdk_call := CURRENT_CALL.get():
+                sdk_call.failure = failure
             raise Undelivered(failure) from None
         finally:
             self._share.release()

@@ -2,55 +2,59 @@
 
 import asyncio
 from contextvars import Context
-from typing import Any
 
 import mcp_types as types
 from mcp import ClientSession
-from mcp.shared.dispatcher import coerce_request_id
 from mcp.shared.message import SessionMessage
 from pydantic import ValidationError
 
 from loadgen.client.dialects import Dialects
-from loadgen.client.sdk.faults import call_failure, failure_of, rejection, unread_message
-from loadgen.client.sdk.host import STATELESS_SERVER, AnyRequest, new_client, result_type
-from loadgen.client.sdk.link import FLIGHT, Flight, Link
-from loadgen.client.sdk.loop import Milestone, process_loop
-from loadgen.client.sdk.taps import Inbound, Incoming, Outbound
-from loadgen.client.session import Call, Session
+from loadgen.client.rounds import finish
+from loadgen.client.sdk.errors import call_failure, failure_of, rejection, unread_message
+from loadgen.client.sdk.http import HttpLink
+from loadgen.client.sdk.link import CURRENT_CALL, SdkCall
+from loadgen.client.sdk.loop import process_loop
+from loadgen.client.sdk.setup import STATELESS_SERVER, AnyRequest, new_client, result_type
+from loadgen.client.sdk.stdio import StdioLink
+from loadgen.client.sdk.streams import Inbound, Incoming, Outbound
+from loadgen.client.session import CLOSE_GRACE_S, Call, Session
 from loadgen.metrics.meter import Count, Meter
 from loadgen.plan.model import Target
 from loadgen.protocol.dialect import STATELESS_REVISION, meta_for, params_in
 from loadgen.protocol.failure import Failure, Kind, excerpt, unencodable
-from loadgen.protocol.messages import UNENCODABLE, encode, encode_exactly, id_of_broken_reply
+from loadgen.protocol.messages import UNENCODABLE, as_request_id, encode, encode_exactly, id_of_broken_reply, member
 from loadgen.protocol.request import Json, Request
+from loadgen.transport.base import Promise
+from loadgen.transport.http.client import HttpClient
+from loadgen.transport.stdio.transport import Stdio
 
-_GRACE_S = 1.0
-_GOODBYE_S = 6.0
+_DELETE_GRACE_S = 6.0
 
 
 class SdkSession(Session):
     _client: ClientSession
 
-    def __init__(self, target: Target, meter: Meter, link: Link, dialects: Dialects) -> None:
+    def __init__(
+        self, target: Target, meter: Meter, carrier: HttpClient | Stdio, dialects: Dialects, legacy: bool
+    ) -> None:
         super().__init__(target, meter)
-        self._link = link
+        self._link = (
+            StdioLink(carrier) if isinstance(carrier, Stdio) else HttpLink(carrier, dialects.mirrored, legacy=legacy)
+        )
         self._dialects = dialects
         self._loop = process_loop()
-        self._flights: dict[Call, Flight] = {}
-        self._unanswered: dict[object, Flight] = {}
-        """By the id that the SDK gave them."""
+        self._sdk_calls: dict[Call, SdkCall] = {}
         self._tasks: set[asyncio.Task[None]] = set()
         self._holder: asyncio.Task[None] | None = None
-        self._connected = Milestone("event stream with an endpoint")
+        self._connected = Promise("event stream with an endpoint")
         self._ending = False
 
     def connect(self) -> None:
-        """Blocks. Raises Failure."""
         self._link.open(self)
         self._holder = self._loop.spawn(self._hold())
         self._connected.wait(self.target.open_timeout)
 
-    def speak(self, revision: str) -> None:
+    def use_revision(self, revision: str) -> None:
         """The SDK's own `initialize` can ask only for its latest revision, so it is told how ours ended."""
         self.revision = revision
         if revision == STATELESS_REVISION:
@@ -58,18 +62,18 @@ class SdkSession(Session):
         elif revision:
             self._client.adopt(types.InitializeResult.model_validate(self.server))
 
-    def say_initialized(self) -> None:
-        self._track(self._loop.spawn(self._say_initialized()))
+    def send_initialized(self) -> None:
+        self._track(self._loop.spawn(self._client.send_notification(types.InitializedNotification())))
         self._link.await_handshake()
-
-    async def _say_initialized(self) -> None:
-        await self._client.send_notification(types.InitializedNotification())
 
     async def _hold(self) -> None:
         failure = Failure(Kind.SESSION_LOST, "the server ended its event stream")
         try:
             async with self._link.streams() as (read, write):
-                inbound, outbound = Inbound(read, self._hear, self._let_go), Outbound(write, self._admit)
+                inbound, outbound = (
+                    Inbound(read, self._on_message, self._stop_holding),
+                    Outbound(write, self._on_outgoing),
+                )
                 async with new_client(inbound, outbound, self.target.answers) as self._client:
                     self._connected.settle()
                     await asyncio.Event().wait()
@@ -79,19 +83,19 @@ class SdkSession(Session):
             self._ending = True
             self.lose(failure)
 
-    def _let_go(self) -> None:
-        # Only once: a second cancellation would cut the SDK's goodbye short.
+    def _stop_holding(self) -> None:
+        # Only once: a second cancellation would interrupt the SDK's DELETE.
         if self._holder and not self._ending:
             self._ending = True
             self._holder.cancel()
 
     def start(self, call: Call) -> None:
-        call.holder = self
-        flight = self._flights[call] = Flight(call)
-        flight.task = self._loop.spawn(self._fly(call, flight))
+        call.holder, call.id = self, 0
+        sdk_call = self._sdk_calls[call] = SdkCall(call)
+        sdk_call.task = self._loop.spawn(self._send(call, sdk_call))
 
-    async def _fly(self, call: Call, flight: Flight) -> None:
-        FLIGHT.set(flight)
+    async def _send(self, call: Call, sdk_call: SdkCall) -> None:
+        CURRENT_CALL.set(sdk_call)
         request, failure = call.request, None
         try:
             _check_encodable(request)
@@ -102,110 +106,99 @@ class SdkSession(Session):
             )
         except Exception as error:
             # The SDK has no type for a task's handle.
-            if not (isinstance(error, ValidationError) and _is_task(request, flight.result)):
-                failure = call_failure(error, flight, self.target.max_message)
-        finally:
-            self._unanswered.pop(flight.id, None)
+            if not (isinstance(error, ValidationError) and _is_task(request, sdk_call.result)):
+                failure = call_failure(error, sdk_call, self.target.max_message)
         if failure and self._ending and not self.lost:
             return  # `lose` follows, with the real reason.
-        if self._flights.get(call) is flight:
-            del self._flights[call]
+        if self._sdk_calls.get(call) is sdk_call:
+            del self._sdk_calls[call]
+            self.pending.pop(call.id, None)
             if failure:
-                self._dialects.heed(self, request, failure)
-                call.done(call, self.lost or failure)
+                self._dialects.fail(self, call, self.lost or failure)
             else:
-                self.conclude(call, flight.result)
+                finish(self, call, sdk_call.result)
 
-    def withdraw(self, call: Call) -> None:
+    def cancel_request(self, call: Call) -> None:
         """The SDK answers a task's cancellation as the revision requires."""
-        if flight := self._flights.pop(call, None):
-            self._unanswered.pop(flight.id, None)
-            self._track(flight.task)
-            self._loop.soon(flight.cancel)
+        if sdk_call := self._sdk_calls.pop(call, None):
+            self.pending.pop(call.id, None)
+            self._track(sdk_call.task)
+            self._loop.soon(sdk_call.cancel)
 
     def _track(self, task: asyncio.Task[None]) -> None:
         self._tasks.add(task)
         task.add_done_callback(self._tasks.discard)
-        self._loop.nudge()
+        self._loop.wake()
 
-    def _admit(self, item: SessionMessage) -> bool:
-        if isinstance(item.message, types.JSONRPCRequest) and (flight := FLIGHT.get()):
-            flight.id = flight.call.id = int(item.message.id)
-            self._unanswered[flight.id] = flight
+    def _on_outgoing(self, item: SessionMessage) -> bool:
+        if isinstance(item.message, types.JSONRPCRequest) and (sdk_call := CURRENT_CALL.get()):
+            sdk_call.call.id = int(item.message.id)
+            self.pending[sdk_call.call.id] = sdk_call.call
             # The SDK declares one set of capabilities for the whole session.
             if (params := item.message.params) and "_meta" in params:
-                params["_meta"] = meta_for(flight.call.request, params["_meta"])
+                params["_meta"] = meta_for(sdk_call.call.request, params["_meta"])
         elif isinstance(item.message, types.JSONRPCResponse | types.JSONRPCError):
-            self.question_answered()
+            self.server_request_answered()
         return not self.lost
 
-    def _hear(self, item: Incoming, context: Context | None) -> Incoming:
+    def _awaiting(self, request_id: object) -> SdkCall | None:
+        call = self.pending.get(as_request_id(request_id))
+        return self._sdk_calls.get(call) if call else None
+
+    def _on_message(self, item: Incoming, context: Context | None) -> Incoming:
         if isinstance(item, Exception):
-            return self._hear_unreadable(item) if isinstance(item, ValidationError) else item
+            return self._on_broken_message(item) if isinstance(item, ValidationError) else item
         message = item.message
         if isinstance(message, types.JSONRPCResponse):
-            if flight := self._unanswered.pop(coerce_request_id(message.id), None):
-                flight.result = message.result
+            if sdk_call := self._awaiting(message.id):
+                del self.pending[sdk_call.call.id]
+                sdk_call.result = message.result
                 return item
             self.meter.count(Count.STRAY_REPLIES)
-            if context and (flight := context.get(FLIGHT)) and flight.id in self._unanswered:
+            if context and (sdk_call := context.get(CURRENT_CALL)) and sdk_call.call.id in self.pending:
                 wrong = excerpt(message.model_dump_json().encode())
-                return _in_place_of_answer(flight, Failure(Kind.MALFORMED, f"not an answer to this request: {wrong}"))
-        elif isinstance(message, types.JSONRPCRequest):
-            if not self.admit_question(len(message.model_dump_json())):
-                return ValueError("more requests than we can answer")
+                return _in_place_of_answer(sdk_call, Failure(Kind.MALFORMED, f"not an answer to this request: {wrong}"))
         elif isinstance(message, types.JSONRPCNotification):
-            return self._hear_notification(message.method, message.params or {}) or item
+            self.on_notification(message.method, message.params)
+        elif isinstance(message, types.JSONRPCRequest) and not self.accept_server_request(
+            len(message.model_dump_json())
+        ):
+            return ValueError("more requests than we can answer")
         return item
 
-    def _hear_notification(self, method: str, params: Json) -> Incoming | None:
-        if method == "notifications/progress":
-            token = _as_id(params.get("progressToken"))
-            if call := flight.call if (flight := self._unanswered.get(token)) else self.followed.get(token):
-                self.note_progress(call)
-        elif method == "notifications/subscriptions/acknowledged" and self.subscription:
-            self.subscription.acknowledge(params)
-        elif method == "notifications/cancelled":
-            flight = self._unanswered.get(_as_id(params.get("requestId")))
-            if flight and flight.call.request.method == "subscriptions/listen":
-                return _in_place_of_answer(flight, Failure(Kind.NO_REPLY, "the server ended the subscription"))
-        else:
-            self.note_change(method)
-        return None
-
-    def _hear_unreadable(self, error: ValidationError) -> Incoming:
+    def _on_broken_message(self, error: ValidationError) -> Incoming:
         """The SDK drops such a message, which would leave its call to time out."""
         message = unread_message(error)
-        for part in message if isinstance(message, list) else [message]:
-            is_reply = isinstance(part, dict) and "method" not in part
-            if is_reply and (flight := self._unanswered.get(_as_id(part.get("id")))):
-                return _in_place_of_answer(flight, rejection(error, message))
-        if isinstance(message, str) and (flight := self._unanswered.get(id_of_broken_reply(message.encode()))):
-            return _in_place_of_answer(flight, rejection(error, message))
-        self.note_noise(message.encode() if isinstance(message, str) else encode(message))
+        data = message.encode() if isinstance(message, str) else encode(message)
+        parts = message if isinstance(message, list) else [message]
+        ids = [member(part, "id") for part in parts if member(part, "method") is None]
+        if sdk_call := next(filter(None, map(self._awaiting, [*ids, id_of_broken_reply(data)])), None):
+            return _in_place_of_answer(sdk_call, rejection(error, message))
+        self.note_noise(data)
         return error
 
-    def open_stream(self) -> None:
+    def open_get_stream(self) -> None:
         self._link.listen()
 
     def fail_all(self, failure: Failure) -> None:
         self._connected.settle(failure)
-        for call in list(self._flights):
-            if call in self._flights:
-                self.withdraw(call)
+        for call in list(self._sdk_calls):
+            if call in self._sdk_calls:
+                self.cancel_request(call)
                 call.done(call, failure)
 
     def close(self, *, politely: bool = True) -> None:
         self.on_lost = None
         try:
-            self.errands.join(_GRACE_S)
-            self._loop.join(self._tasks, _GRACE_S)
-            self.lose(Failure(Kind.CANCELLED, "the session was closed"))
-            self.errands.kill()
+            # Cancellations go out by the SDK's tasks, and nothing is sent once the session counts as lost.
+            self.background.join(CLOSE_GRACE_S)
+            self._loop.join(self._tasks, CLOSE_GRACE_S)
+            self.background.kill()
+            super().close()
             if not politely:
-                self._link.fall_silent()
-            self._loop.soon(self._let_go)
-            self._loop.join({self._holder} if self._holder else set(), _GOODBYE_S)
+                self._link.mute()
+            self._loop.soon(self._stop_holding)
+            self._loop.join({self._holder} if self._holder else set(), _DELETE_GRACE_S)
         finally:
             self._link.close(politely=politely)
 
@@ -222,15 +215,11 @@ async def _ask_for_progress(progress: float, total: float | None, message: str |
     """Its presence makes the SDK ask. Progress is counted on arrival, since this may run after the call has ended."""
 
 
-def _as_id(named: object) -> Any:
-    return coerce_request_id(named) if isinstance(named, int | str) else None
-
-
 def _is_task(request: Request, result: Json) -> bool:
     return result.get("resultType") == "task" or (request.task and "task" in result)
 
 
-def _in_place_of_answer(flight: Flight, failure: Failure) -> SessionMessage:
-    flight.trouble = failure
+def _in_place_of_answer(sdk_call: SdkCall, failure: Failure) -> SessionMessage:
+    sdk_call.failure = failure
     error = types.ErrorData(code=types.INTERNAL_ERROR, message=failure.kind)
-    return SessionMessage(types.JSONRPCError(jsonrpc="2.0", id=flight.id, error=error))
+    return SessionMessage(types.JSONRPCError(jsonrpc="2.0", id=sdk_call.call.id, error=error))

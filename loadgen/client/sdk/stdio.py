@@ -12,20 +12,21 @@ from mcp.shared.message import SessionMessage
 from mcp_types import jsonrpc_message_adapter
 from pydantic import ValidationError
 
-from loadgen.client.sdk.link import Owner
+from loadgen.client.sdk.link import Link
 from loadgen.client.sdk.loop import process_loop
+from loadgen.client.session import Session
 from loadgen.protocol.failure import Failure
 from loadgen.transport.stdio.transport import Stdio
 
 
-class StdioLink:
+class StdioLink(Link):
     def __init__(self, pipes: Stdio) -> None:
         self._pipes = pipes
         self._loop = process_loop()
         self._inbox: asyncio.Queue[bytes | Failure] = asyncio.Queue()
 
-    def open(self, owner: Owner) -> None:
-        self._owner = owner
+    def open(self, session: Session) -> None:
+        self._session = session
         self._pipes.open(self)
 
     @asynccontextmanager
@@ -40,18 +41,18 @@ class StdioLink:
 
     def receive(self, data: bytes, asked_by: int | None) -> bool:
         if data.strip():
-            self._post(data)
+            self._put(data)
         return False
 
-    def _post(self, news: bytes | Failure) -> None:
-        self._inbox.put_nowait(news)
-        self._loop.nudge()
+    def _put(self, item: bytes | Failure) -> None:
+        self._inbox.put_nowait(item)
+        self._loop.wake()
 
     async def __anext__(self) -> SessionMessage | Exception:
         # This yields only once the inbox is empty, and no more is read until then: so a flood cannot pile up.
         while isinstance(line := await self._inbox.get(), Failure):
             # After the calls whose answers came first.
-            self._loop.soon(self._owner.lose, line)
+            self._loop.soon(self._session.lose, line)
         try:
             return SessionMessage(jsonrpc_message_adapter.validate_json(line.decode(errors="replace"), by_name=False))
         except ValidationError as error:
@@ -61,19 +62,10 @@ class StdioLink:
         """Pipes fail as a whole."""
 
     def skip(self, data: bytes) -> None:
-        self._owner.skip(data)
+        self._session.skip(data)
 
     def lose(self, failure: Failure) -> None:
-        self._post(failure)
-
-    def await_handshake(self) -> None:
-        """A pipe acknowledges nothing."""
-
-    def listen(self) -> None:
-        """The child's output is always read."""
-
-    def fall_silent(self) -> None:
-        """The SDK has no goodbye for a child."""
+        self._put(failure)
 
     def close(self, *, politely: bool) -> None:
         self._pipes.close(politely=politely)

@@ -1,1 +1,1 @@
-"""Credentials for HTTP sessions."""
+"""OAuth for HTTP sessions."""

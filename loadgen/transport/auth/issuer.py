@@ -20,7 +20,7 @@ from loadgen.plan.model import Target
 from loadgen.plan.target import is_loopback
 from loadgen.plan.variables import TEMPLATE
 from loadgen.protocol.failure import Failure, Kind
-from loadgen.protocol.messages import UNDECODABLE
+from loadgen.protocol.messages import UNDECODABLE, list_in
 from loadgen.protocol.request import Json
 from loadgen.transport.http.dialer import proxy_for, same_origin
 from loadgen.transport.http.trust import public_url, server_names, tls_context
@@ -82,7 +82,7 @@ class Fetcher:
     def first_document(self, urls: Iterable[str]) -> Json:
         for url in dict.fromkeys(urls):
             reply, body = self.fetch("GET", url, headers=self.headers_for(url))
-            if reply.status_code == 200 and (document := object_in(body)):
+            if reply.status_code == 200 and (document := json_object(body)):
                 return document
         return {}
 
@@ -107,7 +107,7 @@ def find_token_endpoint(fetcher: Fetcher) -> TokenEndpoint:
         if not oauth.resource:
             resource = str(described.get("resource", resource))
             _check_resource(fetcher.target, resource)
-        issuer = _trusted_issuer(url, oauth.issuer, _strings(described.get("authorization_servers")))
+        issuer = _trusted_issuer(url, oauth.issuer, _strings(described, "authorization_servers"))
         metadata = _issuer_metadata(fetcher, issuer)
         endpoint = metadata["token_endpoint"]
         if not oauth.issuer and not is_loopback(endpoint):
@@ -117,7 +117,7 @@ def find_token_endpoint(fetcher: Fetcher) -> TokenEndpoint:
             raise Failure(Kind.AUTH, f"the token endpoint {endpoint} is not HTTPS")
     except ValueError:
         raise Failure(Kind.AUTH, "the OAuth metadata holds a URL that is not valid") from None
-    methods = _strings(metadata.get("token_endpoint_auth_methods_supported"))
+    methods = _strings(metadata, "token_endpoint_auth_methods_supported")
     return TokenEndpoint(endpoint, metadata["issuer"], resource, oauth.scope or scope, methods)
 
 
@@ -135,7 +135,7 @@ def _resource_metadata(fetcher: Fetcher, url: str) -> tuple[Json, str]:
     if any(same_origin(pointed, name) for name in _names_of(fetcher.target)):
         places.insert(0, pointed._replace(scheme=parts.scheme, netloc=parts.netloc).geturl())
     described = fetcher.first_document(places)
-    return described, challenge.get("scope") or " ".join(_strings(described.get("scopes_supported")))
+    return described, challenge.get("scope") or " ".join(_strings(described, "scopes_supported"))
 
 
 def _scope_asked_for(fetcher: Fetcher, url: str) -> str | None:
@@ -201,12 +201,12 @@ def _issuer_metadata(fetcher: Fetcher, issuer: str) -> Json:
     return metadata
 
 
-def object_in(body: bytes) -> Json:
+def json_object(body: bytes) -> Json:
     try:
         return msgspec.json.decode(body, type=Json)
     except UNDECODABLE:
         return {}
 
 
-def _strings(value: object) -> list[str]:
-    return [item for item in value if isinstance(item, str)] if isinstance(value, list) else []
+def _strings(holder: Json, key: str) -> list[str]:
+    return [item for item in list_in(holder, key) if isinstance(item, str)]

@@ -15,14 +15,14 @@ lazy import jwt
 from loadgen.metrics.meter import Count, Meter, Phase
 from loadgen.plan.model import Target
 from loadgen.protocol.failure import Failure, Kind, excerpt
-from loadgen.transport.auth.credentials import Credential
-from loadgen.transport.auth.issuer import Fetcher, TokenEndpoint, find_token_endpoint, object_in
+from loadgen.transport.auth.issuer import Fetcher, TokenEndpoint, find_token_endpoint, json_object
 from loadgen.transport.base import backoff_s
+from loadgen.transport.http.credentials import Credential
 
 _REFRESH_AT = 0.7
 _LEAST_PAUSE_S = 0.2
 _LONGEST_LIFE_S = 86400.0
-_TROUBLE_IS_OVER_AFTER_S = 5.0
+_RESET_BACKOFF_AFTER_S = 5.0
 _TOKEN = re.compile(r"[!-~]+")
 _BASIC, _POST = "client_secret_basic", "client_secret_post"
 
@@ -54,20 +54,20 @@ class ClientCredentials(Credential):
             self._refresher.kill()
 
     def _keep_fresh(self, endpoint: TokenEndpoint, lifetime_s: float) -> None:
-        troubles = 0
+        failures = 0
         while True:
             since = time.perf_counter()
             if self._was_rejected.wait(max(lifetime_s * _REFRESH_AT, _LEAST_PAUSE_S)):
-                # A server that rejects every token must not turn our load on its issuer.
-                troubles = troubles + 1 if time.perf_counter() - since < _TROUBLE_IS_OVER_AFTER_S else 0
-                gevent.sleep(backoff_s(troubles))
+                # A server that rejects every token must not make us flood its issuer.
+                failures = failures + 1 if time.perf_counter() - since < _RESET_BACKOFF_AFTER_S else 0
+                gevent.sleep(backoff_s(failures))
             try:
                 lifetime_s = self._fetch_token(endpoint)
                 self._meter.count(Count.TOKEN_REFRESHES)
             except Failure as failure:
                 self._meter.notice("token", f"A token could not be renewed, so calls may be refused: {failure.detail}")
-                troubles += 1
-                gevent.sleep(backoff_s(troubles))
+                failures += 1
+                gevent.sleep(backoff_s(failures))
                 lifetime_s = 0.0
             else:
                 # Calls still in flight with the old token may be rejected too, and are no reason for another.
@@ -85,7 +85,7 @@ class ClientCredentials(Credential):
                 break
         if status != 200:
             raise Failure(Kind.AUTH, f"the token endpoint answered HTTP {status}: {excerpt(body)}")
-        grant = object_in(body)
+        grant = json_object(body)
         token = grant.get("access_token")
         if not isinstance(token, str) or not _TOKEN.fullmatch(token):
             raise Failure(Kind.AUTH, "the token endpoint's reply holds no usable access_token")

@@ -22,9 +22,9 @@ from loadgen.metrics.meter import Meter, Phase
 from loadgen.plan.model import Target
 from loadgen.plan.target import is_loopback_address
 from loadgen.protocol.failure import Failure, Kind, advice_for, http_kind
-from loadgen.protocol.http import ReplyParser, header_lines
 from loadgen.transport.base import leave_spare_descriptors, our_limit
 from loadgen.transport.channel import Tls
+from loadgen.transport.http.parser import ReplyParser, header_lines
 from loadgen.transport.http.trust import server_names, tls_context
 
 _ADDRESSES_LAST_S = 30.0
@@ -86,15 +86,16 @@ class Dialer:
         self.authority = authority_of(self.url)
         self._peer_name = authority_of(self.proxy or self.url)
         self.tls_version: str | None = None
-        self._server_names = server_names(target)
+        self.server_name, *self._other_server_names = server_names(target)
+        """For SNI and the certificate's check. The other names are dropped once one has been accepted."""
         self._target = target
         self._context = tls_context(target) if self.url.scheme == "https" else None
         self._meter = meter
         self._addresses: list[Any] = []
-        self._sitting_out: list[Any] = []
+        self._demoted: list[Any] = []
         self._resolved_at = -math.inf
         self._resolving = Semaphore()
-        self._turn = 0
+        self._connects = 0
 
     @cached_property
     def proxy_headers(self) -> dict[str, str]:
@@ -103,19 +104,10 @@ class Dialer:
         login = f"{unquote(self.proxy.username)}:{unquote(self.proxy.password or '')}"
         return {"Proxy-Authorization": f"Basic {base64.b64encode(login.encode()).decode()}"}
 
-    @property
-    def server_name(self) -> str:
-        """For SNI and the certificate's check."""
-        return self._server_names[0]
-
-    @server_name.setter
-    def server_name(self, name: str) -> None:
-        self._server_names = [name]
-
     def dial(self) -> tuple[int, Tls | None]:
         """A connected descriptor, with its TLS state. Blocks. Raises Failure."""
         failures = []
-        for name in self._server_names:
+        for name in (self.server_name, *self._other_server_names):
             try:
                 dialed = self._dial(name)
             except Failure as failure:
@@ -123,7 +115,7 @@ class Dialer:
                 if failure.kind != Kind.TLS:
                     break
             else:
-                self.server_name = name
+                self.server_name, self._other_server_names = name, []
                 return dialed
         raise failures[0]
 
@@ -137,7 +129,7 @@ class Dialer:
                     if self.proxy:
                         self._tunnel(connection)
                     kind = Kind.TLS
-                    tls = self._shake_hands(connection, Tls(self._context, server_name))
+                    tls = self._handshake(connection, Tls(self._context, server_name))
                 return connection.detach(), tls
         except ssl.SSLCertVerificationError as error:
             reason = f"the certificate was not accepted: {error.verify_message.rstrip('.')}"
@@ -170,39 +162,39 @@ class Dialer:
             if started - self._resolved_at > _ADDRESSES_LAST_S:
                 try:
                     self._addresses = list(socket.getaddrinfo(peer.hostname, port_of(peer), type=socket.SOCK_STREAM))
-                    self._sitting_out = []
+                    self._demoted = []
                     self._meter.time(Phase.DNS, perf_counter() - started)
                 except OSError:
-                    # A resolver's bad moment is not the server's failure, while we still know where that is.
+                    # A failed look-up is not the server's failure, while we still have its addresses.
                     if not self._addresses:
                         raise
                 self._resolved_at = perf_counter()
         return self._addresses
 
     def _connect(self, peer: SplitResult) -> socket.socket:
-        """Addresses take turns. One that fails while another works comes last until the name is looked up again."""
+        """Round robin. An address that fails while another works comes last until the next look-up."""
         addresses = self._resolve(peer)
-        self._turn += 1
-        first, *others = _rotated(addresses, self._turn)
-        # The others take turns at standing in too, or the neighbour of a dead address would get twice its share.
-        others = _rotated(others, self._turn // len(addresses))
-        ordered = [*_families_in_turn([first, *others]), *self._sitting_out]
+        self._connects += 1
+        first, *others = _rotated(addresses, self._connects)
+        # The fallbacks rotate too, or the neighbour of a dead address would get twice its share.
+        others = _rotated(others, self._connects // len(addresses))
+        ordered = [*_families_in_turn([first, *others]), *self._demoted]
         if len(ordered) == 1:
             return self._connect_to(first)
-        place, connection = self._race(ordered)
-        if place:
-            self._sit_out(ordered[:place], ordered[place])
+        index, connection = self._race(ordered)
+        if index:
+            self._demote(ordered[:index], ordered[index])
         return connection
 
     def _race(self, addresses: list[Any]) -> tuple[int, socket.socket]:
         """Happy Eyeballs (RFC 8305): an attempt that is slow goes on, while the next begins. Returns the winner."""
         outcomes: Queue[tuple[int, socket.socket | OSError]] = Queue()
 
-        def attempt(place: int) -> None:
+        def attempt(index: int) -> None:
             try:
-                outcomes.put((place, self._connect_to(addresses[place])))
+                outcomes.put((index, self._connect_to(addresses[index])))
             except OSError as error:
-                outcomes.put((place, error))
+                outcomes.put((index, error))
 
         attempts, begun = Group(), 0
         errors: list[OSError] = []
@@ -212,27 +204,27 @@ class Dialer:
                     attempts.spawn(attempt, begun)
                     begun += 1
                 with suppress(Empty):
-                    place, outcome = outcomes.get(timeout=_HEAD_START_S if begun < len(addresses) else None)
+                    index, outcome = outcomes.get(timeout=_HEAD_START_S if begun < len(addresses) else None)
                     if not isinstance(outcome, OSError):
-                        return place, outcome
+                        return index, outcome
                     errors.append(outcome)
         finally:
             attempts.kill()
             while not outcomes.empty():
-                if not isinstance(runner_up := outcomes.get()[1], OSError):
-                    runner_up.close()
+                if not isinstance(late := outcomes.get()[1], OSError):
+                    late.close()
         # A machine without IPv6 says that it has no address to give, which is no shortage of ports.
         raise next((error for error in errors if not our_limit(error)), errors[0])
 
-    def _sit_out(self, failed: list[Any], working: Any) -> None:
-        everyone = self._addresses + self._sitting_out
+    def _demote(self, failed: list[Any], working: Any) -> None:
+        everyone = self._addresses + self._demoted
         self._addresses = [each for each in self._addresses if each not in failed] or [working]
-        self._sitting_out = [each for each in everyone if each not in self._addresses]
+        self._demoted = [each for each in everyone if each not in self._addresses]
         # That a server listens on only one of IPv4 and IPv6 is too common to mention.
         if dead := [each[4][0] for each in failed if each[0] == working[0]]:
             self._meter.notice(
                 "dead-address",
-                f"The address {dead[0]} of {self._peer_name} took no connection, so its others got that share.",
+                f"The address {dead[0]} of {self._peer_name} took no connection, so the other addresses got its load.",
             )
 
     def _connect_to(self, address: Any) -> socket.socket:
@@ -260,7 +252,7 @@ class Dialer:
             raise Failure(Kind.PROXY, f"the proxy answered CONNECT with HTTP {reply.status}. {advice}".strip())
         self._meter.time(Phase.PROXY, perf_counter() - started)
 
-    def _shake_hands(self, connection: socket.socket, tls: Tls) -> Tls:
+    def _handshake(self, connection: socket.socket, tls: Tls) -> Tls:
         started = perf_counter()
         while True:
             try:
@@ -275,8 +267,8 @@ class Dialer:
         return tls
 
 
-def _rotated(addresses: list[Any], turn: int) -> list[Any]:
-    start = turn % (len(addresses) or 1)
+def _rotated(addresses: list[Any], steps: int) -> list[Any]:
+    start = steps % (len(addresses) or 1)
     return addresses[start:] + addresses[:start]
 
 

@@ -5,8 +5,8 @@ from urllib.parse import quote, urljoin, urlsplit
 from loadgen import __version__
 from loadgen.metrics.meter import Meter
 from loadgen.plan.model import Target
-from loadgen.protocol.compression import ACCEPTED_ENCODINGS
 from loadgen.protocol.failure import Failure, Kind
+from loadgen.transport.http.compression import ACCEPTED_ENCODINGS
 from loadgen.transport.http.dialer import Dialer, same_origin
 from loadgen.transport.http.idle import IdleTimeouts
 from loadgen.transport.http.trust import public_url
@@ -21,6 +21,8 @@ class Origin:
         """Preflight moves it where the server redirects. The query, which may hold a secret, stays as given."""
         self.idle_timeouts = IdleTimeouts()
         self.public_url = public_url(target)
+        # A proxy is given plain HTTP by its whole URL; HTTPS goes through a tunnel.
+        self._through_proxy = self.dialer.proxy is not None and self.dialer.url.scheme == "http"
         self.has_streamed = False
         """Whether a GET for events has ever been answered with a stream."""
 
@@ -45,14 +47,9 @@ class Origin:
             "if you trust that address, name it as the target",
         )
 
-    def request_line(self, method: str, location: str) -> bytes:
-        # A proxy is given plain HTTP by its whole URL; HTTPS goes through a tunnel.
+    def request_target(self, location: str) -> str:
         prefix = f"http://{self.dialer.authority}" if self._through_proxy else ""
-        return f"{method} {prefix}{quote(location, safe='%/?:@!$&()*+,;=~[]')} HTTP/1.1\r\n".encode()
-
-    @property
-    def _through_proxy(self) -> bool:
-        return self.dialer.proxy is not None and self.dialer.url.scheme == "http"
+        return prefix + quote(location, safe="%/?:@!$&()*+,;=~[]")
 
     def default_headers(self) -> dict[str, str]:
         headers = {"Host": self.dialer.authority, "User-Agent": f"mcp-loadgen/{__version__}"}

@@ -9,10 +9,10 @@ from msgspec import Struct
 
 from loadgen.metrics.meter import Count
 from loadgen.protocol.failure import Failure, Kind
-from loadgen.protocol.http import ReplyParser
 from loadgen.transport.budget import Share
 from loadgen.transport.channel import Tls, socket_channel
 from loadgen.transport.http.origin import Origin
+from loadgen.transport.http.parser import ReplyParser
 
 _SURELY_OPEN_S = 0.05
 _LINGER_S = 0.5
@@ -26,10 +26,9 @@ class Exchange(Struct, eq=False, kw_only=True):
 
     def on_body(self, reply: ReplyParser, piece: bytes) -> None:
         """Called once the head is whole, and then after each read. It may raise Failure."""
-        raise NotImplementedError
 
     def on_failure(self, failure: Failure) -> None:
-        raise NotImplementedError
+        """No more of the reply will come."""
 
     def held_bytes(self) -> int:
         """What it keeps of a message that has yet to end."""
@@ -37,7 +36,6 @@ class Exchange(Struct, eq=False, kw_only=True):
 
     def discard(self) -> None:
         """Let go of those bytes."""
-        raise NotImplementedError
 
     def abandon(self) -> None:
         self.abandoned = True
@@ -54,10 +52,10 @@ class Connection:
         self.channel = socket_channel(fd, tls, pool.origin.meter, self._on_data, self._on_end)
         self._pool = pool
         self._reusable = pool.origin.target.reuse_connections
-        self._share = Share(pool.origin.target.max_message, self._give_up)
+        self._share = Share(pool.origin.target.max_message, lambda why: self._fail(self.exchange, why))
         self._was_reused = False
         self._linger: Any = None
-        self._end_behind_backlog: list[OSError | None] = []
+        self._end_after_backlog: list[OSError | None] = []
 
     def send(self, exchange: Exchange, request: bytes) -> None:
         self.exchange = exchange
@@ -79,8 +77,8 @@ class Connection:
                 "Later calls pay for a new one, and their latency includes it.",
             )
 
-    def is_safe_after_rest(self) -> bool:
-        """A request is never sent twice, so it must not go to a connection that is on its way out."""
+    def is_safe_to_reuse(self) -> bool:
+        """A request is never sent twice, so it must not go to a connection that the server may be closing."""
         idle_s = perf_counter() - self.idle_since
         self.channel.read()
         if self.channel.closed:
@@ -98,11 +96,8 @@ class Connection:
         self.channel.close()
         self._pool.forget(self)
 
-    def _give_up(self, failure: Failure) -> None:
-        if self.exchange:
-            self._fail(self.exchange, failure)
-
-    def _fail(self, exchange: Exchange, failure: Failure) -> None:
+    def _fail(self, exchange: Exchange | None, failure: Failure) -> None:
+        assert exchange
         if self.exchange is exchange:
             self.close()
         exchange.discard()
@@ -137,7 +132,7 @@ class Connection:
                     self._close_after_reply()
             elif reply.backlog:
                 self.channel.pause()
-                gevent.spawn_later(0, self._work_off_backlog)
+                gevent.spawn_later(0, self._decompress_backlog)
             if reply.status:
                 exchange.on_body(reply, piece)
         except Failure as failure:
@@ -145,12 +140,12 @@ class Connection:
         if self.exchange is exchange and (size := exchange.held_bytes() + reply.held_bytes) != self._share.size:
             self._share.resize(size)
 
-    def _work_off_backlog(self) -> None:
+    def _decompress_backlog(self) -> None:
         if self.exchange:
             self.channel.resume()
             self._on_data(b"")
-        if self.exchange and self._end_behind_backlog:
-            self._on_end(self._end_behind_backlog.pop())
+        if self.exchange and self._end_after_backlog:
+            self._on_end(self._end_after_backlog.pop())
 
     def _close_after_reply(self) -> None:
         self.close()
@@ -167,7 +162,7 @@ class Connection:
             self._pool.origin.idle_timeouts.saw_close(perf_counter() - self.idle_since)
             self.close()
         elif self.reply.backlog:
-            self._end_behind_backlog.append(error)
+            self._end_after_backlog.append(error)
         elif error is None and self.reply.ends_by_closing:
             self.reply.complete = True
             self._share.resize(0)
@@ -182,7 +177,7 @@ class Connection:
 
 
 class _Dialing:
-    """Stands in for an exchange's connection while that is being made, so that giving up frees the socket too."""
+    """Takes the place of an exchange's connection while that is being made, so that giving up frees the socket too."""
 
     def __init__(self, greenlet: gevent.Greenlet[..., None]) -> None:
         self._greenlet = greenlet
@@ -208,7 +203,7 @@ class Pool:
             return
         # One that is passed over stays open: how long it lasts shows what the server's timeout really is.
         for place in reversed(range(len(idle))):
-            if idle[place].is_safe_after_rest():
+            if idle[place].is_safe_to_reuse():
                 idle.pop(place).send(exchange, request)
                 return
         exchange.connection = _Dialing(gevent.spawn(self._dial_and_send, exchange, request))

@@ -1,188 +1,134 @@
 """Streamable HTTP: a POST for each message, answered with JSON or with an event stream."""
 
+from itertools import count
+
 import gevent
 
 from loadgen.metrics.meter import Count
 from loadgen.protocol.dialect import STATELESS_REVISION
 from loadgen.protocol.failure import Failure, Kind, excerpt
-from loadgen.protocol.http import ReplyParser
-from loadgen.protocol.sse import MESSAGE
+from loadgen.protocol.request import Wire
+from loadgen.protocol.sse import MESSAGE, SseParser
 from loadgen.transport.base import Receiver, backoff_s
-from loadgen.transport.http.client import (
-    DELETE_TIMEOUT_S,
-    POST_HEADERS,
-    STREAM_HEADERS,
-    HttpClient,
-    Reading,
-    Stream,
-    lost_session,
-)
+from loadgen.transport.http.base import HttpTransport, ReplyReader
+from loadgen.transport.http.client import DELETE_TIMEOUT_S, POST_HEADERS, lost_session
+from loadgen.transport.http.parser import ReplyParser
 
 _BROKEN_STREAM = (Kind.CONNECTION_LOST, Kind.NO_REPLY)
 
 
-class StreamableHttp:
-    hangs_up_to_cancel = True
-
-    def __init__(self, client: HttpClient) -> None:
-        self.client = client
-        self.session_id: str | None = None
-        self.answers: dict[int, _Answer] = {}
-        self._revision = ""
-        self._post = self._head("POST", POST_HEADERS)
-        self._listener: gevent.Greenlet[[], None] | None = None
-        self._stream: Stream | None = None
-        self._stream_last_id: bytes | None = None
-        self._retry_s: float | None = None
-        """How long the server last asked us to wait before coming back to a stream."""
+class StreamableHttp(HttpTransport):
+    has_stream_per_request = True
+    _reopening: gevent.Greenlet[[], None] | None = None
+    _stream_last_id: bytes | None = None
+    _retry_s: float | None = None
+    """How long the server last asked us to wait before coming back to a stream."""
 
     def open(self, receiver: Receiver) -> None:
         self.receiver = receiver
+        self.use_revision("")
         self.client.pool.warm()
 
-    def speak(self, revision: str) -> None:
-        self._revision = revision
-        self._post = self._head("POST", POST_HEADERS)
+    def use_revision(self, revision: str) -> None:
+        self.revision = revision
+        self.post_head = self.head("POST", POST_HEADERS)
 
-    def join(self, session_id: bytes) -> None:
-        if not self._revision and self.session_id is None:
-            self.session_id = session_id.partition(b"\n")[0].strip().decode(errors="replace")
-            self._post = self._head("POST", POST_HEADERS)
-
-    def _head(self, method: str, headers: dict[str, str]) -> bytes:
-        if self._revision:
-            headers = headers | {"MCP-Protocol-Version": self._revision}
-        if self.session_id:
-            headers = headers | {"Mcp-Session-Id": self.session_id}
-        return self.client.head(method, self.client.origin.location, headers)
-
-    def send(self, request_id: int, body: bytes, headers: bytes) -> None:
-        answer = self.answers[request_id] = _Answer(self, request_id, client=self.client)
-        self.client.send(answer, self._post, headers, body)
+    def send(self, request_id: int, body: bytes, wire: Wire) -> None:
+        reader = self.readers[request_id] = _AnswerReader(self, request_id)
+        self.client.send(reader, self.post_head, body, wire)
 
     def tell(self, body: bytes) -> None:
         try:
-            self.client.fetch(self._post, body, self.client.origin.target.open_timeout)
+            super().tell(body)
         except Failure as failure:
             raise self._as_lost_session(failure) or failure from None
 
-    def abandon(self, request_id: int) -> None:
-        if answer := self.answers.pop(request_id, None):
-            answer.abandon()
-
-    def give_up(self, answer: _Answer, failure: Failure) -> None:
-        if self.answers.get(answer.request_id) is not answer:
+    def resume_or_fail(self, reader: _AnswerReader, failure: Failure) -> None:
+        if self.readers.get(reader.request_id) is not reader:
             return
-        if answer.events and answer.events.last_id:
-            answer.last_event_id = answer.events.last_id
-        if failure.kind in _BROKEN_STREAM and answer.last_event_id and self._revision != STATELESS_REVISION:
-            if answer.events and answer.events.retry_s is not None:
-                self._retry_s = answer.events.retry_s
-            gevent.spawn_later(self._retry_s or backoff_s(answer.resumes), self._resume, answer)
+        if reader.events:
+            reader.last_event_id = reader.events.last_id or reader.last_event_id
+            self._retry_s = reader.events.retry_s or self._retry_s
+        if failure.kind in _BROKEN_STREAM and reader.last_event_id and self.revision != STATELESS_REVISION:
+            gevent.spawn_later(self._retry_s or backoff_s(reader.resumes), self._resume, reader)
             return
-        del self.answers[answer.request_id]
+        del self.readers[reader.request_id]
         if lost := self._as_lost_session(failure):
             self.receiver.lose(lost)
-        elif answer.resumes:
-            self.receiver.fail(answer.request_id, Failure(Kind.NO_REPLY, f"the stream could not be resumed: {failure}"))
+        elif reader.resumes:
+            self.receiver.fail(reader.request_id, Failure(Kind.NO_REPLY, f"the stream could not be resumed: {failure}"))
         else:
-            self.receiver.fail(answer.request_id, failure)
+            self.receiver.fail(reader.request_id, failure)
 
     def _as_lost_session(self, failure: Failure) -> Failure | None:
         return lost_session(failure) if self.session_id else None
 
-    def _resume(self, broken: _Answer) -> None:
-        if self.answers.get(broken.request_id) is broken:
-            answer = _Answer(self, broken.request_id, broken.last_event_id, broken.resumes + 1, client=self.client)
-            self.answers[broken.request_id] = answer
-            self.client.origin.meter.count(Count.RESUMES)
-            self._get(answer, answer.last_event_id)
-
-    def _get(self, reading: Reading, after_event_id: bytes | None) -> None:
-        headers = b"Last-Event-ID: %b\r\n" % after_event_id if after_event_id else b""
-        self.client.send(reading, self._head("GET", STREAM_HEADERS), self.client.stand_in_headers + headers, b"")
+    def _resume(self, broken: _AnswerReader) -> None:
+        if self.readers.get(broken.request_id) is broken:
+            reader = self.readers[broken.request_id] = _AnswerReader(self, broken.request_id)
+            reader.last_event_id, reader.resumes = broken.last_event_id, broken.resumes + 1
+            self.origin.meter.count(Count.RESUMES)
+            self.get(reader, reader.last_event_id)
 
     def listen(self) -> None:
-        self.client.await_listening(self._open_stream(None).outcome)
+        self.client.await_get_stream(self.open_stream().accepted)
 
-    def _open_stream(self, after_event_id: bytes | None) -> Stream:
-        self._stream = Stream(self._on_stream_event, self._on_stream_close, self.receiver.skip, client=self.client)
-        self._get(self._stream, after_event_id)
-        return self._stream
-
-    def _on_stream_event(self, name: bytes, data: bytes) -> None:
-        if name == MESSAGE:
-            self.receiver.receive(data, None)
-
-    def _on_stream_close(self, _: Failure) -> None:
-        self._listener = gevent.spawn(self._reopen_stream)
+    def on_stream_end(self, events: SseParser, failure: Failure) -> None:
+        self._stream_last_id = events.last_id or self._stream_last_id
+        self._retry_s = events.retry_s or self._retry_s
+        self._reopening = gevent.spawn(self._reopen_stream)
 
     def _reopen_stream(self) -> None:
-        assert self._stream
-        assert self._stream.events
-        self._stream_last_id = self._stream.events.last_id or self._stream_last_id
-        self._retry_s = self._stream.events.retry_s or self._retry_s
-        failures = 0
-        while True:
-            gevent.sleep(max(self._retry_s or 0, backoff_s(failures + 2)))
+        for attempt in count(2):
+            gevent.sleep(max(self._retry_s or 0, backoff_s(attempt)))
             try:
-                return self._open_stream(self._stream_last_id).wait(self.client.origin.target.open_timeout)
+                return self.open_stream(self._stream_last_id).wait(self.timeout_s)
             except Failure as failure:
                 if lost := self._as_lost_session(failure):
                     return self.receiver.lose(lost)
-                failures += 1
+        return None
 
     def close(self, *, politely: bool) -> None:
-        if self._listener is not None:
-            self._listener.kill()
-        if self._stream:
-            self._stream.abandon()
-        for request_id in list(self.answers):
-            self.abandon(request_id)
+        if self._reopening is not None:
+            self._reopening.kill()
+        self.abandon_all()
         try:
             if politely and self.session_id:
-                self._delete()
+                self.await_status(self.head("DELETE", {}), b"", DELETE_TIMEOUT_S)
+        except Failure as failure:
+            self.client.note_failed_delete(failure)
         finally:
             self.client.pool.close()
 
-    def _delete(self) -> None:
-        try:
-            self.client.fetch(self._head("DELETE", {}), b"", DELETE_TIMEOUT_S)
-        except Failure as failure:
-            self.client.note_failed_delete(failure)
 
-
-class _Answer(Reading):
+class _AnswerReader(ReplyReader):
     transport: StreamableHttp
-    request_id: int
     last_event_id: bytes | None = None
     resumes: int = 0
     _answered: bool = False
 
     def on_head(self, reply: ReplyParser) -> None:
-        if self.transport.session_id is None and b"mcp-session-id" in reply.headers:
-            self.transport.join(reply.headers[b"mcp-session-id"])
+        transport = self.transport
+        if not transport.revision and transport.session_id is None and b"mcp-session-id" in reply.headers:
+            transport.session_id = reply.headers[b"mcp-session-id"].partition(b"\n")[0].strip().decode(errors="replace")
+            transport.use_revision("")
 
     def on_event(self, name: bytes, data: bytes) -> None:
         if name == MESSAGE and not self._answered and self.transport.receiver.receive(data, self.request_id):
             self._answered = True
-            self.transport.answers.pop(self.request_id, None)
+            self.transport.readers.pop(self.request_id, None)
             if self.connection:
                 self.connection.linger()
-
-    def on_unfinished(self, start: bytes) -> None:
-        self.transport.receiver.skip(start)
 
     def on_end(self, document: bytes) -> None:
         if self._answered:
             return
-        transport = self.transport
         if not document:
-            transport.give_up(self, Failure(Kind.NO_REPLY, "the HTTP reply ended with no answer in it"))
-        elif transport.receiver.receive(document, self.request_id):
-            transport.answers.pop(self.request_id, None)
+            self.on_failure(Failure(Kind.NO_REPLY, "the HTTP reply ended with no answer in it"))
+        elif self.transport.receiver.receive(document, self.request_id):
+            self.transport.readers.pop(self.request_id, None)
         else:
-            transport.give_up(self, Failure(Kind.MALFORMED, f"not an answer to this request: {excerpt(document)}"))
+            self.on_failure(Failure(Kind.MALFORMED, f"not an answer to this request: {excerpt(document)}"))
 
     def on_failure(self, failure: Failure) -> None:
-        self.transport.give_up(self, failure)
+        self.transport.resume_or_fail(self, failure)

@@ -8,7 +8,8 @@ from loadgen.metrics.meter import Count, Meter, Phase
 from loadgen.plan.model import Target
 from loadgen.protocol.failure import EXCERPT_BYTES, Failure, Kind
 from loadgen.protocol.lines import LineSplitter
-from loadgen.transport.base import Receiver
+from loadgen.protocol.request import Wire
+from loadgen.transport.base import Receiver, Transport
 from loadgen.transport.budget import Share
 from loadgen.transport.channel import Channel
 from loadgen.transport.stdio.child import Child, child_environment
@@ -17,9 +18,7 @@ _MAX_UNREAD_BYTES = 256 << 20
 _NEWLINE_WAIT_S = 0.5
 
 
-class Stdio:
-    hangs_up_to_cancel = False
-
+class Stdio(Transport):
     def __init__(self, target: Target, meter: Meter, running: set[int]) -> None:
         """The child's process id is kept in `running` while it lives."""
         self.child: Child | None = None
@@ -36,7 +35,7 @@ class Stdio:
     def open(self, receiver: Receiver) -> None:
         assert self._target.command
         started = perf_counter()
-        self._receiver = receiver
+        self.receiver = receiver
         self.child = Child(self._target.command, child_environment(self._target.env), self._target.cwd)
         self._channel = Channel(self.child.output_fd, self.child.input_fd, self._meter, self._on_data, self._on_end)
         self._running.add(self.child.pid)
@@ -44,11 +43,8 @@ class Stdio:
         self._meter.time(Phase.SPAWN, perf_counter() - started)
         gevent.spawn(self._await_exit, self.child)
 
-    def speak(self, revision: str) -> None:
-        """Each message says all there is to say."""
-
-    def send(self, request_id: int, body: bytes, headers: bytes) -> None:
-        # One write for each turn of the event loop, however many calls it starts.
+    def send(self, request_id: int, body: bytes, wire: Wire | None) -> None:
+        # One write for each pass of the event loop, however many calls it starts.
         if not self._outbox:
             self._soon(self._flush)
         self._outbox.append(body)
@@ -59,16 +55,10 @@ class Stdio:
             self._channel.write(b"\n".join(self._outbox))
             self._outbox.clear()
             if len(self._channel.unsent) > _MAX_UNREAD_BYTES:
-                self._receiver.lose(Failure(Kind.CONNECTION_LOST, "the server has stopped reading its input"))
+                self.receiver.lose(Failure(Kind.CONNECTION_LOST, "the server has stopped reading its input"))
 
     def tell(self, body: bytes) -> None:
-        self.send(0, body, b"")
-
-    def abandon(self, request_id: int) -> None:
-        """A request holds nothing here."""
-
-    def listen(self) -> None:
-        """The child's output is always read."""
+        self.send(0, body, None)
 
     def _on_data(self, data: memoryview) -> None:
         try:
@@ -76,7 +66,7 @@ class Stdio:
         except Failure as failure:
             self._give_up(failure.with_traceback(None))
             return
-        receive = self._receiver.receive
+        receive = self.receiver.receive
         for line in lines:
             receive(line, None)
         if not self._ends_its_lines:
@@ -102,11 +92,11 @@ class Stdio:
     def _give_up(self, failure: Failure) -> None:
         # Which call it answers is unknown, so all of them fail with the child.
         self._stop_reading()
-        self._receiver.lose(failure)
+        self.receiver.lose(failure)
 
     def _stop_reading(self) -> None:
         self._channel.close()
-        self._receiver.skip(bytes(self._lines.partial[:EXCERPT_BYTES]))
+        self.receiver.skip(bytes(self._lines.partial[:EXCERPT_BYTES]))
         self._lines.partial.clear()
         self._share.release()
 
@@ -121,9 +111,9 @@ class Stdio:
     def _report_end(self) -> None:
         assert self.child
         if not self._closing:
-            last_words = self.child.last_words()
+            reason = self.child.last_words()
             if not self._closing:
-                self._receiver.lose(Failure(Kind.CHILD_EXIT, last_words))
+                self.receiver.lose(Failure(Kind.CHILD_EXIT, reason))
 
     def close(self, *, politely: bool) -> None:
         if self.child and not self._closing:

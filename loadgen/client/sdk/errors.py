@@ -10,7 +10,7 @@ from mcp.shared.exceptions import ConnectionClosedError, MCPError
 from mcp_types import CONNECTION_CLOSED, PARSE_ERROR
 from pydantic import ValidationError
 
-from loadgen.client.sdk.link import Flight, Undelivered
+from loadgen.client.sdk.link import SdkCall, Undelivered
 from loadgen.protocol.failure import Failure, Kind, excerpt, too_large
 from loadgen.protocol.messages import encode, error_failure
 
@@ -19,12 +19,12 @@ _UNPARSED = ("Failed to parse JSON response:", "Failed to parse SSE message:")
 _STREAM_FAILED = "SSE stream failed:"
 
 
-def call_failure(error: Exception, flight: Flight, max_message: int) -> Failure:
+def call_failure(error: Exception, sdk_call: SdkCall, max_message: int) -> Failure:
     match error:
-        case ConnectionClosedError() if flight.resumes:
+        case ConnectionClosedError() if sdk_call.resumes:
             return Failure(Kind.NO_REPLY, "the stream could not be resumed")
-        case MCPError() if flight.trouble:
-            return flight.trouble
+        case MCPError() if sdk_call.failure:
+            return sdk_call.failure
         case ConnectionClosedError():
             return Failure(Kind.NO_REPLY, "the HTTP reply ended with no answer in it")
         case MCPError(code=code, message=message):
@@ -34,7 +34,7 @@ def call_failure(error: Exception, flight: Flight, max_message: int) -> Failure:
                 return too_large(max_message)
             return error_failure(error.error.model_dump(exclude_none=True))
         case ValidationError():
-            return rejection(error, flight.result)
+            return rejection(error, sdk_call.result)
     return failure_of(error, max_message)
 
 

@@ -4,8 +4,8 @@ from collections.abc import Mapping
 
 from httptools import HttpParserError, HttpParserUpgrade, HttpResponseParser
 
-from loadgen.protocol.compression import Decompressor
 from loadgen.protocol.failure import Failure, Kind
+from loadgen.transport.http.compression import Decompressor
 
 MAX_HEAD_BYTES = 256 << 10
 _MAX_REPEATED_HEADER_BYTES = 32 << 10

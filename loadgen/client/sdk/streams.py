@@ -9,7 +9,7 @@ from mcp.shared.message import SessionMessage
 type Incoming = SessionMessage | Exception
 
 
-class _Tap:
+class _Wrapper:
     def __init__(self, stream: Any) -> None:
         self._stream = stream
 
@@ -23,14 +23,14 @@ class _Tap:
         await self.aclose()
 
 
-class Inbound(_Tap):
+class Inbound(_Wrapper):
     def __init__(
-        self, stream: Any, hear: Callable[[Incoming, Context | None], Incoming], on_end: Callable[[], None]
+        self, stream: Any, on_message: Callable[[Incoming, Context | None], Incoming], on_end: Callable[[], None]
     ) -> None:
-        """`hear` returns what the SDK is to get. `on_end` is called before the SDK fails the calls that it holds."""
+        """The SDK gets what `on_message` returns. `on_end` comes before the SDK fails the calls that it holds."""
         super().__init__(stream)
         self.last_context: Context | None = None
-        self._hear = hear
+        self._on_message = on_message
         self._on_end = on_end
 
     def __aiter__(self) -> Self:
@@ -39,7 +39,7 @@ class Inbound(_Tap):
     async def __anext__(self) -> Incoming:
         item = await anext(self._stream)
         self.last_context = getattr(self._stream, "last_context", None)
-        return self._hear(item, self.last_context)
+        return self._on_message(item, self.last_context)
 
     receive = __anext__
 
@@ -48,11 +48,11 @@ class Inbound(_Tap):
         await self._stream.aclose()
 
 
-class Outbound(_Tap):
-    def __init__(self, stream: Any, admit: Callable[[SessionMessage], bool]) -> None:
+class Outbound(_Wrapper):
+    def __init__(self, stream: Any, may_send: Callable[[SessionMessage], bool]) -> None:
         super().__init__(stream)
-        self._admit = admit
+        self._may_send = may_send
 
     async def send(self, item: SessionMessage) -> None:
-        if self._admit(item):
+        if self._may_send(item):
             await self._stream.send(item)
