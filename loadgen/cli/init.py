@@ -17,7 +17,7 @@ from loadgen.messages import Checked
 from loadgen.plan.loading import load_plan, plan_from
 from loadgen.plan.model import Entry, Plan, Target
 from loadgen.plan.options import Options, add_options, is_url
-from loadgen.secrets.portable import portable_target
+from loadgen.plan.portable import portable_target
 from loadgen.text import printable
 from loadgen.worker.survey import survey
 from loadgen.workload.starter import starter_plan

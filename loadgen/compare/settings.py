@@ -7,7 +7,7 @@ from typing import Any
 
 from loadgen.compare.sides import Side
 from loadgen.errors import ExitCode
-from loadgen.secrets.resolution import without_secrets
+from loadgen.plan.credentials import without_secrets
 from loadgen.summary.model import Summary
 from loadgen.text import printable, some
 

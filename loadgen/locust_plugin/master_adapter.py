@@ -28,8 +28,8 @@ from loadgen.locust_plugin.users.classes import CHOICE, choice_of, mcp_classes
 from loadgen.locust_plugin.users.other_users import count_other_users, dispatcher_of
 from loadgen.locust_plugin.users.user import PlanUser
 from loadgen.locust_plugin.web import guard_start_form
+from loadgen.plan.credentials import address
 from loadgen.prometheus.exporter import Exporter
-from loadgen.secrets.resolution import address
 from loadgen.transport.stdio.child import await_exits
 
 _OTHER_USERS_A_SECOND = 100

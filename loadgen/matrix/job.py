@@ -18,11 +18,12 @@ from loadgen.matrix.grid import Setup
 from loadgen.matrix.manifest import read_manifest
 from loadgen.matrix.strategy import Matrix, has_failed
 from loadgen.messages import Checked
+from loadgen.plan.credentials import address, shown, without_secrets
 from loadgen.plan.model import Plan, Target
 from loadgen.plan.options import Options
 from loadgen.probes.suite import run_probes
 from loadgen.reference.results import SERVER_NAME
-from loadgen.secrets.resolution import address, masked_labels, shown, without_secrets
+from loadgen.secrets.masking import masked_labels
 from loadgen.summary.aggregator import Aggregator
 from loadgen.summary.model import ProbeFinding, SetupFigures, Summary
 from loadgen.summary.setting import command_line

@@ -25,7 +25,7 @@ from loadgen.plan.values import (
     Switch,
     seconds,
 )
-from loadgen.plan.variables import TEMPLATE
+from loadgen.secrets.variables import TEMPLATE
 
 Method = Literal["ping", "server/discover", "tools/list", "prompts/list", "resources/list", "resources/templates/list"]
 

@@ -11,7 +11,7 @@ from loadgen.plan.model import Plan
 from loadgen.plan.options import Options
 from loadgen.plan.options.overrides import override_address, override_settings, respell
 from loadgen.plan.values import absolute, text
-from loadgen.plan.variables import escaped
+from loadgen.secrets.variables import escaped
 from loadgen.text import printable
 
 

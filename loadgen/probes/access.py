@@ -11,7 +11,7 @@ from loadgen.probes.subject import Subject
 from loadgen.probes.verdict import Blocked, NotApplicable, NotTested, Verdict
 from loadgen.probes.wire import Exchange, Wire, need_streamable, opened
 from loadgen.protocol.failure import Failure
-from loadgen.secrets.credentials import is_credential_name
+from loadgen.secrets.recognition import is_credential_name
 from loadgen.transport.http.origin import Origin
 
 # A reserved name, which can never be anybody's.

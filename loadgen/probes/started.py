@@ -9,12 +9,14 @@ from urllib.parse import urlsplit
 
 from loadgen.coordinator.own_server import START_TIMEOUT_S, child_server, reference_server
 from loadgen.errors import CannotStart
+from loadgen.plan.credentials import learn_secrets
 from loadgen.plan.model import Plan
+from loadgen.plan.resolution import resolve
 from loadgen.plan.target import is_loopback, words_of
 from loadgen.probes.aids import Aids
 from loadgen.probes.listening import listeners
 from loadgen.probes.subject import comes_true
-from loadgen.secrets.resolution import Redactor, resolve
+from loadgen.secrets.redaction import Redactor
 from loadgen.transport.http.dialer import port_of
 
 
@@ -57,7 +59,7 @@ def commanded(command: str, plan: Plan, aids: Aids) -> Iterator[tuple[Plan, Aids
         comes_true(lambda: child.wait(0.1) is not None or owners(child.pid), START_TIMEOUT_S)
         if child.wait(0) is not None:
             redact = Redactor()
-            redact.learn(plan, os.environ)
+            learn_secrets(redact, plan, os.environ)
             raise CannotStart(f"--start: {redact.safe(child.last_words())}")
         if not owners(child.pid):
             raise CannotStart(f"--start: Nothing listens on port {port} after {START_TIMEOUT_S:g} s.")

@@ -17,14 +17,16 @@ from loadgen.client.listing import read_catalog
 from loadgen.client.session import Call, Outcome, Session
 from loadgen.errors import CannotStart
 from loadgen.metrics.meter import Meter
+from loadgen.plan.credentials import address, learn_secrets
 from loadgen.plan.model import Entry, Plan, Target
+from loadgen.plan.resolution import resolve
 from loadgen.probes.aids import Aids, Gauge, Use, with_reference_tools, with_result_checks
 from loadgen.probes.verdict import Blocked, NotApplicable, NotTested
 from loadgen.protocol.catalog import Catalog, hinted
 from loadgen.protocol.dialect import HANDSHAKE_REVISIONS, STATELESS_REVISION
 from loadgen.protocol.failure import Failure, Kind, advice_for
 from loadgen.protocol.request import Json, Request
-from loadgen.secrets.resolution import Redactor, address, resolve
+from loadgen.secrets.redaction import Redactor
 from loadgen.transport.http.trust import tls_context
 from loadgen.workload.mix import Mix, templated
 from loadgen.workload.preflight.mistakes import catalog_mistakes, check_templates, refuse
@@ -89,7 +91,7 @@ class Subject:
         """The probes that the server did not let run."""
         self.redact = Redactor()
         self.safe = self.redact.safe
-        self.redact.learn(plan, variables)
+        learn_secrets(self.redact, plan, variables)
         for use in aids.uses:
             self.redact.add_arguments(use.params)
         for token in filter(None, (aids.other_user_token, aids.other_audience_token)):

@@ -13,13 +13,14 @@ from msgspec.structs import replace
 
 from loadgen.client.connector import Connector
 from loadgen.metrics.machine import describe_machine
+from loadgen.plan.credentials import address, learn_secrets, shown
 from loadgen.plan.model import Plan, Target
 from loadgen.plan.options import Options
 from loadgen.plan.target import words_of
 from loadgen.protocol.catalog import Catalog
 from loadgen.report import words
 from loadgen.secrets.masking import MASK, in_command, masked, masked_labels
-from loadgen.secrets.resolution import Redactor, address, shown
+from loadgen.secrets.redaction import Redactor
 from loadgen.summary.aggregator import Aggregator
 from loadgen.summary.model import Summary, milliseconds, rounded
 from loadgen.text import printable, some
@@ -32,7 +33,7 @@ _TYPED = list(sys.argv)
 def command_line(target: Target, options: Options, start: str | None = None) -> str:
     """As it was typed, less every secret. `start` is the command that a probe starts its server with."""
     redact = Redactor()
-    redact.learn(target, os.environ)
+    learn_secrets(redact, target, os.environ)
     hidden = {header: f"{header.partition(':')[0]}: ***" for header in options.headers or ()}
     hidden |= dict.fromkeys(filter(None, (options.url, options.stdio)), address(target))
     if start:

@@ -8,8 +8,10 @@ from loadgen.client.connector import Connector
 from loadgen.metrics.meter import Meter
 from loadgen.metrics.tally import Series
 from loadgen.metrics.window import Window
+from loadgen.plan.credentials import learn_secrets
 from loadgen.plan.model import Plan, Target
-from loadgen.secrets.resolution import Redactor, resolve
+from loadgen.plan.resolution import resolve
+from loadgen.secrets.redaction import Redactor
 from loadgen.text import printable
 from loadgen.worker.alarm import Alarm
 from loadgen.worker.dispatcher import Dispatcher
@@ -37,7 +39,7 @@ class WorkerContext:
         return self.windows[-1]
 
     def resolve(self, target: Target | Plan) -> Target:
-        self.redact.learn(target, os.environ)
+        learn_secrets(self.redact, target, os.environ)
         return resolve(target.target if isinstance(target, Plan) else target, os.environ)
 
     def connector(self, resolved: Target, stand_in_headers: Callable[[], dict[str, str]]) -> Connector:

@@ -4,7 +4,7 @@ from collections.abc import Callable, Sequence
 
 from loadgen.protocol.failure import Failure
 from loadgen.protocol.request import Check, Json, Request
-from loadgen.secrets.resolution import masked
+from loadgen.secrets.masking import masked
 from loadgen.worker.caller import Caller
 from loadgen.workload.mix import Mix
 

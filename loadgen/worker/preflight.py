@@ -12,11 +12,11 @@ from loadgen.client.reconnecting import ReconnectingSession
 from loadgen.client.session import Outcome, Session
 from loadgen.errors import CannotStart
 from loadgen.messages import Checked
+from loadgen.plan.credentials import address
 from loadgen.plan.model import Plan
 from loadgen.protocol.catalog import Catalog
 from loadgen.protocol.failure import Failure, advice_for
 from loadgen.protocol.request import Json, Request
-from loadgen.secrets.resolution import address
 from loadgen.summary.setting import describe_environment
 from loadgen.worker.caller import Arrival, Caller, CallListener
 from loadgen.worker.context import WorkerContext

@@ -9,7 +9,7 @@ import yaml
 from loadgen.plan.model import Entry
 from loadgen.protocol.catalog import Catalog, hinted
 from loadgen.protocol.request import Json
-from loadgen.secrets.resolution import holds_credential
+from loadgen.secrets.masking import holds_credential
 from loadgen.text import printable
 from loadgen.workload.generate.arguments import generate
 from loadgen.workload.requests import POOL, input_schema

@@ -20,10 +20,10 @@ from loadgen.client.session import Call
 from loadgen.client.subscription import listen
 from loadgen.metrics.meter import Count, Meter
 from loadgen.plan.loading import plan_from
+from loadgen.plan.resolution import resolve
 from loadgen.protocol.failure import Failure
 from loadgen.protocol.messages import requires_task
 from loadgen.protocol.request import Request
-from loadgen.secrets.resolution import resolve
 
 UNENCODABLE = {"object": object(), "surrogate": "\ud83d", "nan": [None, {"deep": float("nan")}]}
 

@@ -9,7 +9,7 @@ import yaml
 from loadgen.plan.loading import load_plan
 from loadgen.plan.model import Target
 from loadgen.plan.options import Options
-from loadgen.secrets.portable import portable_target
+from loadgen.plan.portable import portable_target
 from tests.support.capacity import CAPACITY_STDIO
 from tests.support.runs import loadgen
 

@@ -10,11 +10,11 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from loadgen.transport.http.compression import MAX_PIECE_BYTES
 from loadgen.protocol.failure import Failure
-from loadgen.transport.http.parser import ReplyParser
 from loadgen.protocol.lines import LineSplitter
 from loadgen.protocol.sse import SseParser
+from loadgen.transport.http.compression import MAX_PIECE_BYTES
+from loadgen.transport.http.parser import ReplyParser
 
 seeded = settings(derandomize=True, deadline=None, database=None, max_examples=100)
 

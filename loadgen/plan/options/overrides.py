@@ -5,12 +5,12 @@ import math
 from pathlib import Path
 from typing import Any
 
+from loadgen.plan.credentials import origin
 from loadgen.plan.document import MAX_DEPTH, Document
 from loadgen.plan.model import LOAD_KINDS, STEADY_KINDS, Load, Plan, Stage, Target
 from loadgen.plan.options import Options
 from loadgen.plan.options.retargeting import credentials_refusal, described, is_credential, same_origin, same_url
 from loadgen.plan.target import ADDRESSES, HTTP_ONLY, STDIO_ONLY
-from loadgen.secrets.credentials import origin
 
 
 class _Edit:

@@ -6,12 +6,13 @@ import re
 from collections.abc import Mapping
 from typing import Any
 
+from loadgen.plan.credentials import in_sections, origin
 from loadgen.plan.options import Options
 from loadgen.plan.section import listed
 from loadgen.plan.target import ADDRESSES, Target
-from loadgen.plan.variables import expanded, names_in
-from loadgen.secrets.credentials import in_sections, is_credential_name, origin, secrets_in
-from loadgen.secrets.masking import found_by
+from loadgen.secrets.masking import found_by, secrets_in
+from loadgen.secrets.recognition import is_credential_name
+from loadgen.secrets.variables import expanded, names_in
 from loadgen.text import printable
 
 type Fields = Mapping[str, Any]

@@ -18,10 +18,10 @@ import msgspec
 
 from loadgen.plan.model import Target
 from loadgen.plan.target import is_loopback
-from loadgen.plan.variables import TEMPLATE
 from loadgen.protocol.failure import Failure, Kind
 from loadgen.protocol.messages import UNDECODABLE, list_in
 from loadgen.protocol.request import Json
+from loadgen.secrets.variables import TEMPLATE
 from loadgen.transport.http.dialer import proxy_for, same_origin
 from loadgen.transport.http.trust import public_url, server_names, tls_context
 

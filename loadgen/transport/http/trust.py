@@ -10,7 +10,7 @@ from truststore import _ssl_constants
 
 from loadgen.errors import CannotStart
 from loadgen.plan.model import Target
-from loadgen.plan.variables import TEMPLATE
+from loadgen.secrets.variables import TEMPLATE
 
 
 def public_url(target: Target) -> SplitResult:

@@ -3,7 +3,7 @@
 import re
 from collections.abc import Iterable, Iterator
 
-from loadgen.secrets.resolution import masked
+from loadgen.secrets.masking import masked
 from loadgen.workload.values import excerpt
 
 type Line = tuple[int, list[str]]

@@ -7,8 +7,8 @@ from msgspec import Struct
 
 from loadgen.protocol.catalog import Catalog
 from loadgen.protocol.request import Json, Request
-from loadgen.secrets.credentials import is_credential_name
-from loadgen.secrets.resolution import masked
+from loadgen.secrets.masking import masked
+from loadgen.secrets.recognition import is_credential_name
 from loadgen.workload.results.content import text_of
 from loadgen.workload.tools import may_return_secrets
 from loadgen.workload.values import as_text, excerpt

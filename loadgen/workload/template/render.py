@@ -10,7 +10,7 @@ from operator import itemgetter
 from typing import Any
 
 from loadgen.protocol.failure import Failure, Kind
-from loadgen.secrets.resolution import masked
+from loadgen.secrets.masking import masked
 from loadgen.text import did_you_mean, printable
 from loadgen.workload.data.convert import LEFT_OUT, cell_converter, converter
 from loadgen.workload.data.table import folded

@@ -1,3 +1,0 @@
-from loadgen.plan.portable import portable_target
-
-__all__ = ["portable_target"]
