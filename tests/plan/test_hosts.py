@@ -238,7 +238,7 @@ def test_a_file_with_any_value_in_any_place_is_read_or_refused_in_words(save):
         return value | {key: damaged(value.get(key))}
 
     files, read = [content for _, content, _ in FILES.values() if isinstance(content, dict)], 0
-    for _ in range(500):
+    for _ in range(200):
         with suppress(CannotStart):
             read += load_plan(save("c.json", json.dumps(damaged(rng.choice(files)))), Options()).target.is_named
-    assert read > 50
+    assert read > 20

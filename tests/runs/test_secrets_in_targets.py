@@ -1,4 +1,4 @@
-"""Secrets are planted, servers echo them wherever they can, and everything that we emit is searched."""
+"""A target's secrets are planted, servers echo them wherever they can, and everything that we emit is searched."""
 
 import base64
 import gzip
@@ -35,9 +35,15 @@ def run_and_search(cwd, plan, way, env, *also):
     return ended
 
 
+def with_header_from_data(cwd, plan):
+    (cwd / "users.csv").write_text("\n".join(["token", *(secret(f"row{row}") for row in range(500))]))
+    plan["target"]["headers"]["X-Row"] = "Bearer {{ users.token }}"
+    return plan | {"data": {"users": "users.csv"}}
+
+
 def all_that_was_sent(ask):
     """In an order that changes, so that each secret comes to lie where a text is cut short."""
-    said = [ask.path, *(ask.headers.get(name, "") for name in ("Authorization", "X-Key", "X-Other", "Cookie"))]
+    said = [ask.path, *(ask.headers.get(name, "") for name in ("Authorization", "X-Key", "X-Other", "X-Row", "Cookie"))]
     if said[1].startswith("Basic "):
         said.append(base64.b64decode(said[1][6:]).decode())
     turn = len(ask.server.seen) % len(said)
@@ -74,18 +80,19 @@ def test_no_secret_of_an_http_target_is_emitted(tmp_path, login, way):
         plan = plan_for(target, [{"tool": name, "expect": {"contains": "fine"}} for name in ECHOES])
         env = {"OTHER": secret("variable"), "TOKEN": secret("token")}
         in_basic = base64.b64encode(f"me:{MARK}0".encode()).decode()[:10]
-        ended = run_and_search(tmp_path, plan, way, env, "issued-", in_basic)
+        ended = run_and_search(tmp_path, with_header_from_data(tmp_path, plan), way, env, "issued-", in_basic)
     assert set().union(*outcomes(ended.summary).values()) == {"http_500", "jsonrpc_error", "malformed", "expectation"}
 
 
 def test_no_secret_is_in_the_samples_of_a_check_even_where_they_are_cut_short(tmp_path):
     def gate(ask):
-        return ask.seen.tool and ask.reply(ask.result("." * int(ask.seen.tool[1:]) + ask.headers["X-Key"]))
+        said = f"{ask.headers['X-Key']} {ask.headers['X-Row'].removeprefix('Bearer ')}" if ask.seen.tool else ""
+        return said and ask.reply(ask.result("." * int(ask.seen.tool[1:]) + said))
 
     tools = [f"t{offset}" for offset in range(0, 400, 15)]
     with scripted(dict.fromkeys(tools), gate=gate) as server:
         plan = plan_for({"url": server.url, "headers": {"X-Key": secret("literal")}}, tools)
-        assert run_and_search(tmp_path, plan, "check", {}).code == 0
+        assert run_and_search(tmp_path, with_header_from_data(tmp_path, plan), "check", {}).code == 0
 
 
 def test_a_token_endpoints_refusal_does_not_repeat_the_secret(tmp_path):
@@ -100,15 +107,5 @@ def test_a_token_endpoints_refusal_does_not_repeat_the_secret(tmp_path):
 def test_no_secret_of_a_stdio_target_is_emitted(tmp_path):
     target = stdio_target(tmp_path, "--token", secret("argument"), env={"API_KEY": "${KEY}"})
     plan = plan_for(target, [{"tool": "tattle", "weight": 3}, "crash"], rate=8, duration="2s")
-    summary = run_and_search(tmp_path, plan, "processes", {"KEY": secret("env")}).summary
+    summary = run_and_search(tmp_path, plan, "one process", {"KEY": secret("env")}).summary
     assert {sample["kind"] for sample in summary["error_samples"]} == {"tool_error", "child_exit"}
-
-
-@pytest.mark.parametrize("way", ["one process", "check"])
-def test_a_header_filled_from_a_data_file_is_a_secret_too(tmp_path, way):
-    (tmp_path / "users.csv").write_text("\n".join(["token", *(secret(f"row{row}") for row in range(500))]))
-    with scripted(ECHOES | {"plain": lambda ask: ask.reply(ask.result(all_that_was_sent(ask)))}) as server:
-        target = {"url": server.url, "headers": {"Authorization": "Bearer {{ users.token }}"}}
-        # The server answers a tool's first call properly.
-        plan = plan_for(target, ["plain"] * 2 if way == "check" else [*ECHOES]) | {"data": {"users": "users.csv"}}
-        run_and_search(tmp_path, plan, way, {})

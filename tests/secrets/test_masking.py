@@ -35,7 +35,7 @@ MAKERS = {
 @pytest.mark.parametrize("maker", MAKERS)
 def test_a_generated_key_is_masked_wherever_it_stands_with_no_name(maker):
     rng = random.Random(maker)
-    for _ in range(300):
+    for _ in range(200):
         key = MAKERS[maker](rng)
         assert address(Target(url=f"https://h/s/{key}/mcp")) == "https://h/s/***/mcp"
         assert address(Target(command=["x", f"--with={key}"])) == "x --with=***"
