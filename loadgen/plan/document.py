@@ -212,7 +212,7 @@ class _Builder:
         return event
 
     def _value(self, event: Any, place: Place, key: Place, as_text: bool | None) -> Any:
-        """`key` is `place` folded. `as_text` is None until a key above has settled it."""
+        """`key` is `place` folded. `as_text` is None until a key above has decided whether scalars stay as typed."""
         if len(key) > MAX_DEPTH:
             raise self._refusal(event, _TOO_DEEP)
         if event.tag not in (None, "tag:yaml.org,2002:str"):
@@ -255,8 +255,8 @@ class _Builder:
             if name in own:
                 self._result.mistakes.append(((*place, name), "This key is given twice. Keep one."))
             self._result.origins[(*key, word)] = self._origin(event)
-            settles = as_text is None and (word in _TEXT_KEYS or word in _JSON_KEYS)
+            decides = as_text is None and (word in _TEXT_KEYS or word in _JSON_KEYS)
             own[name] = self._value(
-                self._next(), (*place, name), (*key, word), word in _TEXT_KEYS if settles else as_text
+                self._next(), (*place, name), (*key, word), word in _TEXT_KEYS if decides else as_text
             )
         return merged | own

@@ -119,7 +119,7 @@ class Load(Section):
     seed: Whole = 0
     """The seed of every random choice."""
     think: Think = Think.model_construct(distribution="exponential", mean=1.0)
-    """Between an agent's turns."""
+    """An agent's pause between iterations."""
     session_life: Annotated[Literal["kept", "per-flow"] | int, count_or("kept", "per-flow")] = "kept"
     """A number renews each session after that many calls."""
     abandon: Share = 0.0
@@ -227,5 +227,5 @@ class Plan(Section):
     @classmethod
     def misfits(cls, given: dict[str, Any]) -> Iterator[Mistake]:
         reasons = dict.fromkeys(("think", "parallel", "save"), "This stands only within the steps of a flow.")
-        reasons["think"] += " An agent's pause between turns is load.think."
+        reasons["think"] += " An agent's pause between iterations is load.think."
         yield from misplaced("workload", given, reasons)

@@ -1,4 +1,4 @@
-"""The base of every mapping in a plan: keys in any letter case, and all mistakes at once in plain words.
+"""The base class of every mapping in a plan. It takes keys in any letter case, and reports all mistakes at once.
 
 No message made here repeats a value, since any value may be a credential that was written in the wrong place.
 """

@@ -28,7 +28,7 @@ HTTP_ONLY = (
 )
 STDIO_ONLY = ("env", "cwd", "pool")
 
-_HEADER_NAME = re.compile(r"[-!#$%&'*+.^_`|~0-9A-Za-z]+")
+_HEADER_NAME = r"[-!#$%&'*+.^_`|~0-9A-Za-z]+"
 OUR_HEADERS = re.compile(
     "content-(length|type|encoding)|transfer-encoding|connection|upgrade|te|trailer|expect|accept(-encoding)?"
     "|last-event-id|mcp-(session-id|protocol-version|method|name|param-.*)",
@@ -95,27 +95,13 @@ def _command(written: Any, info: ValidationInfo) -> Any:
     return [str(Path.home()) + word[1:] if str(word)[:2] in ("~", "~/") else word for word in words]
 
 
-def _header_mistake(name: str, value: str) -> str | None:
-    if OUR_HEADERS.fullmatch(name):
-        return "This header is set for each request as the protocol requires. Remove it."
-    if CONTROL_CHARACTER.search(value):
-        return "A header's value cannot hold a line break or another control character."
-    return None
-
-
-def _env_mistake(name: str, value: str) -> str | None:
-    return "A variable cannot hold a NUL character." if "\0" in value else None
-
-
-def _pairs(
-    written: Any, example: str, is_name: Callable[[str], object], mistake_in: Callable[[str, str], str | None]
-) -> dict[str, str]:
-    """A malformed entry is known by its position alone, since its name may be the secret itself."""
+def _pairs(written: Any, example: str, name_form: str, mistake_in: Callable[[str, str], str | None]) -> dict[str, str]:
+    """A malformed entry is reported by its position alone, since its name may be the secret itself."""
     if not isinstance(written, dict):
         raise ValueError(f"Write a mapping here, such as {example}.")
     pairs, mistakes = {}, list[Mistake]()
     for position, (name, value) in enumerate(written.items(), start=1):
-        if not is_name(str(name)) or value is None:
+        if not re.fullmatch(name_form, str(name)) or value is None:
             mistakes.append(((), f"Entry {position} needs a valid name and a value, as in {example}."))
         elif isinstance(value, dict | list):
             mistakes.append(((name,), "Write text here, in quotes if it starts with a bracket."))
@@ -129,18 +115,27 @@ def _pairs(
 
 
 def _headers(written: Any) -> dict[str, str]:
-    def mistake_in(name: str, value: str) -> str | None:
-        repeated = name.lower() in seen
-        seen.add(name.lower())
-        return "This header is given twice. Keep one." if repeated else _header_mistake(name, value.strip())
-
     seen: set[str] = set()
-    pairs = _pairs(written, '"X-Team: search"', _HEADER_NAME.fullmatch, mistake_in)
+
+    def mistake_in(name: str, value: str) -> str | None:
+        if name.lower() in seen:
+            return "This header is given twice. Keep one."
+        seen.add(name.lower())
+        if OUR_HEADERS.fullmatch(name):
+            return "This header is set for each request as the protocol requires. Remove it."
+        if CONTROL_CHARACTER.search(value.strip()):
+            return "A header's value cannot hold a line break or another control character."
+        return None
+
+    pairs = _pairs(written, '"X-Team: search"', _HEADER_NAME, mistake_in)
     return {name: value.strip() for name, value in pairs.items()}
 
 
 def _env(written: Any) -> dict[str, str]:
-    return _pairs(written, '"LOG_LEVEL: info"', re.compile(r"[^=\s\0]+").fullmatch, _env_mistake)
+    def mistake_in(name: str, value: str) -> str | None:
+        return "A variable cannot hold a NUL character." if "\0" in value else None
+
+    return _pairs(written, '"LOG_LEVEL: info"', r"[^=\s\0]+", mistake_in)
 
 
 def _proxy(written: Any) -> str | Literal[False]:
@@ -308,9 +303,13 @@ class Target(Section):
         if len(addresses) > 1:
             yield (addresses[-1],), f"A target has one address, but this has {listed(addresses)}. Keep one."
         elif "command" in given:
-            yield from (((key,), "This fits only a url, not a command.") for key in HTTP_ONLY if key in given)
+            yield from (
+                ((key,), "This fits only a url, but the target is a command.") for key in HTTP_ONLY if key in given
+            )
         elif "url" in given:
-            yield from (((key,), "This fits only a command, not a url.") for key in STDIO_ONLY if key in given)
+            yield from (
+                ((key,), "This fits only a command, but the target is a url.") for key in STDIO_ONLY if key in given
+            )
         if "server" in given and "config" not in given:
             yield ("server",), "This chooses among the servers of a host's file. Name that file in config."
         if "key_file" in given and "cert_file" not in given:
@@ -324,6 +323,6 @@ class Target(Section):
             "oauth": self.oauth,
         }
         if len(given := [source for source, present in sources.items() if present]) > 1:
-            yield (), f"Only one can authorize a request, but this has {listed(given)}. Keep one."
+            yield (), f"A request takes one credential, but this target has {listed(given)}. Keep one."
         if self.url and TEMPLATE.search(self.url):
             yield ("url",), "A {{ template }} cannot stand in the url. For a variable, write ${NAME}."

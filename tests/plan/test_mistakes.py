@@ -26,7 +26,7 @@ def test_all_mistakes_come_at_once_in_the_order_of_the_file(refused):
         " TLS.",
         "  plan.yaml:3: target.protocol: Write auto, 2024-11-05, 2025-03-26, 2025-06-18, 2025-11-25 or 2026-07-28."
         ' Did you mean "2025-11-25"?',
-        "  plan.yaml:4: target.pool: This fits only a command, not a url.",
+        "  plan.yaml:4: target.pool: This fits only a command, but the target is a url.",
         '  plan.yaml:7: workload[0].wieght: Unknown key. Did you mean "weight"?',
         "  plan.yaml:8: workload[0].args.q: Put a value that holds {{ a template }} or ${A_VARIABLE} in quotes, as in"
         ' "{{ name }}".',
@@ -64,7 +64,7 @@ def test_all_mistakes_come_at_once_in_the_order_of_the_file(refused):
         "target: {command: a | b}": "sh -c",
         "target: {headers: {content-length: 5}}": "Remove it",
         "target: {headers: {A: x, a: y}}": "twice",
-        "target: {headers: {Authorization: x}, tokens: y}": "Only one can authorize",
+        "target: {headers: {Authorization: x}, tokens: y}": "takes one credential",
         "target: {oauth: {client_id: a}}": "client_secret or private_key",
         "workload: [{tool: a, prompt: b}]": "one thing",
         "workload: [{weight: 2}]": "Say what",
