@@ -1,6 +1,6 @@
 """How long the report of a long soak takes to build, and how large it is.
 
-Synthetic worker reports go through the real aggregator. The server in them leaks memory at a known rate, and nothing else
+Synthetic reports go through the real aggregator. The server in them leaks memory at a known rate, and nothing else
 drifts. Usage: python benchmarks/soak_report.py FOLDER [--hours 8] [--tools 10]
 """
 

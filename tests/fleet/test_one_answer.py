@@ -22,9 +22,9 @@ time.time, time.time_ns = lambda: true_s() - 86_400.3, lambda: true_ns() - 86_40
 
 
 def test_shares_add_up_and_interleave_whatever_a_workers_clock_says(fleet):
-    with capacity_server() as server, relay_to(urlsplit(server.url).port) as door:
+    with capacity_server() as server, relay_to(urlsplit(server.url).port) as relay:
         plan = {
-            "target": {"url": f"http://127.0.0.1:{door.port}/mcp", "headers": {"X-Worker": "${WHO}"}},
+            "target": {"url": f"http://127.0.0.1:{relay.port}/mcp", "headers": {"X-Worker": "${WHO}"}},
             "load": {"rate": 7, "duration": "4s", "warmup": "0s"},
         }
         master = fleet.master(plan, 3)
@@ -48,7 +48,7 @@ def test_shares_add_up_and_interleave_whatever_a_workers_clock_says(fleet):
         assert 0 < worker["cpu_share"] <= 1
         assert worker["send_lag_ms"]["p99"] >= 0
 
-    calls = [(when, data) for when, data in door.arrivals if b'"tools/call"' in data][-28:]
+    calls = [(when, data) for when, data in relay.arrivals if b'"tools/call"' in data][-28:]
     assert {re.search(rb"(?i)x-worker: (\w+)", data)[1] for _, data in calls} == {b"plain", b"behind", b"fileless"}
     # Workers that fired together would make two gaps in three zero.
     assert median(later[0] - earlier[0] for earlier, later in pairwise(calls)) == pytest.approx(1 / 7, rel=0.5)
@@ -58,10 +58,10 @@ def test_workers_bring_their_own_secrets_and_get_their_rows_from_the_master(flee
     (fleet.master_folder / "orders.csv").write_text("id\n" + "".join(f"order-{row}\n" for row in range(50)))
     with (
         capacity_server() as server,
-        relay_to(urlsplit(server.url).port) as door,
+        relay_to(urlsplit(server.url).port) as relay,
     ):
         plan = {
-            "target": {"url": f"http://127.0.0.1:{door.port}/mcp", "headers": {"Authorization": "Bearer ${TOKEN}"}},
+            "target": {"url": f"http://127.0.0.1:{relay.port}/mcp", "headers": {"Authorization": "Bearer ${TOKEN}"}},
             "data": {"orders": {"file": "orders.csv", "order": "once"}},
             "workload": [{"tool": "work", "args": {"id": "{{ orders.id }}"}}],
             "load": {"rate": 40, "duration": "1s", "warmup": "0s"},
@@ -72,9 +72,9 @@ def test_workers_bring_their_own_secrets_and_get_their_rows_from_the_master(flee
         printed = ended.text + "".join(worker.wait().text for worker in workers)
 
     assert ended.code == 0, ended.text
-    assert set(re.findall(rb"Bearer (\S+)", door.everything)) == {b"hush-one", b"hush-two"}
+    assert set(re.findall(rb"Bearer (\S+)", relay.everything)) == {b"hush-one", b"hush-two"}
     assert "hush-" not in printed + "".join(file.read_text() for file in ended.folder.iterdir())
-    used = re.findall(rb"order-\d+", door.everything)
+    used = re.findall(rb"order-\d+", relay.everything)
     assert len(set(used)) == len(used) == ended.summary["totals"]["sent"] == 41
 
 

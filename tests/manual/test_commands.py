@@ -35,7 +35,7 @@ def url():
         yield server.url
 
 
-def furnish(folder, url):
+def prepare_folder(folder, url):
     """The files and programs that the examples take for granted. Returns the environment that finds them."""
     for name in ("python", "npx"):
         (folder / name).write_text(f"#!/bin/sh\nexec {shlex.join(STDIO_COMMAND)}\n")
@@ -51,7 +51,7 @@ def furnish(folder, url):
 @pytest.mark.parametrize("command", sorted(set(commands())))
 def test_a_command_works(tmp_path, url, command):
     words = [sys.executable, "-m", *shlex.split(command.replace(EXAMPLE_URL, url))]
-    env = furnish(tmp_path, url)
+    env = prepare_folder(tmp_path, url)
     if "serve" in words:
         if "stdio" in words:
             assert run(words, tmp_path).code == 0

@@ -26,5 +26,5 @@ def series(summary):
 
 
 def in_turn(calls):
-    """A workload in which every one of these calls is made, however few turns there is time for."""
+    """A workload in which every one of these calls is made, however few iterations there is time for."""
     return [{"flow": "all", "steps": calls}]
