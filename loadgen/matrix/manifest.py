@@ -67,18 +67,18 @@ class Manifest(Section):
     labels: Labels = {}
 
     @classmethod
-    def respelled(cls, written: Any) -> dict[str, Any]:
+    def normalize_keys(cls, written: Any) -> dict[str, Any]:
         # `sse:` with nothing after it, or `sse: true`, adds that transport as it comes.
         named: dict[str, Any] = {
             key: {} for key, value in written.items() if key.lower() in _TRANSPORTS and value in (None, True)
         }
         return {
             key: value
-            for key, value in super().respelled(written | named).items()
+            for key, value in super().normalize_keys(written | named).items()
             if key not in _TRANSPORTS or value is not False
         }
 
-    def conflicts(self) -> Iterator[Mistake]:
+    def value_mistakes(self) -> Iterator[Mistake]:
         for name, target in self.targets.items():
             if not (target.url or target.command):
                 yield ("targets", name), "Give a url or a command."

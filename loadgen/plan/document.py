@@ -15,7 +15,7 @@ import yaml
 from pydantic import BaseModel, ValidationError
 
 from loadgen.errors import CannotStart
-from loadgen.plan.section import Mistake, Place, folded, mistakes_in
+from loadgen.plan.section import KeyPath, Mistake, folded, mistakes_in
 from loadgen.text import printable
 
 MAX_BYTES = 4 << 20
@@ -43,17 +43,17 @@ _QUOTE_IT = 'Put a value that holds {{ a template }} or ${A_VARIABLE} in quotes,
 class Document:
     data: Any
     source: str
-    origins: dict[Place, str] = field(default_factory=dict)
+    origins: dict[KeyPath, str] = field(default_factory=dict)
     """Where each value came from, such as `plan.yaml:3` or `--mcp-rate`, by its folded place."""
     mistakes: list[Mistake] = field(default_factory=list)
 
-    def credit(self, place: Place, origin: str) -> None:
+    def set_origin(self, place: KeyPath, origin: str) -> None:
         """Note that the value at `place`, and all below it, now comes from `origin`."""
         place = _folded(place)
         self.origins = {known: line for known, line in self.origins.items() if known[: len(place)] != place}
         self.origins[place] = origin
 
-    def origin_of(self, place: Place) -> str:
+    def origin_of(self, place: KeyPath) -> str:
         place = _folded(place)
         while place and place not in self.origins:
             place = place[:-1]
@@ -143,11 +143,11 @@ def _syntax_message(error: yaml.MarkedYAMLError, content: bytes, source: str) ->
     return f"{printable(source)}:{line + 1}: This is not valid YAML ({error.problem}). {advice}"
 
 
-def _folded(place: Place) -> Place:
+def _folded(place: KeyPath) -> KeyPath:
     return tuple(part if isinstance(part, int) else folded(part) for part in place)
 
 
-def _dotted(place: Place) -> str:
+def _dotted(place: KeyPath) -> str:
     """A key that is not a plain word may be a mistyped line with a credential in it, so only its start is shown."""
     parts = (
         f"[{part}]" if isinstance(part, int) else "." + re.sub(r"(?s)[^\w.$/\[\]-].*", "…", part[:60])
@@ -211,7 +211,7 @@ class _Builder:
             raise self._refusal(event, f"With its aliases written out, the file is past the limit of {limits}.")
         return event
 
-    def _value(self, event: Any, place: Place, key: Place, as_text: bool | None) -> Any:
+    def _value(self, event: Any, place: KeyPath, key: KeyPath, as_text: bool | None) -> Any:
         """`key` is `place` folded. `as_text` is None until a key above has decided whether scalars stay as typed."""
         if len(key) > MAX_DEPTH:
             raise self._refusal(event, _TOO_DEEP)
@@ -233,7 +233,7 @@ class _Builder:
             self._anchors[anchor] = self._read[start:]
         return value
 
-    def _mapping(self, place: Place, key: Place, as_text: bool | None) -> dict[str, Any] | str:
+    def _mapping(self, place: KeyPath, key: KeyPath, as_text: bool | None) -> dict[str, Any] | str:
         own: dict[str, Any] = {}
         merged: dict[str, Any] = {}
         while not isinstance(event := self._next(), yaml.MappingEndEvent):

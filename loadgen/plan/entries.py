@@ -65,7 +65,7 @@ class Think(Section):
     """The spread of a lognormal distribution."""
 
     @classmethod
-    def spelled_out(cls, written: Any, mistakes: list[Mistake]) -> Any:
+    def expand_short_form(cls, written: Any, mistakes: list[Mistake]) -> Any:
         if isinstance(written, str | int | float):
             low, is_range, high = (part.strip() for part in str(written).partition(".."))
             # In `100..300ms` the unit is that of both ends.
@@ -84,7 +84,7 @@ class Think(Section):
                 return {"max": max(2 * seconds(written.get("mean")) - low_s, 0)} | written
         return written
 
-    def conflicts(self) -> Iterator[Mistake]:
+    def value_mistakes(self) -> Iterator[Mistake]:
         if self.max is not None and self.max < self.min:
             yield (), "The longest pause is below the shortest. Swap them."
         elif self.distribution == "uniform":
@@ -112,7 +112,7 @@ class Expect(Section):
     output_schema: Switch | None = None
     """False turns off the check against the tool's output schema. True refuses a tool that has none."""
 
-    def conflicts(self) -> Iterator[Mistake]:
+    def value_mistakes(self) -> Iterator[Mistake]:
         if self.min_size is not None and self.max_size is not None and self.max_size < self.min_size:
             yield ("max_size",), "This is below min_size, so no result could pass."
 
@@ -128,7 +128,7 @@ class RetryPolicy(Section):
     """The wait before the second attempt."""
 
     @classmethod
-    def spelled_out(cls, written: Any, mistakes: list[Mistake]) -> Any:
+    def expand_short_form(cls, written: Any, mistakes: list[Mistake]) -> Any:
         return {"attempts": written} if isinstance(written, str | int | float) else written
 
 
@@ -192,11 +192,11 @@ class Entry(Section):
         return self.model_copy(update={name: list(map(change, each)) for name, each in lists.items() if each})
 
     @classmethod
-    def spelled_out(cls, written: Any, mistakes: list[Mistake]) -> Any:
+    def expand_short_form(cls, written: Any, mistakes: list[Mistake]) -> Any:
         return {"tool": written} if isinstance(written, str) else written
 
     @classmethod
-    def misfits(cls, given: dict[str, Any]) -> Iterator[Mistake]:
+    def key_mistakes(cls, given: dict[str, Any]) -> Iterator[Mistake]:
         kinds = [kind for kind in _KINDS if kind in given]
         if not kinds:
             yield (), f"Say what this entry does, with one of {listed(_KINDS[:6], 'or')}."
@@ -214,7 +214,7 @@ class Entry(Section):
         only_calls = dict.fromkeys(("think", "parallel"), "Only calls run in parallel. Make this a step of the flow.")
         yield from misplaced("parallel", given, in_flow | only_calls)
 
-    def conflicts(self) -> Iterator[Mistake]:
+    def value_mistakes(self) -> Iterator[Mistake]:
         if self.steps and all(step.think for step in self.steps):
             yield ("steps",), "A flow needs at least one call."
         if self.slo and self.slo.memory_growth is not None:
@@ -225,7 +225,7 @@ def misplaced(key: str, given: dict[str, Any], reasons: dict[str, str]) -> Itera
     """A mistake for each key of `reasons` that is used by an entry of the list `given[key]`."""
     entries = given.get(key)
     for index, entry in enumerate(entries if isinstance(entries, list) else ()):
-        fields = Entry.respelled(dict(entry)) if isinstance(entry, dict | Entry) else {}
+        fields = Entry.normalize_keys(dict(entry)) if isinstance(entry, dict | Entry) else {}
         for name, reason in reasons.items():
             if name in fields and fields[name] != Entry.model_fields[name].default:
                 yield (key, index, name), reason
@@ -243,5 +243,5 @@ class DataFile(Section):
     """Rows in turn, at random, or each once across the whole fleet."""
 
     @classmethod
-    def spelled_out(cls, written: Any, mistakes: list[Mistake]) -> Any:
+    def expand_short_form(cls, written: Any, mistakes: list[Mistake]) -> Any:
         return {"file": written} if isinstance(written, str) else written

@@ -9,7 +9,7 @@ from loadgen.plan import hosts
 from loadgen.plan.document import Document, parse_document, read_bytes
 from loadgen.plan.model import Plan
 from loadgen.plan.options import Options
-from loadgen.plan.options.overrides import override_address, override_settings, respell
+from loadgen.plan.options.overrides import normalize_document, override_address, override_settings
 from loadgen.plan.values import absolute, text
 from loadgen.secrets.variables import escaped
 from loadgen.text import printable
@@ -36,7 +36,7 @@ def plan_from(document: dict[str, Any], base: Path, source: str) -> Plan:
 def _finished(document: Document, base: Path, options: Options) -> Plan:
     if not isinstance(document.data, dict):
         raise CannotStart(f"{printable(document.source)}: A plan is a mapping, with keys such as target and load.")
-    respell(document)
+    normalize_document(document)
     override_address(document, options)
     if isinstance(target := document.data["target"], dict):
         _read_host_file(document, target, base)
@@ -64,7 +64,7 @@ def _read_host_file(document: Document, target: dict[str, Any], base: Path) -> N
     for key, value in found.items():
         if key not in target:
             target[key] = value
-            document.credit(("target", key), str(path))
+            document.set_origin(("target", key), str(path))
         elif key in ("headers", "env") and isinstance(target[key], dict):
             spelling = str.lower if key == "headers" else str
             replaced = set(map(spelling, target[key]))

@@ -74,7 +74,7 @@ class Stage(Section):
     """The stage's label in reports."""
 
     @classmethod
-    def misfits(cls, given: dict[str, Any]) -> Iterator[Mistake]:
+    def key_mistakes(cls, given: dict[str, Any]) -> Iterator[Mistake]:
         if sum(kind in given for kind in STEADY_KINDS) != 1:
             yield (), "A stage needs exactly one of rate, concurrency and agents."
 
@@ -128,7 +128,7 @@ class Load(Section):
     """Sessions opened a second; all at once if absent."""
 
     @classmethod
-    def spelled_out(cls, written: Any, mistakes: list[Mistake]) -> Any:
+    def expand_short_form(cls, written: Any, mistakes: list[Mistake]) -> Any:
         counts_sessions = isinstance(written, dict) and choice(written.get("knee")) in ("concurrency", "agents")
         if not counts_sessions or not is_written_as_rate(written.get("max")):
             return written
@@ -137,7 +137,7 @@ class Load(Section):
         return {"max_rate" if key == "max" else key: value for key, value in written.items()}
 
     @classmethod
-    def misfits(cls, given: dict[str, Any]) -> Iterator[Mistake]:
+    def key_mistakes(cls, given: dict[str, Any]) -> Iterator[Mistake]:
         kinds = [kind for kind in LOAD_KINDS if kind in given]
         if len(kinds) > 1:
             yield (kinds[-1],), f"A run has one kind of load, but this has {listed(kinds)}. Keep one."
@@ -151,7 +151,7 @@ class Load(Section):
             if "duration" in given and "stages" in given:
                 yield ("duration",), "Each stage has its own duration. Remove this one."
 
-    def conflicts(self) -> Iterator[Mistake]:
+    def value_mistakes(self) -> Iterator[Mistake]:
         kinds = [kind for kind in STEADY_KINDS if any(getattr(stage, kind) is not None for stage in self.stages)]
         if len(kinds) > 1:
             yield ("stages",), f"All stages must be of one kind, but these have {listed(kinds)}."
@@ -210,14 +210,14 @@ class Plan(Section):
     """Write a row for each call."""
 
     @classmethod
-    def spelled_out(cls, written: Any, mistakes: list[Mistake]) -> Any:
+    def expand_short_form(cls, written: Any, mistakes: list[Mistake]) -> Any:
         if not isinstance(written, dict):
             return written
         if isinstance(written.get("workload"), str | dict):
             written = written | {"workload": [written["workload"]] if written["workload"] else []}
         if written.get("subscribe") and not written.get("workload") and isinstance(written.get("load", {}), dict):
             # Sessions that only listen have no knee to search for.
-            load = Load.respelled(written.get("load", {}))
+            load = Load.normalize_keys(written.get("load", {}))
             if not load.keys() & set(LOAD_KINDS):
                 written = written | {
                     "load": load | {"agents": load.get("sessions", Load.model_fields["sessions"].default)}
@@ -225,7 +225,7 @@ class Plan(Section):
         return {key: value for key, value in written.items() if key != "$schema"}
 
     @classmethod
-    def misfits(cls, given: dict[str, Any]) -> Iterator[Mistake]:
+    def key_mistakes(cls, given: dict[str, Any]) -> Iterator[Mistake]:
         reasons = dict.fromkeys(("think", "parallel", "save"), "This stands only within the steps of a flow.")
         reasons["think"] += " An agent's pause between iterations is load.think."
         yield from misplaced("workload", given, reasons)

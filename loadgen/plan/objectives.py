@@ -31,7 +31,7 @@ class Slo(Section):
     """How fast the server's memory may still be growing after a constant load, such as 5MiB/min."""
 
     @classmethod
-    def spelled_out(cls, written: Any, mistakes: list[Mistake]) -> Any:
+    def expand_short_form(cls, written: Any, mistakes: list[Mistake]) -> Any:
         if not isinstance(written, dict):
             return written
         rest, limits_s = {}, dict[float, float]()

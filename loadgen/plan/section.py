@@ -15,8 +15,8 @@ from pydantic_core import ErrorDetails, InitErrorDetails, PydanticCustomError
 
 from loadgen.text import did_you_mean
 
-Place = tuple[str | int, ...]
-Mistake = tuple[Place, str]
+KeyPath = tuple[str | int, ...]
+Mistake = tuple[KeyPath, str]
 
 _WORDING = {
     "missing": "This is required.",
@@ -78,21 +78,21 @@ class Section(BaseModel):
     )
 
     short_form: ClassVar[dict[str, Any] | None] = None
-    """The JSON Schema of what `spelled_out` takes in place of a mapping."""
+    """The JSON Schema of what `expand_short_form` takes in place of a mapping."""
     advice: ClassVar[dict[str, str]] = {}
     """What to say of an unknown key that people are likely to try, by its folded form."""
 
     @classmethod
-    def spelled_out(cls, written: Any, mistakes: list[Mistake]) -> Any:
-        """Turn a short form into the full mapping, adding to `mistakes`. A mapping arrives with its keys respelled."""
+    def expand_short_form(cls, written: Any, mistakes: list[Mistake]) -> Any:
+        """Turn a short form into the full mapping, adding to `mistakes`. A mapping arrives with its keys normalize_keys."""
         return written
 
     @classmethod
-    def misfits(cls, given: dict[str, Any]) -> Iterator[Mistake]:
+    def key_mistakes(cls, given: dict[str, Any]) -> Iterator[Mistake]:
         """Rules on which keys go together. `given` is not validated, so they are checked even when a value is wrong."""
         yield from ()
 
-    def conflicts(self) -> Iterator[Mistake]:
+    def value_mistakes(self) -> Iterator[Mistake]:
         """Rules on validated values."""
         yield from ()
 
@@ -102,7 +102,7 @@ class Section(BaseModel):
         return {field.alias or name: field for name, field in cls.model_fields.items()}
 
     @classmethod
-    def respelled(cls, written: Mapping[str, Any]) -> dict[str, Any]:
+    def normalize_keys(cls, written: Mapping[str, Any]) -> dict[str, Any]:
         """Known keys get their field's name, and are left out if empty. Unknown and repeated keys stay as written."""
         names = {folded(name): name for name in cls.written_fields()}
         uses = Counter(map(folded, written))
@@ -130,17 +130,17 @@ class Section(BaseModel):
         if isinstance(written, cls):
             return written
         mistakes: list[Mistake] = []
-        full = cls.spelled_out(cls.respelled(written) if isinstance(written, dict) else written, mistakes)
+        full = cls.expand_short_form(cls.normalize_keys(written) if isinstance(written, dict) else written, mistakes)
         if isinstance(full, dict):
             fields = cls.written_fields()
             known = {key: value for key, value in full.items() if key in fields}
             mistakes += [((key,), cls._unknown(key, known)) for key in full if key not in fields]
-            mistakes += cls.misfits({key: value for key, value in known.items() if value != fields[key].default})
+            mistakes += cls.key_mistakes({key: value for key, value in known.items() if value != fields[key].default})
             full = known
         try:
             section = validate(full)
         except ValidationError as error:
             raise refusal(mistakes + mistakes_in(error)) from None
-        if mistakes := mistakes + list(section.conflicts()):
+        if mistakes := mistakes + list(section.value_mistakes()):
             raise refusal(mistakes)
         return section

@@ -184,7 +184,7 @@ class OAuth(Section):
     """The server's name to its authorization server, where that is not the address that we reach it at."""
 
     @classmethod
-    def misfits(cls, given: dict[str, Any]) -> Iterator[Mistake]:
+    def key_mistakes(cls, given: dict[str, Any]) -> Iterator[Mistake]:
         if ("client_secret" in given) == ("private_key" in given):
             yield (), "Give either client_secret or private_key."
 
@@ -281,7 +281,7 @@ class Target(Section):
         return self.is_stdio or is_loopback(self.url or "")
 
     @classmethod
-    def spelled_out(cls, written: Any, mistakes: list[Mistake]) -> Any:
+    def expand_short_form(cls, written: Any, mistakes: list[Mistake]) -> Any:
         if isinstance(written, str):
             return {"url": written}
         if not isinstance(written, dict):
@@ -298,7 +298,7 @@ class Target(Section):
         return written | {"transport": "auto"} if transport == "stdio" and "command" in written else written
 
     @classmethod
-    def misfits(cls, given: dict[str, Any]) -> Iterator[Mistake]:
+    def key_mistakes(cls, given: dict[str, Any]) -> Iterator[Mistake]:
         addresses = [key for key in ADDRESSES if key in given]
         if len(addresses) > 1:
             yield (addresses[-1],), f"A target has one address, but this has {listed(addresses)}. Keep one."
@@ -315,7 +315,7 @@ class Target(Section):
         if "key_file" in given and "cert_file" not in given:
             yield ("key_file",), "A key needs its certificate. Add cert_file."
 
-    def conflicts(self) -> Iterator[Mistake]:
+    def value_mistakes(self) -> Iterator[Mistake]:
         sources = {
             "an Authorization header": any(name.lower() == "authorization" for name in self.headers),
             "a user name in the url": re.match(r"\w+://[^/?#]*@", self.url or ""),

@@ -60,7 +60,17 @@ def test_a_worker_with_a_key_does_not_obey_a_master_that_has_none(fleet):
 
 def test_forked_workers_make_their_own_key(fleet):
     with capacity_server() as server, relay_to(urlsplit(server.url).port) as relay, relay_to(fleet.port) as wire:
-        command = [*LOADGEN, "run", f"http://127.0.0.1:{relay.port}/mcp", "--processes", 2, "--mcp-rate", 20, "-t", "1s"]
+        command = [
+            *LOADGEN,
+            "run",
+            f"http://127.0.0.1:{relay.port}/mcp",
+            "--processes",
+            2,
+            "--mcp-rate",
+            20,
+            "-t",
+            "1s",
+        ]
         command += ["--mcp-header", "Authorization: Bearer hush-literal"]
         command += ["--master-bind-port", fleet.port, "--master-port", wire.port]
         summary = run(command, fleet.master_folder, env={"LOADGEN_FLEET_KEY": None}).summary

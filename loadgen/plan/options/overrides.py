@@ -26,7 +26,7 @@ class _Edit:
         """To `value`, or else to the option's own, if it was given."""
         if (value := getattr(self.options, option) if value is None else value) is not None:
             self.fields[key] = value
-            self.document.credit((*self._path, key), self.options.source_of(option))
+            self.document.set_origin((*self._path, key), self.options.source_of(option))
 
     def drop(self, *keys: str) -> None:
         for key in keys:
@@ -40,18 +40,18 @@ class _Edit:
         return _Edit(self.document, self.options, (*self._path, key), self.fields.setdefault(key, {}))
 
     def refuse(self, key: str, option: str, text: str) -> None:
-        self.document.credit((*self._path, key), self.options.source_of(option))
+        self.document.set_origin((*self._path, key), self.options.source_of(option))
         self.document.mistakes.append(((*self._path, key), text))
 
 
-def respell(document: Document) -> None:
+def normalize_document(document: Document) -> None:
     """Give the keys that options and host files touch their proper spelling, in copies of their mappings."""
-    plan = document.data = Plan.respelled(document.data)
+    plan = document.data = Plan.normalize_keys(document.data)
     if isinstance(plan.get("target"), str):
         plan["target"] = {"url": plan["target"]}
     for key, section in (("target", Target), ("load", Load)):
         if isinstance(plan.setdefault(key, {}), dict):
-            plan[key] = section.respelled(plan[key])
+            plan[key] = section.normalize_keys(plan[key])
 
 
 def override_address(document: Document, options: Options) -> None:
@@ -172,7 +172,7 @@ def _measure(load: dict[str, Any]) -> str | None:
     """Which of rate, concurrency and agents a steady or staged load is given in."""
     stages = load.get("stages")
     if isinstance(stages, list) and stages and isinstance(stages[0], dict):
-        load = Stage.respelled(stages[0])
+        load = Stage.normalize_keys(stages[0])
     return next((kind for kind in STEADY_KINDS if kind in load), None)
 
 

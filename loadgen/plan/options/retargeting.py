@@ -82,7 +82,7 @@ def _names_another_server(target: Fields, options: Options) -> bool:
 
 def _words_and_env(command: Any) -> tuple[list[str], dict[str, str]]:
     """Validation reports a command that cannot be read."""
-    target = Target.spelled_out({"command": command}, [])
+    target = Target.expand_short_form({"command": command}, [])
     words = target["command"] if isinstance(target["command"], list) else []
     return [str(word) for word in words], target.get("env", {})
 
