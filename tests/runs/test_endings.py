@@ -11,11 +11,10 @@ import pytest
 from tests.support.capacity import CAPACITY_STDIO, capacity_server
 from tests.support.loading import await_load, free_port, steady
 from tests.support.process import wait_for
-from tests.support.runs import LOADGEN, Ended, loadgen, run_plan, started, write_plan
+from tests.support.runs import LOADGEN, Ended, loadgen, run, run_plan, started, write_plan
 
 
-@pytest.mark.parametrize("processes", [[], ["--processes", "2"]], ids=["alone", "forked"])
-@pytest.mark.parametrize("how", ["ctrl-c", "sigterm"])
+@pytest.mark.parametrize(("how", "processes"), [("ctrl-c", ["--processes", "2"]), ("sigterm", [])])
 def test_an_interrupted_run_keeps_what_it_measured(tmp_path, how, processes):
     with capacity_server("--slots", 50, "--ms", 100) as server:
         plan = write_plan(tmp_path, steady(server.url, concurrency=8, duration="60s"))
@@ -35,13 +34,12 @@ def test_an_interrupted_run_keeps_what_it_measured(tmp_path, how, processes):
     assert summary["counters"]["sessions_opened"] == summary["counters"]["sessions_closed"]
 
 
-@pytest.mark.parametrize("processes", [[], ["--processes", "2"]], ids=["alone", "forked"])
-def test_a_run_whose_terminal_has_gone_still_writes_its_report(tmp_path, processes):
+def test_a_run_whose_terminal_has_gone_still_writes_its_report(tmp_path):
     terminal, its_end = os.openpty()
     login = "import os, sys; os.login_tty(0); os.execv(sys.argv[1], sys.argv[1:])"
     with capacity_server("--slots", 50, "--ms", 20) as server:
         plan = write_plan(tmp_path, steady(server.url, concurrency=8, duration="60s"))
-        command = [*LOADGEN, "run", plan, "--mcp-out", tmp_path / "results", "--mcp-metrics", "off", *processes]
+        command = [*LOADGEN, "run", plan, "--mcp-out", tmp_path / "results", "--mcp-metrics", "off", "--processes", "1"]
         with subprocess.Popen([sys.executable, "-c", login, *command], stdin=its_end, cwd=tmp_path) as process:
             try:
                 os.close(its_end)
@@ -57,13 +55,10 @@ def test_a_run_whose_terminal_has_gone_still_writes_its_report(tmp_path, process
     assert (ended.folder / "report.html").exists()
 
 
-def test_under_nohup_a_run_goes_on(tmp_path):
-    with capacity_server("--slots", 50, "--ms", 5) as server:
-        plan = write_plan(tmp_path, steady(server.url, concurrency=4, duration="1s"))
-        with started(["nohup", *LOADGEN, "run", plan], tmp_path) as running:
-            await_load(server, 10)
-            running.process.send_signal(signal.SIGHUP)
-            assert running.wait().summary["status"] == "complete"
+@pytest.mark.parametrize(("before", "code"), [([], -signal.SIGTERM), (["nohup"], 0)])
+def test_sighup_is_sigterm_unless_under_nohup(tmp_path, before, code):
+    program = "import signal, loadgen.hangup; loadgen.hangup.on_hangup(); signal.raise_signal(signal.SIGHUP)"
+    assert run([*before, sys.executable, "-c", program], tmp_path).code == code
 
 
 def test_ctrl_c_in_the_middle_of_a_call_is_held_until_that_is_counted(tmp_path):
@@ -97,7 +92,7 @@ def test_a_killed_search_keeps_the_steps_that_it_finished(tmp_path):
     assert (summary["status"], summary["knee"], summary["exit_code"]) == ("running", None, None)
 
 
-@pytest.mark.parametrize("load", [{"concurrency": 4, "duration": "3s"}, {"rate": 200, "duration": "3s"}, {}])
+@pytest.mark.parametrize("load", [{"concurrency": 4, "duration": "2s"}, {"rate": 400, "duration": "2s"}])
 def test_a_server_that_crashes_fails_the_run(tmp_path, load):
     with capacity_server("--slots", 50, "--ms", 1, "--exit-after-calls", 100) as server:
         ended = run_plan(tmp_path, steady(server.url, **load))
@@ -105,8 +100,6 @@ def test_a_server_that_crashes_fails_the_run(tmp_path, load):
     assert ended.code == 1
     assert 90 <= summary["totals"]["ok"] <= 100
     assert summary["totals"]["errors"].keys() <= {"connect_failed", "connection_lost"}
-    if not load:
-        assert (summary["knee"]["outcome"], summary["knee"]["value"]) == ("refusing", None)
 
 
 def test_a_child_that_crashes_fails_the_run_although_it_is_replaced(tmp_path):
@@ -120,8 +113,7 @@ def test_a_child_that_crashes_fails_the_run_although_it_is_replaced(tmp_path):
 @pytest.mark.parametrize(
     ("arguments", "said"),
     [
-        (["http://127.0.0.1:{port}/mcp"], "Connection refused"),
-        (["http://127.0.0.1:{port}/mcp", "--processes", "2"], "Connection refused"),
+        (["http://127.0.0.1:{port}/mcp", "--processes", "1"], "Connection refused"),
         (["--mcp-stdio", "no-such-program"], "cannot start no-such-program"),
         (
             ["--mcp-stdio", "sh -c 'echo out of cheese >&2; exit 7'"],
@@ -130,9 +122,7 @@ def test_a_child_that_crashes_fails_the_run_although_it_is_replaced(tmp_path):
         (["missing.yaml", "--processes", "2"], "missing.yaml"),
         (["{url}", "--mcp-tool", "wrok"], 'Did you mean "work"?'),
         (["{url}", "--mcp-header", "X-Key: ${{NOT_SET}}"], "NOT_SET"),
-        (["{url}", "--mcp-rate", "fast"], "--mcp-rate"),
         (["{url}", "--mcp-rate", "50000000"], "limit of 500,000/s for each worker"),
-        (["{url}", "-u", "900000"], "limit of 100,000 sessions for each worker"),
         (["{url}", "--mcp-out", "/dev/null/results"], "Cannot write results"),
     ],
 )

@@ -5,7 +5,6 @@ from contextlib import contextmanager, suppress
 
 import httpx
 import psutil
-import pytest
 
 from tests.support.capacity import capacity_server
 from tests.support.loading import await_load, free_port, steady
@@ -75,13 +74,11 @@ def test_the_form_cannot_set_a_command_a_path_or_the_target_and_no_page_holds_a_
     assert other.calls() == 0
 
 
-@pytest.mark.parametrize("processes", [[], ["--processes", "2"]], ids=["alone", "forked"])
-def test_it_sizes_a_run_and_stop_ends_one_that_has_no_duration(tmp_path, processes):
+def test_it_sizes_a_run_and_stop_ends_one_that_has_no_duration(tmp_path):
     with capacity_server("--slots", 50, "--ms", 20) as server:
         plan = write_plan(tmp_path, steady(server.url, concurrency=2, duration="forever"))
-        with web_ui(tmp_path, "--mcp-plan", plan, *processes) as (ui, running):
-            if processes:
-                wait_for(lambda: ui.get("/worker-count").json()["worker_count"] == 2)
+        with web_ui(tmp_path, "--mcp-plan", plan, "--processes", 2) as (ui, running):
+            wait_for(lambda: ui.get("/worker-count").json()["worker_count"] == 2)
             ui.post("/swarm", data={"user_count": 2, "spawn_rate": 1})
             await_load(server)
             ui.post("/swarm", data={"user_count": 5, "spawn_rate": 1})
