@@ -3,8 +3,8 @@
 from statistics import fmean
 from typing import Literal, NamedTuple
 
-from loadgen.report import words
-from loadgen.summary.model import StepFigures, Summary
+from loadgen.metrics import fmt
+from loadgen.summary.model import KneeSummary, StepFigures
 
 _SPENT_SHARE = 0.85
 _IDLE_SHARE = 0.5
@@ -29,18 +29,14 @@ class Diagnosis(NamedTuple):
     evidence: str
 
 
-def step_at(summary: Summary, index: int | None) -> StepFigures | None:
-    return summary.steps[index] if index is not None and 0 <= index < len(summary.steps) else None
-
-
-def lightest_step(summary: Summary) -> StepFigures | None:
+def lightest_step(summary: KneeSummary) -> StepFigures | None:
     return min((step for step in summary.steps if step.passed and step.ok), key=lambda step: step.load, default=None)
 
 
-def diagnose(summary: Summary) -> Diagnosis | None:
+def diagnose(summary: KneeSummary) -> Diagnosis | None:
     """None where nothing gave way, or not in a way that repeated."""
     knee = summary.knee
-    if not knee or knee.outcome == "unstable" or not (step := step_at(summary, knee.failed_step)):
+    if not knee or knee.outcome == "unstable" or not (step := summary.step_at(knee.failed_step)):
         return None
     if knee.outcome == "generator_limited":
         return Diagnosis(step, "generator", "The generator was the limit", "The server's own limit was not reached.")
@@ -53,26 +49,26 @@ def diagnose(summary: Summary) -> Diagnosis | None:
     return _by_cpu(summary, step, step.server_cpu_cores)
 
 
-def _by_cpu(summary: Summary, step: StepFigures, used: float) -> Diagnosis:
+def _by_cpu(summary: KneeSummary, step: StepFigures, used: float) -> Diagnosis:
     # A server that collapses can use less CPU in the step that fails than in the last that passed.
-    held = step_at(summary, summary.knee.step if summary.knee else None)
+    held = summary.step_at(summary.knee.step if summary.knee else None)
     busiest = held if held and (held.server_cpu_cores or 0) > used else step
     used, environment = busiest.server_cpu_cores or 0.0, summary.environment
-    processes = summary.target.get("children") or 1
-    seen = f"At {words.load(busiest.load, busiest.mode)} the server used {words.number(used)} cores"
+    processes = summary.target.children or 1
+    seen = f"At {busiest.load_text} the server used {fmt.number(used)} cores"
     seen += f" over {processes} processes" if processes > 1 else ""
 
-    cores = environment.get("cores") if environment.get("network") != "remote" else None
+    cores = environment.cores if environment.network != "remote" else None
     ours = fmean([point.generator_cpu_cores or 0.0 for point in busiest.slices] or [0.0])
     # More than all of the cores means a fleet on several machines.
     if cores and used >= _IDLE_SHARE and _SPENT_SHARE * cores <= used + ours <= 1.1 * cores:
-        evidence = f"{seen} and the generator {words.number(ours)}, of the {cores} that they share."
+        evidence = f"{seen} and the generator {fmt.number(ours)}, of the {cores} that they share."
         return Diagnosis(step, "machine", "The machine's CPU was spent", evidence)
     # With a process for each session, a sum that comes to one core is a coincidence.
-    if _SPENT_SHARE <= used / processes <= 1.15 and summary.target.get("children_per_worker") != "per-session":
+    if _SPENT_SHARE <= used / processes <= 1.15 and summary.target.children_per_worker != "per-session":
         evidence = f"{seen}. One core a process is the ceiling of an event loop or an interpreter lock."
         return Diagnosis(step, "core", "The server kept a whole core busy", evidence)
-    if cores and (environment.get("machine_cpu_cores") or 0) >= _SPENT_SHARE * cores:
+    if cores and (environment.machine_cpu_cores or 0) >= _SPENT_SHARE * cores:
         evidence = f"{seen}, but the machine was busy with other work, so it may have been waiting for a core."
         return Diagnosis(step, "unclear", "The CPU figures do not settle it", evidence)
     if used / processes < _IDLE_SHARE:

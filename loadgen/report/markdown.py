@@ -7,6 +7,7 @@ word that could be markup is set as code.
 import re
 from collections.abc import Iterable, Sequence
 
+from loadgen.report.blocks import Cards, Cell, Prose, Table, TextBlock, plain, sentence
 from loadgen.text import printable
 
 MOST_ROWS = 60
@@ -30,18 +31,36 @@ def _inert(match: re.Match[str]) -> str:
     return f"{fence}{room}{word}{room}{fence}{match[0][len(word) :]}"
 
 
-def table(rows: Sequence[Sequence[str]], text_columns: int = 1) -> str:
-    """The first row is the head, and with no other there is no table. Columns of figures are set right."""
-    head, *body = rows
-    if not body:
-        return ""
-    rule = "|" + "".join(" :-- |" if place < text_columns else " --: |" for place in range(len(head)))
-    more = f"\n\nAnd {len(body) - MOST_ROWS:,} more rows in the HTML report." if len(body) > MOST_ROWS else ""
-    return "\n".join([_row(head), rule, *map(_row, body[:MOST_ROWS])]) + more
+def render(blocks: Iterable[TextBlock]) -> str:
+    parts = []
+    for block in blocks:
+        match block:
+            case Prose():
+                parts.append(text(block.text))
+            case Cards(cards=[_, *_]):
+                parts += [_title(block.title), "\n".join(f"- {text(sentence(card))}" for card in block.cards)]
+            case Table(rows=[_, *_]):
+                parts += [folded(block.title, _table(block))] if block.folded else [_title(block.title), _table(block)]
+    return "\n\n".join(filter(None, parts))
 
 
-def _row(cells: Sequence[str]) -> str:
-    return "| " + " | ".join(text(cell, _LONGEST_CELL).replace("|", r"\|") for cell in cells) + " |"
+def _title(title: str) -> str:
+    return title and f"#### {text(title)}"
+
+
+def _table(table: Table) -> str:
+    rule = "|" + "".join(" :-- |" if column in table.text_columns else " --: |" for column in range(len(table.head)))
+    hidden = len(table.rows) - MOST_ROWS
+    more = f"\n\nAnd {hidden:,} more rows in the HTML report." if hidden > 0 else ""
+    return "\n".join([_row(table.head), rule, *map(_row, table.rows[:MOST_ROWS])]) + more
+
+
+def table(rows: Sequence[Sequence[str]], text_columns: int = 1) -> str:  # TEMP
+    return render([Table(rows[0], rows[1:], range(text_columns))])  # TEMP
+
+
+def _row(cells: Sequence[Cell]) -> str:
+    return "| " + " | ".join(text(plain(cell), _LONGEST_CELL).replace("|", r"\|") for cell in cells) + " |"
 
 
 def warnings(items: Iterable[str]) -> str:

@@ -1,31 +1,18 @@
-"""The figures that stand beside a run's verdict. They cover the same time as it does."""
+"""A staged run's figures over all its stages, which is the time that its verdict covers."""
 
 from collections import defaultdict
 from collections.abc import Sequence
-from typing import Any, NamedTuple
+from typing import Any
 
 from loadgen.metrics.histogram import Histogram
 from loadgen.metrics.tally import Tally
-from loadgen.report import words
-from loadgen.summary.model import Figures, Percentiles, SeriesFigures, StepFigures, Summary, rounded
+from loadgen.summary.model import Counts, Figures, Percentiles, SeriesFigures, StepFigures, rounded
 
 
-class Overall(NamedTuple):
-    step: StepFigures
-    """For stages, all of them as one, with counts, goodput, latency and CPU only."""
-    where: str
-
-
-def overall(summary: Summary) -> Overall | None:
-    steps = summary.steps
-    if summary.kind == "stages" and len(steps) > 1:
-        return Overall(_merged_steps(steps), f"over all {len(steps)} stages")
-    step = summary.headline_step
-    return Overall(step, f"at {words.load(step.load, step.mode)}") if step else None
-
-
-def _merged_steps(steps: Sequence[StepFigures]) -> StepFigures:
-    seconds = sum(step.seconds for step in steps)
+def all_stages(steps: Sequence[StepFigures]) -> StepFigures | None:
+    """As one step, with counts, goodput, latency and CPU only. Its `purpose` says what it covers."""
+    if not (seconds := sum(step.seconds for step in steps)):
+        return None
     by_series = defaultdict(list)
     for step in steps:
         for series in step.series:
@@ -36,7 +23,7 @@ def _merged_steps(steps: Sequence[StepFigures]) -> StepFigures:
         **_merged([(step, step.seconds) for step in steps], seconds),
         load=max(step.load for step in steps),
         mode=steps[0].mode,
-        purpose="all stages",
+        purpose=f"over all {len(steps)} stages" if steps[1:] else f"in {steps[0].purpose}",
         seconds=seconds,
         start_s=steps[0].start_s,
         series=[
@@ -51,19 +38,13 @@ def _merged_steps(steps: Sequence[StepFigures]) -> StepFigures:
 def _merged(parts: Sequence[tuple[Figures, float]], seconds: float) -> dict[str, Any]:
     """Each part comes with its own seconds."""
     tally = Tally.merged(_tally(figures) for figures, _ in parts)
-    answers = sum((figures.goodput or 0.0) * each_s for figures, each_s in parts)
-    counts = ("offered", "sent", "ok", "failed", "timed_out", "dropped", "cancelled", "errors")
-    return {name: getattr(tally, name) for name in counts} | {
-        "goodput": rounded(answers / seconds) if seconds else None,
-        "latency_ms": Percentiles.of(tally.latency),
-    }
+    goodput = sum((figures.goodput or 0.0) * each_s for figures, each_s in parts) / seconds
+    counts = {name: getattr(tally, name) for name in Counts.__struct_fields__}
+    return counts | {"goodput": rounded(goodput), "latency_ms": Percentiles.of(tally.latency)}
 
 
 def _tally(figures: Figures) -> Tally:
-    latency, ms = (
-        Histogram.of_bars((middle_ms / 1000, count) for middle_ms, count in figures.histogram),
-        figures.latency_ms,
-    )
+    latency, ms = Histogram.of_bars((at_ms / 1000, count) for at_ms, count in figures.histogram), figures.latency_ms
     if ms.max is not None and ms.mean is not None:
         latency.max_s, latency.total_s = ms.max / 1000, ms.mean * ms.count / 1000
     return Tally(

@@ -1,35 +1,46 @@
-"""What a run shows in a terminal."""
+"""What a run shows in a terminal. It reads the same without colour, and text from a server stays text."""
 
 import io
 import os
+import shutil
 import sys
+import textwrap
+from collections.abc import Iterable
 from pathlib import Path
 
-from loadgen.matrix.terminal import matrix_sections
-from loadgen.report import words
-from loadgen.report.layout import headline, table, width, wrapped
-from loadgen.report.overall import overall
+from loadgen.errors import ExitCode
+from loadgen.metrics import fmt
+from loadgen.report.blocks import Cards, Prose, Table, TextBlock, plain, sentence
+from loadgen.report.tables import error_groups_table, main_tables, objectives_table, step_verdict
 from loadgen.strategy.step import StepResult
-from loadgen.summary.model import StepFigures, Summary, milliseconds
-from loadgen.text import printable
+from loadgen.summary.model import (
+    StepFigures,
+    Summary,
+    milliseconds,
+    typed,  # TEMP
+)
+from loadgen.text import printable, some
+from loadgen.workload.preflight.samples import Sample
 
 _PLAIN_PROGRESS_EVERY_S = 10.0
-_SERIES_SHOWN = 15
-_ERRORS_SHOWN = 10
-_SAMPLE_SHOWN = 160
+_MOST_TOOLS = 40
+_MOST_ROWS = 15
+_LONGEST_CELL = 72
+_LONGEST_LAST_CELL = 240
+_LEAST_WRAP = 30
 _STEP_COLUMNS = "{} {:>12} {:>6} {:>10} {:>9} {:>9} {:>8}  {}"
-_VERDICTS = {True: "pass", False: "FAIL", None: ""}
+_COLOURS: dict[int | None, str] = {ExitCode.OK: "1;32", ExitCode.FELL_SHORT: "1;31"}
 
 
 class Console:
-    """The lines of a run under way."""
+    """Prints a run's progress."""
 
     def __init__(self) -> None:
         if isinstance(sys.stdout, io.TextIOWrapper):
-            # A character that the terminal lacks is no reason to lose the run.
+            # A character that the terminal lacks must not end the run.
             sys.stdout.reconfigure(errors="backslashreplace")
         self._live = sys.stdout.isatty()
-        self._headed = False
+        self._has_header = False
         self._progress_at_s = 0.0
 
     def say(self, text: str) -> None:
@@ -39,102 +50,125 @@ class Console:
         try:
             print(("\r\x1b[K" if self._live else "") + text, end=end, flush=True)
         except OSError:
-            # The reader has gone, as `head` does, which is no reason to lose the run.
+            # The reader has closed the pipe, as `head` does, which must not end the run.
             os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
 
     def progress(self, result: StepResult) -> None:
-        self._progress_at_s = min(
-            self._progress_at_s, result.elapsed_s // _PLAIN_PROGRESS_EVERY_S * _PLAIN_PROGRESS_EVERY_S
-        )
-        if not self._live and result.elapsed_s < self._progress_at_s + _PLAIN_PROGRESS_EVERY_S:
+        every_s = _PLAIN_PROGRESS_EVERY_S
+        self._progress_at_s = min(self._progress_at_s, result.elapsed_s // every_s * every_s)
+        if not self._live and result.elapsed_s < self._progress_at_s + every_s:
             return
         self._progress_at_s = result.elapsed_s
         step, calls = result.step, result.calls
         whole_s = step.warmup_s + step.seconds
-        line = f"  {step.purpose} at {words.load(step.load, step.mode)}: {result.elapsed_s:.0f}"
+        line = f"    {step.purpose} at {fmt.load(step.load, step.mode)}: {result.elapsed_s:.0f}"
         line += f" of {whole_s:.0f} s" if whole_s < float("inf") else " s"
         if result.seconds:
-            p99_ms = words.number(milliseconds(calls.latency.percentile_s(99)))
-            line += f", goodput {words.number(result.goodput())}/s, p99 {p99_ms} ms, {calls.not_ok:,} errors"
-        line = printable(f"{line}, {result.in_flight:,} in flight")
-        self.write(f"  {line}"[: width() - 1], end="" if self._live else "\n")
+            p99_ms = fmt.number(milliseconds(calls.latency.percentile_s(99)))
+            line += f", goodput {fmt.number(result.goodput())}/s, p99 {p99_ms} ms, {calls.not_ok:,} errors"
+        self.write(printable(f"{line}, {result.in_flight:,} in flight")[: _width() - 1], "" if self._live else "\n")
 
     def step(self, step: StepFigures) -> None:
         room = 24 if step.case else 10
-        if not self._headed:
-            self._headed = True
+        if not self._has_header:
+            self._has_header = True
             header = ("step".ljust(room), "load", "secs", "goodput/s", "p50 ms", "p99 ms", "errors", "")
             self.write("\n" + _STEP_COLUMNS.format(*header).rstrip())
-        figures = (step.goodput, step.latency_ms.p50, step.latency_ms.p99)
-        note = " ".join(filter(None, (step.case, _VERDICTS[step.passed])))
+        note = f"{step.case} {plain(step_verdict(step))}".strip()
         note += f": {step.reason}" if step.passed is False and step.reason else ""
-        self.write(
-            _STEP_COLUMNS.format(
-                printable(step.purpose, 24).ljust(room),
-                words.load(step.load, step.mode),
-                f"{step.seconds:.1f}",
-                *map(words.number, figures),
-                words.percent(step.error_share),
-                printable(note),
-            ).rstrip()
-        )
+        figures = map(fmt.number, (step.goodput, step.latency_ms.p50, step.latency_ms.p99))
+        cells = (step.load_text, f"{step.seconds:.1f}", *figures, fmt.percent(step.error_share), printable(note))
+        self.write(_STEP_COLUMNS.format(printable(step.purpose, 24).ljust(room), *cells).rstrip())
+
+
+def introduction(summary: Summary) -> str:
+    target, tls = summary.target, summary.environment.tls
+    return (
+        f"Target: {target.address} ({target.server_name or 'unnamed'}), MCP {target.protocol} over "
+        f"{target.transport_name}{f' with {tls}' if tls else ''}."
+        + (f" Calling {some(target.workload, 8)}." if target.workload else "")
+    )
+
+
+def samples_text(samples: Iterable[Sample]) -> str:
+    return "".join(
+        f"\n{each.method} {printable(each.name)}\n  sent:   {printable(each.params)}\n"
+        f"  answer: {printable(each.result)}\n"
+        for each in samples
+    )
 
 
 def final_screen(summary: Summary, folder: Path | None) -> str:
+    summary = typed(summary)  # TEMP
+    totals = summary.totals
+    calls = f"{totals.ok:,} of {totals.offered:,} calls ok in {summary.seconds:.0f} s. " if totals.offered else ""
     parts = [
         headline(summary.verdict, summary.exit_code),
         wrapped(f"Method: {summary.method}") if summary.method else "",
-        *(matrix_sections(summary) or [_series(summary)]),
-        _objectives(summary),
-        _errors(summary),
-        "\n".join(wrapped(warning, "Warning: ", "  ") for warning in summary.warnings),
-        _closing(summary, folder),
+        render(main_tables(summary), _MOST_TOOLS),
+        render([objectives_table(summary), error_groups_table(summary)], _MOST_ROWS),
+        warnings(summary.warnings),
+        calls + (f"Results: {printable(str(folder), 1000)}" if folder else ""),
     ]
     return "\n" + "\n\n".join(filter(None, parts))
 
 
-def _series(summary: Summary) -> str:
-    if not (shown := overall(summary)) or not shown.step.series:
-        return ""
-    step = shown.step
-    rows = [["", "offered", "goodput/s", "errors", "p50 ms", "p95 ms", "p99 ms", "max ms"]]
-    for series in sorted(step.series, key=lambda each: -each.offered)[:_SERIES_SHOWN]:
-        latency = series.latency_ms
-        rows.append(
-            [
-                series.label + (" (whole flow)" if series.method == "flow" else ""),
-                f"{series.offered:,}",
-                words.number(series.goodput),
-                words.percent(series.error_share),
-                *map(words.number, (latency.p50, latency.p95, latency.p99, latency.max)),
-            ]
-        )
-    more = f"\n  and {len(step.series) - _SERIES_SHOWN} more in the report" if len(step.series) > _SERIES_SHOWN else ""
-    return f"{shown.where.capitalize()} for {words.number(step.seconds)} s:\n{table(rows)}{more}"
+def render(blocks: Iterable[TextBlock], most_rows: int | None = None) -> str:
+    parts = []
+    for block in blocks:
+        match block:
+            case Prose():
+                parts.append(wrapped(block.text))
+            case Cards(cards=[_, *_]):
+                parts.append(_titled(block.title, [wrapped(sentence(card), "  - ", "    ") for card in block.cards]))
+            case Table(rows=[_, *_], folded=False):
+                parts.append(_titled(block.title, _lines(block, most_rows)))
+    return "\n\n".join(filter(None, parts))
 
 
-def _objectives(summary: Summary) -> str:
-    rows = [
-        [each.verdict.replace("_", " ").upper() if each.verdict != "pass" else "pass", *words.objective(each)]
-        for each in summary.objectives
-    ]
-    return f"Objectives:\n{table(rows, 2)}" if rows else ""
+def _titled(title: str, lines: list[str]) -> str:
+    return "\n".join([wrapped(f"{title}:"), *lines] if title else lines)
 
 
-def _errors(summary: Summary) -> str:
-    lines, groups = [], summary.grouped_errors
-    for group in groups[:_ERRORS_SHOWN]:
-        lead = f"  {words.error_count(group):>9}  {printable(group.kind):<16} "
-        said = printable(f"{group.name}: {words.error_message(group)}", _SAMPLE_SHOWN)
-        lines.append(wrapped(said, lead, " " * len(lead)))
-    if rest := groups[_ERRORS_SHOWN:]:
-        lines.append(f"  {sum(group.count for group in rest):>9,}  in {len(rest)} more groups: see the report")
-    if summary.totals.dropped:
-        lines.append(f"  {summary.totals.dropped:>9,}  {'dropped':<16} due, and never sent")
-    return "\n".join(["Errors over the whole run:", *lines]) if lines else ""
+def _lines(table: Table, most_rows: int | None) -> list[str]:
+    """A last column of text is wrapped, since it may hold a message."""
+    rows, last = [table.head, *table.rows[:most_rows]], len(table.head) - 1
+    cells = [[printable(plain(cell), _LONGEST_CELL) for cell in row] for row in rows]
+    widths = [max(map(len, column)) for column in zip(*cells, strict=True)]
+    lines = []
+    for row, texts in zip(rows, cells, strict=True):
+        aligned = [
+            text.ljust(width) if column in table.text_columns else text.rjust(width)
+            for column, (text, width) in enumerate(zip(texts, widths, strict=True))
+        ]
+        lead = "  " + "".join(f"{text}  " for text in aligned[:last])
+        message = printable(plain(row[last]), _LONGEST_LAST_CELL) if last in table.text_columns else ""
+        hanging = " " * min(len(lead), _width() - _LEAST_WRAP)
+        lines.append(wrapped(message, lead, hanging) or (lead + aligned[last]).rstrip())
+    hidden = len(table.rows) - len(rows) + 1
+    return lines + [f"  and {hidden:,} more in the report"] * (hidden > 0)
 
 
-def _closing(summary: Summary, folder: Path | None) -> str:
-    totals = summary.totals
-    calls = f"{totals.ok:,} of {totals.offered:,} calls ok in {summary.seconds:.0f} s. " if totals.offered else ""
-    return calls + (f"Results: {printable(str(folder), 1000)}" if folder else "")
+def warnings(items: Iterable[str]) -> str:
+    return "\n".join(wrapped(item, "Warning: ", "  ") for item in items)
+
+
+def headline(text: str, exit_code: int | None) -> str:
+    if not sys.stdout.isatty() or os.environ.get("NO_COLOR"):
+        return wrapped(text)
+    return f"\x1b[{_COLOURS.get(exit_code or 0, '1;33')}m{wrapped(text)}\x1b[0m"
+
+
+def wrapped(text: str, indent: str = "", hanging: str | None = None) -> str:
+    return textwrap.fill(
+        printable(text, 4000),
+        _width(),
+        initial_indent=indent,
+        subsequent_indent=indent if hanging is None else hanging,
+        break_on_hyphens=False,
+        break_long_words=False,
+    )
+
+
+def _width() -> int:
+    return max(60, min(120, shutil.get_terminal_size((120, 24)).columns))

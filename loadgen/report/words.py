@@ -4,8 +4,7 @@ import math
 
 from loadgen.metrics.error_groups import OTHER_MESSAGES
 from loadgen.metrics.worker_report import ErrorSample
-from loadgen.strategy.base import Objective
-from loadgen.strategy.objectives import WHOLE_RUN
+from loadgen.strategy.base import WHOLE_RUN, Objective
 
 UNKNOWN = "-"
 TRANSPORTS = {"stdio": "stdio", "http": "Streamable HTTP", "sse": "legacy SSE"}

@@ -8,11 +8,11 @@ from collections.abc import Iterator, Sequence
 from statistics import fmean
 from typing import NamedTuple
 
+from loadgen.metrics import fmt
 from loadgen.metrics.growth import PARTS, Samples, after, steady_rise
 from loadgen.strategy import wording
-from loadgen.strategy.base import Objective
+from loadgen.strategy.base import WHOLE_RUN, Objective
 from loadgen.strategy.knee.rules import SLACK_S, SLOWDOWN, backlog
-from loadgen.strategy.objectives import WHOLE_RUN
 from loadgen.strategy.step import StepResult
 
 FEWEST_WAITING = 5
@@ -34,7 +34,7 @@ def backlog_objective(history: Sequence[StepResult]) -> Iterator[Objective]:
     if found := growing(last) or _left_over(history):
         yield Objective(WHOLE_RUN, "backlog", "/s", 0, found.per_s, "fail", found.evidence)
     elif short := _unexplained(last):
-        detail = f"{short}, and {wording.duration(last.seconds)} is too short to tell whether a backlog was growing"
+        detail = f"{short}, and {fmt.duration(last.seconds)} is too short to tell whether a backlog was growing"
         yield Objective(WHOLE_RUN, "backlog", "/s", 0, None, "no_data", detail)
 
 
@@ -90,8 +90,8 @@ def _waits_lengthen(result: StepResult) -> Backlog | None:
             ):
                 return Backlog(
                     behind / result.seconds,
-                    f"the server did not keep up: `{series.label}` fell {wording.counted(behind, 'call')} behind, and "
-                    f"its quickest answers slowed from {wording.duration(first_s)} to {wording.duration(last_s)}",
+                    f"the server did not keep up: `{series.label}` fell {fmt.counted(behind, 'call')} behind, and "
+                    f"its quickest answers slowed from {fmt.duration(first_s)} to {fmt.duration(last_s)}",
                 )
     return None
 

@@ -6,8 +6,12 @@ from typing import Literal, Protocol
 from msgspec import Struct
 
 from loadgen.errors import ExitCode
+from loadgen.metrics import fmt
 from loadgen.metrics.growth import Growth
 from loadgen.strategy.step import Mode, Step, StepResult
+
+WHOLE_RUN = "all"
+ALL_FLOWS = "all flows"
 
 type KneeOutcome = Literal[
     "found", "rate_limited", "above_range", "below_range", "refusing", "unstable", "generator_limited"
@@ -54,6 +58,29 @@ class Objective(Struct, frozen=True):
     verdict: Literal["pass", "fail", "no_data"]
     detail: str = ""
     """What was seen, where the figures alone do not explain the verdict."""
+
+    @property
+    def name(self) -> str:
+        return self.metric + ("" if self.scope == WHOLE_RUN else f" of {self.scope}")
+
+    @property
+    def observed_text(self) -> str:
+        return "no data" if self.observed is None else self._amount(self.observed)
+
+    @property
+    def limit_text(self) -> str:
+        return self.unit and f"{'at least' if self.metric == 'goodput' else 'limit'} {self._amount(self.limit)}"
+
+    def _amount(self, value: float) -> str:
+        """Empty for an objective with no unit, which is simply met or not."""
+        return fmt.duration(value / 1000) if self.unit == "ms" else self.unit and fmt.with_unit(value, self.unit)
+
+    def describe(self) -> str:
+        """Such as "p99 of `search` 310 ms, limit 250 ms"."""
+        of = {WHOLE_RUN: "", ALL_FLOWS: " of flows and tasks"}.get(self.scope, f" of `{self.scope}`")
+        if self.observed is None:
+            return self.detail or f"no data for {self.metric}{of}"
+        return self.detail or f"{self.metric}{of} {self.observed_text}, {self.limit_text}"
 
 
 class Recovery(Struct, frozen=True):

@@ -4,6 +4,7 @@ import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 
+from loadgen.metrics import fmt
 from loadgen.plan.model import Entry, Plan
 from loadgen.strategy import wording
 from loadgen.strategy.knee.trials import Trial, Trials
@@ -38,9 +39,9 @@ class Ceiling:
     def describe(self) -> str:
         limits = []
         if self.sessions < math.inf:
-            limits.append(f"{wording.amount(self.over, self.sessions)} (load.max)")
+            limits.append(f"{fmt.load(self.sessions, self.over)} (load.max)")
         if self.calls_per_s < math.inf:
-            limits.append(f"{wording.figure(self.calls_per_s)} calls/s (load.max{'_rate' * (self.over != 'rate')})")
+            limits.append(f"{fmt.number(self.calls_per_s)} calls/s (load.max{'_rate' * (self.over != 'rate')})")
         return f"to at most {' and '.join(limits)}" if limits else "with no upper limit (load.max sets one)"
 
     def most(self, trials: Trials) -> float:

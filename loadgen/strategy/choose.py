@@ -3,8 +3,8 @@
 from collections.abc import Iterator
 
 from loadgen.errors import CannotStart
+from loadgen.metrics import fmt
 from loadgen.plan.model import Load, Plan, Stage
-from loadgen.strategy import wording
 from loadgen.strategy.base import Strategy
 from loadgen.strategy.ceiling import Ceiling
 from loadgen.strategy.fixed import FixedLoad
@@ -36,7 +36,7 @@ def refuse_beyond_reach(load: Load, workers: int) -> None:
         most = MOST_RATE_A_WORKER if mode == "rate" else MOST_SESSIONS_A_WORKER
         if amount > most * workers:
             raise CannotStart(
-                f"{wording.amount(mode, amount)} is past the limit of {wording.amount(mode, most)} for each worker, "
+                f"{fmt.load(amount, mode)} is past the limit of {fmt.load(most, mode)} for each worker, "
                 f"and this run has {workers}. Lower the load, or add workers (--processes)."
             )
 

@@ -3,19 +3,13 @@
 from collections.abc import Iterator, Sequence
 
 from loadgen.errors import ExitCode
+from loadgen.metrics import fmt
 from loadgen.metrics.meter import Count, Readings
 from loadgen.metrics.tally import Tally, add_counts
 from loadgen.plan.model import Plan, Slo
 from loadgen.strategy import backlog, generator, leaks, wording
-from loadgen.strategy.base import Conclusion, Judgement, Objective
-from loadgen.strategy.objectives import (
-    DEFAULT_ERROR_SHARE,
-    WHOLE_RUN,
-    Objectives,
-    describe_all,
-    flow_warnings,
-    share_objective,
-)
+from loadgen.strategy.base import WHOLE_RUN, Conclusion, Judgement, Objective
+from loadgen.strategy.objectives import DEFAULT_ERROR_SHARE, Objectives, describe_all, flow_warnings, share_objective
 from loadgen.strategy.recovery import recoveries, recovery_objective
 from loadgen.strategy.step import Step, StepResult
 
@@ -47,11 +41,11 @@ class FixedLoad:
     def announce(self) -> str:
         loads = ", then ".join(
             ("a ramp to " if step.ramp_from is not None else "")
-            + f"{wording.amount(step.mode, step.load, flows=self._flows)} {wording.length(step.seconds)}"
+            + f"{fmt.load(step.load, step.mode, flows=self._flows)} {_length(step.seconds)}"
             for step in self._steps
         )
         warmup_s = self._steps[0].warmup_s
-        return f"Offering {loads}" + (f", after a warm-up of {wording.duration(warmup_s)}." if warmup_s else ".")
+        return f"Offering {loads}" + (f", after a warm-up of {fmt.duration(warmup_s)}." if warmup_s else ".")
 
     def next(self, history: Sequence[StepResult]) -> Step | Conclusion:
         return self._steps[len(history)] if len(history) < len(self._steps) else self.conclude(history)
@@ -119,13 +113,13 @@ class FixedLoad:
         if limit := _goodput_held_down(history, objectives):
             return ExitCode.INVALID, f"Not a valid measurement of {load}: {limit}."
         if missed := describe_all(objectives, "fail"):
-            errors = f" Commonest error: {error}." if (error := wording.commonest_error(calls)) else ""
+            errors = f" Commonest error: {error}." if (error := fmt.commonest_error(calls)) else ""
             return ExitCode.FELL_SHORT, f"Fell short under {load}: {missed}.{errors}"
         listened = self._only_listens and not whole.series and whole.seconds
         if calls.error_share is None and not listened:
             return ExitCode.INVALID, f"No data: no call was measured under {load}."
         if calls.not_ok and not calls.ok:
-            return ExitCode.FELL_SHORT, f"Fell short under {load}: no call succeeded{wording.mostly(calls)}."
+            return ExitCode.FELL_SHORT, f"Fell short under {load}: no call succeeded{fmt.mostly(calls)}."
         if unknown := describe_all(objectives, "no_data"):
             return ExitCode.INVALID, f"Not every objective could be judged under {load}: {unknown}."
         if listened:
@@ -166,7 +160,7 @@ class FixedLoad:
             if dropped := result.calls.dropped:
                 or_late = ", or with the generator far behind" if generator.dropped_after_freeze(result) else ""
                 yield (
-                    f"{where}{wording.counted(dropped, 'call')} fell due with {result.in_flight_cap:,} already in "
+                    f"{where}{fmt.counted(dropped, 'call')} fell due with {result.in_flight_cap:,} already in "
                     f"flight (load.max_in_flight){or_late}. They were dropped, and count as errors."
                 )
         if (crashes := sum(result.crashes for result in history)) and self._objectives.forgives_crashes:
@@ -175,8 +169,12 @@ class FixedLoad:
     def _describe_load(self, history: Sequence[StepResult]) -> str:
         step, seconds = history[0].step, sum(result.seconds for result in history)
         if len(history) > 1:
-            return f"{len(history)} stages in {wording.duration(seconds)}"
-        return f"{wording.amount(step.mode, step.load, flows=wording.has_flows(history))} {wording.length(seconds)}"
+            return f"{len(history)} stages in {fmt.duration(seconds)}"
+        return f"{fmt.load(step.load, step.mode, flows=wording.has_flows(history))} {_length(seconds)}"
+
+
+def _length(seconds: float) -> str:
+    return "until stopped" if seconds == float("inf") else f"for {fmt.duration(seconds)}"
 
 
 def _outage_s(result: StepResult) -> float:
@@ -212,7 +210,7 @@ def _goodput_held_down(history: Sequence[StepResult], objectives: Sequence[Objec
 def _describe_recovery(stage: str, seconds: float) -> str:
     if not seconds:
         return f"It was as before straight after {stage}."
-    return f"It recovered {wording.duration(seconds)} after {stage}."
+    return f"It recovered {fmt.duration(seconds)} after {stage}."
 
 
 def _listening_verdict(history: Sequence[StepResult]) -> tuple[ExitCode, str]:
@@ -221,9 +219,9 @@ def _listening_verdict(history: Sequence[StepResult]) -> tuple[ExitCode, str]:
         readings.add(result.readings)
     updates, sessions = readings.count(Count.RESOURCE_UPDATES), history[-1].open_sessions
     heard = (
-        f"Listened with {wording.counted(sessions, 'session')} for {wording.duration(seconds)}: "
-        f"{wording.counted(updates, 'update')}, {updates / seconds / max(1, sessions):.3g} a second for each."
+        f"Listened with {fmt.counted(sessions, 'session')} for {fmt.duration(seconds)}: "
+        f"{fmt.counted(updates, 'update')}, {updates / seconds / max(1, sessions):.3g} a second for each."
     )
     if troubles := readings.count(Count.SESSIONS_LOST) + readings.count(Count.SESSIONS_REFUSED):
-        return ExitCode.FELL_SHORT, f"Fell short: {wording.counted(troubles, 'session')} lost or refused. {heard}"
+        return ExitCode.FELL_SHORT, f"Fell short: {fmt.counted(troubles, 'session')} lost or refused. {heard}"
     return ExitCode.OK, heard

@@ -3,10 +3,10 @@
 One worker is enough: its share of the load is then late or missing. A short freeze trips none of the sustained checks.
 """
 
+from loadgen.metrics import fmt
 from loadgen.metrics.histogram import Histogram
 from loadgen.metrics.tally import Tally
 from loadgen.protocol.failure import Kind
-from loadgen.strategy import wording
 from loadgen.strategy.objectives import Objectives, percentile_s
 from loadgen.strategy.step import StepResult
 
@@ -46,7 +46,7 @@ def late(result: StepResult, threshold_s: float = LATE_S) -> str | None:
     for name, worker in result.workers.items():
         lag_s = max(worker.send_lag.percentile_s(75) or 0.0, worker.loop_lag.percentile_s(75) or 0.0)
         if lag_s > threshold_s:
-            return f"{_who(result, name)} ran {wording.duration(lag_s)} or more late a quarter of the time"
+            return f"{_who(result, name)} ran {fmt.duration(lag_s)} or more late a quarter of the time"
     return None
 
 
@@ -58,7 +58,7 @@ def own_failures(result: StepResult) -> str | None:
     for kind, cause in _OWN_FAILURES.items():
         for noun, tallies in (("call", calls), ("flow", flows)):
             if lost := sum(tally.errors.get(kind, 0) for tally in tallies):
-                return f"{wording.counted(lost, noun)} failed {cause}"
+                return f"{fmt.counted(lost, noun)} failed {cause}"
     return None
 
 
@@ -74,7 +74,7 @@ def dropped_after_freeze(result: StepResult) -> str | None:
     for name, worker in result.workers.items():
         frozen_s = max(worker.send_lag.max_s, worker.loop_lag.max_s)
         if _dropped(result) and (frozen_s > STALE_S or frozen_s * result.step.load > result.in_flight_cap):
-            return f"{_who(result, name)} fell {wording.duration(frozen_s)} behind and dropped calls"
+            return f"{_who(result, name)} fell {fmt.duration(frozen_s)} behind and dropped calls"
     return None
 
 
@@ -87,7 +87,7 @@ def lag_explains(result: StepResult, tally: Tally, rank: float, limit_s: float) 
     without_lag_s = service_s - (loop_lag.percentile_s(rank) or 0.0)
     if without_lag_s > limit_s or latency_s - without_lag_s < MATERIAL_SHARE * limit_s:
         return None
-    return f"the generator's own lag added up to {wording.duration(latency_s - without_lag_s)} to p{rank:g}"
+    return f"the generator's own lag added up to {fmt.duration(latency_s - without_lag_s)} to p{rank:g}"
 
 
 def lag_explains_objectives(result: StepResult, objectives: Objectives) -> str | None:

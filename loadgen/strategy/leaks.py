@@ -7,11 +7,10 @@ collector empties again and again, is none.
 from collections.abc import Iterator, Sequence
 from typing import Literal, NamedTuple
 
+from loadgen.metrics import fmt
 from loadgen.metrics.growth import MIB, Growth, Samples, after, floor_paces, pace_of_new_highs, steady_rise
-from loadgen.strategy import wording
 from loadgen.strategy.backlog import growing
-from loadgen.strategy.base import Objective
-from loadgen.strategy.objectives import WHOLE_RUN
+from loadgen.strategy.base import WHOLE_RUN, Objective
 from loadgen.strategy.step import StepResult
 
 LEAST_LEAK_S = 60.0
@@ -88,12 +87,12 @@ def unsettled(found: Sequence[Growth], limit_per_min: float | None) -> Iterator[
 def describe(growth: Growth) -> str:
     return (
         f"its {growth.resource} went from {_amount(growth, growth.start)} to {_amount(growth, growth.end)} in "
-        f"{wording.duration(round(growth.seconds))}, growing by {_amount(growth, growth.per_min)}/min"
+        f"{fmt.duration(round(growth.seconds))}, growing by {_amount(growth, growth.per_min)}/min"
     )
 
 
 def _amount(growth: Growth, value: float) -> str:
-    return f"{wording.figure(value / MIB)} MiB" if growth.resource == "memory" else wording.figure(value)
+    return f"{fmt.number(value / MIB)} MiB" if growth.resource == "memory" else fmt.number(value)
 
 
 def _lasts(seconds: float, least_s: float) -> bool:

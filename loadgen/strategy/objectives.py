@@ -6,20 +6,18 @@ from dataclasses import dataclass
 
 from msgspec.structs import replace
 
+from loadgen.metrics import fmt
 from loadgen.metrics.histogram import Histogram
 from loadgen.metrics.interval import exceeds_share
 from loadgen.metrics.tally import Series, Tally
 from loadgen.metrics.window import OTHER
 from loadgen.plan.model import Entry, Plan, Slo
 from loadgen.protocol.failure import Kind
-from loadgen.strategy import wording
-from loadgen.strategy.base import Objective
+from loadgen.strategy.base import ALL_FLOWS, WHOLE_RUN, Objective
 from loadgen.strategy.step import StepResult
 from loadgen.text import some
 
 DEFAULT_ERROR_SHARE = 0.01
-WHOLE_RUN = "all"
-ALL_FLOWS = "all flows"
 
 
 @dataclass(frozen=True)
@@ -175,30 +173,15 @@ def percentile_s(tally: Tally, rank: float, timed: Histogram | None = None) -> f
     return math.inf if among_answered > 100 else timed.percentile_s(among_answered)
 
 
-def describe(objective: Objective) -> str:
-    """Such as "p99 of `search` 310 ms, limit 250 ms"."""
-    if objective.detail:
-        return objective.detail
-    scope = objective.scope
-    subject = objective.metric + {WHOLE_RUN: "", ALL_FLOWS: " of flows and tasks"}.get(scope, f" of `{scope}`")
-    if objective.observed is None:
-        return f"no data for {subject}"
-    observed, limit = (
-        wording.duration(value / 1000) if objective.unit == "ms" else wording.figure(value) + objective.unit
-        for value in (objective.observed, objective.limit)
-    )
-    return f"{subject} {observed}, {'at least' if objective.metric == 'goodput' else 'limit'} {limit}"
-
-
 def describe_all(objectives: Iterable[Objective], verdict: str) -> str:
     """The first few with that verdict, or nothing."""
-    return some([describe(objective) for objective in objectives if objective.verdict == verdict], 3, "; ")
+    return some([objective.describe() for objective in objectives if objective.verdict == verdict], 3, "; ")
 
 
 def flow_warnings(result: StepResult) -> list[str]:
     flows, warnings = _flows(result), []
     if flows.not_ok:
-        warnings.append(f"{flows.not_ok:,} of {flows.offered:,} flows and tasks failed{wording.mostly(flows)}.")
+        warnings.append(f"{flows.not_ok:,} of {flows.offered:,} flows and tasks failed{fmt.mostly(flows)}.")
     if flows.cancelled > DEFAULT_ERROR_SHARE * flows.offered:
         warnings.append(
             f"{flows.cancelled:,} of {flows.offered:,} flows and tasks were cancelled unfinished, so their latency "

@@ -5,9 +5,8 @@ from collections.abc import Iterator, Sequence
 from itertools import takewhile
 
 from loadgen.metrics.tally import Tally
-from loadgen.strategy.base import Objective, Recovery
+from loadgen.strategy.base import WHOLE_RUN, Objective, Recovery
 from loadgen.strategy.knee.rules import SLACK_S, SLOWDOWN
-from loadgen.strategy.objectives import WHOLE_RUN
 from loadgen.strategy.step import StepResult
 
 CALM_SLICES = 3

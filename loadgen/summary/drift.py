@@ -11,11 +11,11 @@ from itertools import pairwise
 from statistics import fmean, linear_regression
 from typing import Literal, NamedTuple
 
+from loadgen.metrics import fmt
 from loadgen.metrics.growth import Growth, Samples
 from loadgen.metrics.interval import t_critical
-from loadgen.report import words
 from loadgen.strategy.leaks import LEAST_LEAK_S, SETTLING_SHARE
-from loadgen.summary.model import StepFigures, Summary
+from loadgen.summary.model import StagesSummary, SteadySummary, StepFigures, Summary
 
 BATCHES = 6
 _LEAST_SAMPLES = 4 * BATCHES
@@ -66,7 +66,7 @@ class Drift:
 
     def amount(self, value: float) -> str:
         unit = self.quantity.unit
-        return words.size(value) if unit == "bytes" else f"{words.number(value)} {unit}".rstrip()
+        return fmt.size(value) if unit == "bytes" else fmt.with_unit(value, unit)
 
     def growth_in(self, summary: Summary) -> Growth | None:
         return next((each for each in summary.growth if each.resource == self.quantity.resource), None)
@@ -108,7 +108,7 @@ def is_level(step: StepFigures) -> bool:
 
 def soak_step(summary: Summary) -> StepFigures | None:
     """The longest constant load of a steady or staged run, if it is long enough to drift."""
-    steps = summary.steps if summary.kind in ("steady", "stages") else []
+    steps = summary.steps if isinstance(summary, SteadySummary | StagesSummary) else []
     soaks = [step for step in steps if step.seconds >= LEAST_LEAK_S * 0.99 and is_level(step)]
     return max(soaks, key=lambda step: step.seconds, default=None)
 

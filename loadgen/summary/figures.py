@@ -5,15 +5,17 @@ from typing import Any
 
 from msgspec.structs import asdict, replace
 
+from loadgen.metrics import fmt
 from loadgen.metrics.histogram import Histogram
 from loadgen.metrics.meter import Phase
 from loadgen.metrics.tally import Tally
 from loadgen.metrics.window import OTHER
-from loadgen.report import words
 from loadgen.summary.aggregator import Aggregator, StepRecord, WorkerRecord
 from loadgen.summary.drift import drift_warnings
 from loadgen.summary.model import (
     Counts,
+    KneeSummary,
+    MatrixSummary,
     Percentiles,
     SeriesFigures,
     StepFigures,
@@ -21,11 +23,13 @@ from loadgen.summary.model import (
     WorkerFigures,
     milliseconds,
     rounded,
+    typed,
 )
 from loadgen.text import some
 
 
-def with_figures(summary: Summary, aggregator: Aggregator) -> Summary:
+def with_figures[S: Summary](summary: S, aggregator: Aggregator) -> S:
+    summary = typed(summary)  # TEMP
     scored = [record for record in aggregator.steps if record.result.step.scored and not record.void]
     readings = aggregator.readings
     summary = replace(
@@ -40,16 +44,41 @@ def with_figures(summary: Summary, aggregator: Aggregator) -> Summary:
         server=aggregator.server and replace(aggregator.server, cpu_s=round(aggregator.server.cpu_s, 3)),
         timeline=aggregator.timeline.points(),
     )
-    doubts = (*_polling(summary), *_never_called(summary), *drift_warnings(summary))
+    if summary.target.address:
+        _add_fleet(summary, aggregator)
+    doubts = (*_polling(summary), *_never_called(summary), *drift_warnings(summary), *_shared_machine(summary))
     return replace(summary, warnings=[*summary.warnings, *readings.notices.values(), *doubts])
+
+
+def _add_fleet(summary: Summary, aggregator: Aggregator) -> None:
+    """What is known only from running: the fleet's size, the machine's other load, and the knee for each child."""
+    workers, busy = len(summary.workers), rounded(aggregator.machine_busy.mean)
+    summary.environment = replace(summary.environment, workers=workers, machine_cpu_cores=busy)
+    if not isinstance(summary.target.children_per_worker, int):
+        return
+    children = summary.target.children_per_worker * max(1, workers)
+    summary.target = replace(summary.target, children=children)
+    if isinstance(summary, KneeSummary) and summary.knee and summary.knee.value:
+        each = summary.target.knee_per_child = rounded(summary.knee.value / children)
+        if children > 1:
+            share = fmt.with_unit(each, "/s" * (summary.knee.over == "rate"))
+            summary.verdict += f" That is {share} for each of the {children} server processes."
+
+
+def _shared_machine(summary: Summary) -> Iterator[str]:
+    if summary.steps and summary.environment.network in ("stdio", "loopback"):
+        yield (
+            f"The server shares this machine ({summary.environment.cores} cores) with the generator, so each can slow "
+            "the other, and no real network is in the figures."
+        )
 
 
 def _polling(summary: Summary) -> Iterator[str]:
     task, waited = (summary.phases_ms.get(phase) for phase in (Phase.TASK, Phase.TASK_POLL_WAIT))
     if task and waited and task.mean and waited.mean:
         yield (
-            f"Up to {words.number(waited.mean)} ms of a task's mean {words.number(task.mean)} ms "
-            f"({words.percent(min(1.0, waited.mean / task.mean))}) is polling: the pause before the poll that found it "
+            f"Up to {fmt.number(waited.mean)} ms of a task's mean {fmt.number(task.mean)} ms "
+            f"({fmt.percent(min(1.0, waited.mean / task.mean))}) is polling: the pause before the poll that found it "
             "done."
         )
 
@@ -58,11 +87,11 @@ def _never_called(summary: Summary) -> Iterator[str]:
     """Of tools that were found by discovery. One that the plan names is an objective with no data."""
     called = {series.label for step in summary.steps for series in step.series}
     covered = called | {objective.scope for objective in summary.objectives}
-    workload = summary.target.get("workload", ())
+    workload = summary.target.workload
     missing = [label for label in workload if label not in covered]
     if (
         summary.status == "complete"
-        and summary.kind != "matrix"
+        and not isinstance(summary, MatrixSummary)
         and OTHER not in called
         and 0 < len(missing) < len(workload)
     ):

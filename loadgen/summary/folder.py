@@ -9,7 +9,7 @@ from pathlib import Path
 import msgspec
 
 from loadgen.errors import CannotStart
-from loadgen.summary.model import FORMAT, Summary
+from loadgen.summary.model import FORMAT, Summary, typed
 
 SUMMARY = "summary.json"
 ROWS = "calls.jsonl.gz"
@@ -87,7 +87,7 @@ def read_summary(path: Path) -> Summary:
             raise CannotStart(
                 f"{file} is in format {written_in}, and this mcp-loadgen reads up to format {FORMAT}. Upgrade it."
             )
-        return msgspec.json.decode(content, type=Summary)
+        return typed(msgspec.json.decode(content, type=Summary))  # type: ignore[no-any-return]  # TEMP
     except OSError as error:
         raise CannotStart(f"Cannot read {file}: {error.strerror}.") from None
     except (msgspec.MsgspecError, UnicodeDecodeError, RecursionError) as error:

@@ -4,16 +4,20 @@ Unknown is None, never 0. A released format must stay readable, so a change that
 number and a migration.
 """
 
+from collections.abc import Sequence
 from typing import Any, Literal, Self
 
 from msgspec import Struct, field
+from msgspec.structs import asdict, replace
 
+from loadgen.metrics import fmt
 from loadgen.metrics.growth import Growth
 from loadgen.metrics.histogram import Histogram
-from loadgen.metrics.tally import Tally
+from loadgen.metrics.tally import FLOW, Tally
 from loadgen.metrics.worker_report import ErrorSample
-from loadgen.strategy.base import Knee, Objective, Recovery
+from loadgen.strategy.base import Conclusion, Knee, Objective, Recovery
 from loadgen.strategy.step import Mode
+from loadgen.summary.environment import EnvironmentInfo, TargetInfo
 
 FORMAT = 1
 
@@ -45,8 +49,12 @@ class Counts(Struct, kw_only=True):
         return cls(**{name: getattr(tally, name) for name in Counts.__struct_fields__}, **more)
 
     @property
+    def not_ok(self) -> int:
+        return self.failed + self.timed_out + self.dropped
+
+    @property
     def error_share(self) -> float | None:
-        return Tally(self.ok, self.failed, self.timed_out, self.dropped).error_share
+        return Tally(self.ok, self.not_ok).error_share
 
 
 class Percentiles(Struct, kw_only=True):
@@ -108,6 +116,10 @@ class SeriesFigures(Figures, kw_only=True):
     def label(self) -> str:
         return self.name or self.method
 
+    @property
+    def legend(self) -> str:
+        return self.label + " (whole flow)" * (self.method == FLOW)
+
 
 class StepFigures(Figures, kw_only=True):
     load: float
@@ -125,6 +137,14 @@ class StepFigures(Figures, kw_only=True):
     generator_cpu_share: float | None = None
     """Of the busiest worker, as a share of the one core that it can use."""
     server_cpu_cores: float | None = None
+
+    @property
+    def load_text(self) -> str:
+        return fmt.load(self.load, self.mode)
+
+    @property
+    def busiest_first(self) -> list[SeriesFigures]:
+        return sorted(self.series, key=lambda series: -series.offered)
 
 
 class WorkerFigures(Struct, kw_only=True):
@@ -156,6 +176,9 @@ class ProbeFinding(Struct, kw_only=True):
     group: str = ""
     setup: str = ""
     """In a matrix, which one was probed."""
+
+    def with_setup_in_name(self) -> Self:
+        return replace(self, name=f"{self.name} on {self.setup}") if self.setup else self
 
 
 type Interval = tuple[float, float]
@@ -234,9 +257,10 @@ class Consideration(Struct, kw_only=True):
 
 
 class Summary(Struct, kw_only=True):
+    """What every kind of run has. Only its subclasses are stored."""
+
     format: int = FORMAT
-    kind: str
-    """One of knee, steady, stages, matrix and probe."""
+    kind: str = ""  # TEMP
     status: Status
     exit_code: int | None = None
     verdict: str = ""
@@ -245,15 +269,15 @@ class Summary(Struct, kw_only=True):
     command: str = ""
     totals: Counts = field(default_factory=Counts)
     steps: list[StepFigures] = []
-    knee: Knee | None = None
     objectives: list[Objective] = []
-    recoveries: list[Recovery] = []
     growth: list[Growth] = []
-    cases: list[CaseFigures] = []
-    setups: list[SetupFigures] = []
-    contrasts: list[Contrast] = []
-    checklist: list[Consideration] = []
-    probes: list[ProbeFinding] = []
+    knee: Knee | None = None  # TEMP
+    recoveries: list[Recovery] = []  # TEMP
+    cases: list[CaseFigures] = []  # TEMP
+    setups: list[SetupFigures] = []  # TEMP
+    contrasts: list[Contrast] = []  # TEMP
+    checklist: list[Consideration] = []  # TEMP
+    probes: list[ProbeFinding] = []  # TEMP
     error_groups: list[ErrorSample] = []
     """By call, class and message pattern, commonest first."""
     error_samples: list[ErrorSample] = []
@@ -264,9 +288,16 @@ class Summary(Struct, kw_only=True):
     server: ServerFigures | None = None
     timeline: list[Point] = []
     warnings: list[str] = []
-    target: dict[str, Any] = {}
-    environment: dict[str, Any] = {}
+    target: TargetInfo = field(default_factory=TargetInfo)
+    environment: EnvironmentInfo = field(default_factory=EnvironmentInfo)
     plan: dict[str, Any] = {}
+    """The plan or manifest as a user would write it. It is shown and compared, so any release's keys will do."""
+
+    def concluded(self, conclusion: Conclusion, status: Status) -> Self:
+        """Takes each part of the conclusion that this kind of run has."""
+        parts = {name: value for name, value in asdict(conclusion).items() if name in self.__struct_fields__}
+        parts |= {name: list(value) for name, value in parts.items() if isinstance(value, tuple)}
+        return replace(self, **parts | {"warnings": [*conclusion.warnings, *self.warnings]}, status=status)
 
     @property
     def grouped_errors(self) -> list[ErrorSample]:
@@ -275,7 +306,76 @@ class Summary(Struct, kw_only=True):
 
     @property
     def headline_step(self) -> StepFigures | None:
-        """The step whose figures stand for the run: the knee's, or else the one with the most calls."""
-        if self.knee and self.knee.step is not None and self.knee.step < len(self.steps):
-            return self.steps[self.knee.step]
+        """The step whose figures stand for the run."""
         return max(self.steps, key=lambda step: step.offered, default=None)
+
+    @property
+    def csv_records(self) -> tuple[Sequence[str], Sequence[Figures]]:
+        """The columns that come before the figures, and a record for each row."""
+        return ("purpose", "mode", "load", "start_s", "seconds", "passed", "reason"), self.steps
+
+
+class KneeSummary(Summary, kw_only=True):
+    kind: str = "knee"  # TEMP
+    knee: Knee | None = None
+    """None until the search has ended."""
+
+    def step_at(self, index: int | None) -> StepFigures | None:
+        return self.steps[index] if index is not None and 0 <= index < len(self.steps) else None
+
+    @property
+    def headline_step(self) -> StepFigures | None:
+        return self.step_at(self.knee.step if self.knee else None) or super().headline_step
+
+
+class SteadySummary(Summary, kw_only=True):
+    """One constant load."""
+
+    kind: str = "steady"  # TEMP
+
+
+class StagesSummary(Summary, kw_only=True):
+    kind: str = "stages"  # TEMP
+    recoveries: list[Recovery] = []
+
+
+class ProbedSummary(Summary, kw_only=True):
+    """The base of the kinds that run probes."""
+
+    probes: list[ProbeFinding] = []
+
+
+class ProbeSummary(ProbedSummary, kw_only=True):
+    """Probes alone, with no load."""
+
+    kind: str = "probe"  # TEMP
+
+
+class MatrixSummary(ProbedSummary, kw_only=True):
+    kind: str = "matrix"  # TEMP
+    cases: list[CaseFigures] = []
+    setups: list[SetupFigures] = []
+    contrasts: list[Contrast] = []
+    checklist: list[Consideration] = []
+
+    @property
+    def csv_records(self) -> tuple[Sequence[str], Sequence[Figures]]:
+        if not self.cases:
+            return super().csv_records
+        return ("setup", "transport", "tool", "payload_bytes", "concurrency", "seconds"), self.cases
+
+
+AnySummary = KneeSummary | SteadySummary | StagesSummary | MatrixSummary | ProbeSummary
+
+
+def new_summary(kind: str, **fields: Any) -> Summary:
+    return typed(Summary(kind=kind, **fields))  # type: ignore[no-any-return]  # TEMP
+
+
+def typed(summary: Summary) -> Any:  # TEMP
+    import msgspec  # TEMP
+
+    if type(summary) is not Summary and not isinstance(summary.target, dict):  # type: ignore[unreachable,unused-ignore]  # TEMP
+        return summary  # TEMP
+    kinds = {"knee": KneeSummary, "steady": SteadySummary, "stages": StagesSummary, "matrix": MatrixSummary}  # TEMP
+    return msgspec.json.decode(msgspec.json.encode(summary), type=kinds.get(summary.kind, ProbeSummary))  # TEMP

@@ -4,7 +4,6 @@ import json
 import os
 import shlex
 import sys
-from collections.abc import Sequence
 from contextlib import suppress
 from pathlib import Path
 from typing import Any
@@ -18,13 +17,13 @@ from loadgen.plan.model import Plan, Target
 from loadgen.plan.options import Options
 from loadgen.plan.target import words_of
 from loadgen.protocol.catalog import Catalog
-from loadgen.report import words
+from loadgen.report.terminal import introduction as introduction  # TEMP
+from loadgen.report.terminal import samples_text as samples_text  # TEMP
 from loadgen.secrets.masking import MASK, in_command, masked, masked_labels
 from loadgen.secrets.redaction import Redactor
-from loadgen.summary.aggregator import Aggregator
-from loadgen.summary.model import Summary, milliseconds, rounded
-from loadgen.text import printable, some
-from loadgen.workload.preflight.samples import Sample
+from loadgen.summary.environment import EnvironmentInfo, TargetInfo
+from loadgen.summary.model import Summary, milliseconds
+from loadgen.summary.model import typed as as_typed
 
 # Read on import: `loadgen run` rewrites the arguments for Locust afterwards.
 _TYPED = list(sys.argv)
@@ -73,62 +72,27 @@ def describe_environment(connector: Connector) -> dict[str, Any]:
     }
 
 
-def with_setting(
-    summary: Summary, given: Plan, vetted: Plan, catalog: Catalog, transport: str, environment: dict[str, Any]
-) -> Summary:
-    target = {
-        "address": address(given.target),
-        "transport": transport,
-        "protocol": catalog.revision,
-        "client": given.target.client,
-        "server": catalog.server,
-        "workload": list(dict.fromkeys(entry.label for entry in vetted.workload)),
-        "children_per_worker": given.target.pool if given.target.is_stdio else None,
-    }
-    return replace(summary, target=target, plan=shown(given), environment=environment | {"labels": given.labels})
-
-
-def introduction(summary: Summary) -> str:
-    target = summary.target
-    server = " ".join(filter(None, (target["server"].get("name"), target["server"].get("version"))))
-    tls = f" with {summary.environment['tls']}" if summary.environment.get("tls") else ""
-    calls = some(target["workload"], 8)
-    return (
-        f"Target: {target['address']} ({server or 'unnamed'}), MCP {target['protocol']} over "
-        f"{words.TRANSPORTS[target['transport']]}{tls}." + (f" Calling {calls}." if calls else "")
+def with_setting[S: Summary](
+    summary: S,
+    written: Plan,
+    vetted: Plan,
+    catalog: Catalog,
+    transport: str,
+    environment: EnvironmentInfo | dict[str, Any],
+) -> S:
+    summary = as_typed(summary)  # TEMP
+    environment = EnvironmentInfo(**environment) if isinstance(environment, dict) else environment  # TEMP
+    target = TargetInfo(
+        address=address(written.target),
+        transport=transport,
+        protocol=catalog.revision,
+        client=written.target.client,
+        server=catalog.server,
+        workload=list(dict.fromkeys(entry.label for entry in vetted.workload)),
+        children_per_worker=written.target.pool if written.target.is_stdio else None,
     )
+    return replace(summary, target=target, plan=shown(written), environment=replace(environment, labels=written.labels))
 
 
-def samples_text(samples: Sequence[Sample]) -> str:
-    return (
-        "\n".join(
-            f"\n{sample.method} {printable(sample.name)}\n"
-            f"  sent:   {printable(sample.params)}\n"
-            f"  answer: {printable(sample.result)}"
-            for sample in samples
-        )
-        + "\n"
-    )
-
-
-def with_circumstances(summary: Summary, aggregator: Aggregator) -> Summary:
-    """What is known only from running: the fleet's size, the machine's other load, and the result for each child."""
-    if not summary.target:
-        return summary
-    environment, target, warnings = dict(summary.environment), dict(summary.target), list(summary.warnings)
-    environment["workers"] = len(summary.workers)
-    environment["machine_cpu_cores"] = rounded(aggregator.machine_busy.mean)
-    if environment["network"] != "remote" and summary.steps:
-        warnings.append(
-            f"The server shares this machine ({environment['cores']} cores) with the generator, so each can slow the "
-            "other, and no real network is in the figures."
-        )
-    children, verdict = target["children_per_worker"], summary.verdict
-    if isinstance(children, int):
-        target["children"] = children = children * max(1, len(summary.workers))
-        if summary.knee and summary.knee.value:
-            target["knee_per_child"] = rounded(summary.knee.value / children)
-            if children > 1:
-                each = words.number(target["knee_per_child"]) + ("/s" if summary.knee.over == "rate" else "")
-                verdict += f" That is {each} for each of the {children} server processes."
-    return replace(summary, environment=environment, target=target, warnings=warnings, verdict=verdict)
+def with_circumstances(summary: Summary, aggregator: object) -> Summary:  # TEMP
+    return summary  # TEMP

@@ -10,7 +10,7 @@ from msgspec.structs import replace
 from loadgen.report import markdown
 from loadgen.report.exports import junit_xml, write_exports
 from loadgen.strategy.base import Objective
-from loadgen.summary.model import ProbeFinding
+from loadgen.summary.model import MatrixSummary, ProbeFinding
 from tests.compare.simulated import matrix, steady, step, summary
 
 AWKWARD = '=1+1 | <b>x</b> [a](b) @someone "q", \x00\uffff\n# two'
@@ -26,7 +26,8 @@ def marks(run):
 
 
 def test_junit_tells_a_shortfall_from_a_result_that_could_not_be_had():
-    run = summary(
+    run = MatrixSummary(
+        status="complete",
         exit_code=1,
         objectives=[
             Objective("all", "p99", "ms", 100, 120, "fail"),

@@ -5,8 +5,9 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+from loadgen.metrics.fmt import clock
 from loadgen.metrics.histogram import Histogram
-from loadgen.report.html.axis import Axis, clock
+from loadgen.report.html.axis import Axis
 from loadgen.report.html.chart import Chart, Dot, Line, Mark, drawing
 from loadgen.report.html.percentiles import distribution_chart, tail
 from loadgen.summary.model import Figures

@@ -24,8 +24,8 @@ from loadgen.report.diagnosis import diagnose
 def test_cpu_is_blamed_only_as_far_as_the_figures_go(knee, held, failed, environment, target, cause):
     knee.steps[knee.knee.step].server_cpu_cores = held
     knee.steps[knee.knee.failed_step].server_cpu_cores = failed
-    knee.environment |= environment
-    knee.target |= target
+    knee.environment = replace(knee.environment, **environment)
+    knee.target = replace(knee.target, **target)
     assert diagnose(knee).cause == cause
 
 

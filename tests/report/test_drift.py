@@ -4,7 +4,7 @@ import random
 import pytest
 
 from loadgen.summary.drift import QUANTITIES, drift_of, soak_step
-from loadgen.summary.model import Point, StepFigures, Summary
+from loadgen.summary.model import Point, StagesSummary, StepFigures
 
 MEMORY = QUANTITIES[0]
 TIMES_S = range(128, 28_801, 128)
@@ -66,5 +66,5 @@ def test_only_a_long_constant_load_is_a_soak():
         return StepFigures(load=100, mode="rate", purpose="", seconds=seconds, start_s=0, slices=slices)
 
     short, ramp, level = stage(30, [100, 100]), stage(900, [50, 100]), stage(600, [100, 100])
-    assert soak_step(Summary(kind="stages", status="complete", steps=[short, ramp, level])) is level
-    assert soak_step(Summary(kind="stages", status="complete", steps=[short, ramp])) is None
+    assert soak_step(StagesSummary(status="complete", steps=[short, ramp, level])) is level
+    assert soak_step(StagesSummary(status="complete", steps=[short, ramp])) is None

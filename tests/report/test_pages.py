@@ -125,7 +125,7 @@ def test_text_from_a_server_stays_text_everywhere(browser, knee, tmp_path):
         probes=[ProbeFinding(name=text, verdict="fail", evidence=text, group=text)],
         checklist=[Consideration(question=text, answer=text)],
     )
-    summary.environment["labels"] = {text: text}
+    summary.environment.labels = {text: text}
     for step in summary.steps:
         step.series.append(replace(step.series[0], name="other"))
     for kind in ("knee", "stages"):

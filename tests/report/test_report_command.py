@@ -4,7 +4,7 @@ import shutil
 import pytest
 
 from loadgen.report import views
-from loadgen.report.html import run
+from loadgen.report.html import page
 from tests.report.stored import FORMAT_1
 from tests.support.runs import loadgen
 
@@ -51,7 +51,7 @@ def test_a_report_that_cannot_be_written_fails_the_command(stored, tmp_path):
 
 
 def test_a_fault_in_the_page_is_told_and_costs_no_other_view(knee, tmp_path, monkeypatch, capsys):
-    monkeypatch.setattr(run, "run_page", lambda summary: 1 / 0)
+    monkeypatch.setattr(page, "render", lambda _: 1 / 0)
     assert not views.write_views(knee, tmp_path)
     assert "Could not make report.html: ZeroDivisionError" in capsys.readouterr().err
     assert {file.name for file in tmp_path.iterdir()} == VIEWS - {"report.html"}

@@ -13,17 +13,17 @@ from loadgen.metrics.meter import Phase
 from loadgen.metrics.worker_report import ErrorSample
 from loadgen.plan.model import Load, Plan
 from loadgen.report.exports import junit_xml, summary_markdown
-from loadgen.report.html.opening import tiles
 from loadgen.report.html.page import render
-from loadgen.report.html.run import run_page
-from loadgen.report.overall import overall
+from loadgen.report.html.run import page_of
+from loadgen.report.overall import all_stages
 from loadgen.report.terminal import final_screen
 from loadgen.strategy.choose import strategy_for
 from loadgen.strategy.step import Step
 from loadgen.summary.aggregator import Aggregator, StepRecord
+from loadgen.summary.environment import TargetInfo
 from loadgen.summary.error_totals import MOST_GROUPS, ErrorTotals
 from loadgen.summary.figures import with_figures
-from loadgen.summary.model import Percentiles, Summary
+from loadgen.summary.model import Percentiles, new_summary
 from tests.strategy.results import WORK, measured, tally
 
 
@@ -33,13 +33,13 @@ def views(summary):
         final_screen(summary, None),
         summary_markdown(summary),
         junit_xml(summary).decode(),
-        render(run_page(summary)),
+        render(page_of(summary)),
     )
     return [" ".join(html.unescape(text).split()) for text in texts]
 
 
 def summary_of(aggregator, kind="steady", **fields):
-    return with_figures(Summary(kind=kind, status="complete", **{"exit_code": 0} | fields), aggregator)
+    return with_figures(new_summary(kind, status="complete", **{"exit_code": 0} | fields), aggregator)
 
 
 def test_a_leak_goes_from_the_workers_samples_to_every_view():
@@ -59,11 +59,11 @@ def test_a_staged_runs_figures_cover_all_its_stages():
     for calls in (tally(600, 0.01), tally(204, 0.5, tool_error=196)):
         aggregator.steps.append(StepRecord(measured(Step("rate", 100, 5, "stage"), {WORK: calls}), 0.0, 1))
     summary = summary_of(aggregator, "stages")
-    shown = {tile.label: tile.value for tile in tiles(summary)}
+    shown = {tile.label: tile.value for tile in page_of(summary).tiles}
     assert (shown["Errors"], shown["Goodput"], shown["p99 latency"]) == ("19.6%", "80.4/s", "500 ms")
     terminal, markdown, *_ = views(summary)
-    assert "work 1,000 80.4 19.6%" in terminal
-    assert "| work | 1,000 | 80.4 | 19.6% |" in markdown
+    assert "work tools/call 1,000 80.4 19.6%" in terminal
+    assert "| work | tools/call | 1,000 | 80.4 | 19.6% |" in markdown
 
 
 def test_merged_stages_have_the_percentiles_of_all_their_calls():
@@ -73,7 +73,7 @@ def test_merged_stages_have_the_percentiles_of_all_their_calls():
         calls.latency = Histogram.of(rng.lognormvariate(mu, 1) for _ in range(500))
         whole.add(calls.latency)
         aggregator.steps.append(StepRecord(measured(Step("rate", 100, 5, "stage"), {WORK: calls}), 0.0, 1))
-    merged, true = overall(summary_of(aggregator, "stages")).step.latency_ms, Percentiles.of(whole)
+    merged, true = all_stages(summary_of(aggregator, "stages").steps).latency_ms, Percentiles.of(whole)
     for name in Percentiles.__struct_fields__:
         assert getattr(merged, name) == pytest.approx(getattr(true, name), rel=1e-3)
 
@@ -121,5 +121,5 @@ def test_every_view_says_how_much_of_a_tasks_latency_is_polling():
 def test_a_discovered_tool_that_was_never_called_is_named():
     aggregator = Aggregator()
     aggregator.steps.append(StepRecord(measured(Step("rate", 1, 1, "steady"), {WORK: tally(1)}), 0.0, 1))
-    (warning,) = summary_of(aggregator, target={"workload": ["work", "idle"]}).warnings
+    (warning,) = summary_of(aggregator, target=TargetInfo(workload=["work", "idle"])).warnings
     assert warning.endswith("never called in the scored time: idle.")

@@ -208,5 +208,5 @@ def test_tasks_that_raise_fail_a_search_whose_calls_all_succeed():
 
     ended = conclusion(Plan(load=Load(max=100)), measure)
     assert ended.exit_code == ExitCode.FELL_SHORT
-    assert "100 turns/s" in ended.verdict
+    assert "100 iterations/s" in ended.verdict
     assert "task_exception" in " ".join(ended.warnings)

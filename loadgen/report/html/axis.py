@@ -8,7 +8,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Literal, NamedTuple
 
-from loadgen.report import words
+from loadgen.metrics import fmt
 
 _MOST_TICKS = 6
 _CLOCK_STEPS_S = (1, 2, 5, 10, 15, 30, 60, 120, 300, 600, 900, 1800, 3600, 7200, 14400, 21600, 43200)
@@ -19,17 +19,6 @@ def short(value: float) -> str:
         if abs(value) >= size:
             return f"{value / size:.4g}{suffix}"
     return f"{value:.4g}"
-
-
-def clock(seconds: float) -> str:
-    """Its two largest units: 45 s, 2m30, 8 h."""
-    minutes, rest = divmod(round(seconds), 60)
-    hours, minutes = divmod(minutes, 60)
-    if hours:
-        return f"{hours}h{minutes:02}" if minutes else f"{hours} h"
-    if minutes:
-        return f"{minutes}m{rest:02}" if rest else f"{minutes} min"
-    return f"{seconds:.2g} s"
 
 
 class Ruler(NamedTuple):
@@ -57,7 +46,7 @@ class Axis:
         return math.log10(value) if self.scale == "log" else value
 
     def describe(self, value: float) -> str:
-        return (self.label or (clock if self.scale == "clock" else words.number))(value)
+        return (self.label or (fmt.clock if self.scale == "clock" else fmt.number))(value)
 
     def ruler(self, places: Sequence[float], *, tight: bool = False) -> Ruler:
         """Unless `tight`, it runs on to the next round value."""
@@ -70,7 +59,7 @@ class Axis:
             values = _log_ticks(low, high)
         else:
             values = _even_ticks(min(low, 0), max(high, self.reach), on_clock=self.scale == "clock")
-        label = self.label or (clock if self.scale == "clock" else short)
+        label = self.label or (fmt.clock if self.scale == "clock" else short)
         ticks = [(place, label(value)) for value in values if (place := self.place(value)) is not None]
         if tight and len(ticks) > 3 and ticks[-1][0] > high + (high - low) * 0.05:
             ticks.pop()

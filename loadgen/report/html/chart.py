@@ -10,16 +10,13 @@ from itertools import pairwise
 from typing import Any, NamedTuple
 from xml.etree.ElementTree import Element, SubElement, tostring
 
-import pygal  # type: ignore[import-untyped]
 from markupsafe import Markup
-from pygal.etree import etree  # type: ignore[import-untyped]
-from pygal.style import Style  # type: ignore[import-untyped]
+lazy import pygal  # type: ignore[import-untyped]
+lazy from pygal.etree import etree  # type: ignore[import-untyped]
+lazy from pygal.style import Style  # type: ignore[import-untyped]
 
 from loadgen.report.html.axis import Axis, Ruler
 from loadgen.text import printable
-
-# Otherwise the type of pygal's trees depends on whether lxml happens to be installed.
-etree.to_etree()
 
 PENS = 6
 """The lines that one chart can tell apart."""
@@ -166,6 +163,8 @@ def _tooltip(chart: Chart, line: Line, dot: Dot) -> str:
 
 
 def _plot(layers: Sequence[_Layer], across: Ruler, up: Ruler, x_title: str, size: tuple[int, int]) -> Element:
+    # Otherwise the type of pygal's trees depends on whether lxml happens to be installed.
+    etree.to_etree()
     plot = pygal.XY(
         width=size[0],
         height=size[1],

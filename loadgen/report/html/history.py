@@ -1,13 +1,14 @@
 """Charts over time, and a soak's drift."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from itertools import pairwise
 
+from loadgen.metrics import fmt
 from loadgen.metrics.growth import MIB
-from loadgen.report.html import cells
-from loadgen.report.html.axis import Axis, clock
+from loadgen.report.blocks import Badge, Cell, Figure, Table
+from loadgen.report.html.axis import Axis
 from loadgen.report.html.chart import Chart, Dot, Line, Mark
-from loadgen.report.html.page import Badge, Cell, Charts, Figure, Section, Table
+from loadgen.report.html.page import Charts, Section
 from loadgen.report.html.percentiles import LATENCY
 from loadgen.strategy.leaks import SETTLING_SHARE
 from loadgen.summary.drift import BATCHES, Drift, drifts, is_level, soak_step
@@ -20,18 +21,12 @@ _TIME = Axis("time into the run", "clock")
 
 
 class History:
-    def __init__(self, summary: Summary) -> None:
+    def __init__(self, summary: Summary, marks: Sequence[Mark] = ()) -> None:
         self._summary = summary
         ends_s = [0.0, *(point.at_s for point in summary.timeline)]
         self._width_s = min((later - earlier for earlier, later in pairwise(ends_s)), default=1.0)
         self._points = [point for point in summary.timeline if point.seconds >= _LEAST_SLICE_S]
-        self._marks = []
-        if summary.kind == "stages":
-            self._marks = [Mark(step.start_s, step.purpose) for step in summary.steps[:20]]
-        elif summary.kind == "steady":
-            self._marks = [
-                Mark(step.start_s, "scoring starts") for step in summary.steps if step.start_s > step.seconds / 50
-            ]
+        self._marks = marks
 
     def line(self, name: str, value: Callable[[Point], float | None], pen: int | None = None) -> Line:
         dots: list[Dot] = []
@@ -45,7 +40,10 @@ class History:
     def chart(self, title: str, y: Axis, *lines: Line) -> Chart:
         return Chart(title, _TIME, y, lines, self._marks)
 
-    def latency(self) -> Chart:
+    def overview(self) -> list[Chart]:
+        return [self._latency(), self._goodput(), self._in_flight(), self._errors()]
+
+    def _latency(self) -> Chart:
         return self.chart(
             "Latency over time",
             LATENCY,
@@ -54,7 +52,7 @@ class History:
             self.line("p99", lambda point: point.p99_ms),
         )
 
-    def throughput(self) -> Chart:
+    def _goodput(self) -> Chart:
         lines = [self.line("goodput", lambda point: point.ok / point.seconds)]
         if any(point.not_ok for point in self._points):
             lines.append(self.line("errors", lambda point: point.not_ok / point.seconds, pen=4))
@@ -63,13 +61,13 @@ class History:
             lines.append(Line("offered", list(self._loads(closed=False)), guide=True))
         return self.chart("Goodput over time", Axis("calls/s"), *lines)
 
-    def in_flight(self) -> Chart:
+    def _in_flight(self) -> Chart:
         lines = [self.line("in flight", lambda point: point.in_flight)]
         if any(step.mode != "rate" for step in self._summary.steps):
             lines.append(Line("sessions", list(self._loads(closed=True)), guide=True))
         return self.chart("In flight", Axis("calls or flows", reach=5), *lines)
 
-    def errors(self) -> Chart:
+    def _errors(self) -> Chart:
         def percent(point: Point) -> float | None:
             return 100 * point.not_ok / (point.ok + point.not_ok) if point.ok + point.not_ok else None
 
@@ -103,7 +101,7 @@ def drift_section(summary: Summary) -> Section:
         return Section("Drift", [])
     found = drifts(step)
     note = (
-        f"Over {clock(step.seconds)} at {cells.load_of(step)}, without the first {SETTLING_SHARE:.0%}. The line runs "
+        f"Over {fmt.clock(step.seconds)} at {step.load_text}, without the first {SETTLING_SHARE:.0%}. The line runs "
         f"through the means of {BATCHES} equal spans, since neighbouring samples are not independent. A slope "
         "describes this run: a cache that is still filling looks like a leak, and a slow cycle like a trend."
     )
@@ -115,7 +113,7 @@ def drift_section(summary: Summary) -> Section:
 
 def _drift_row(drift: Drift, per_s: int, summary: Summary) -> list[Cell]:
     slope, margin = drift.trend.slope_per_s * per_s, drift.trend.margin_per_s * per_s
-    low, middle, high = (cells.signed(drift.amount(it), it) for it in (slope - margin, slope, slope + margin))
+    low, middle, high = (fmt.signed(drift.amount(it), it) for it in (slope - margin, slope, slope + margin))
     return [
         drift.quantity.name,
         _finding(drift, summary),

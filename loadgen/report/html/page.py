@@ -1,7 +1,4 @@
-"""A page as plain values, and the one place where they become HTML.
-
-Every string in these values is text, whoever wrote it. A page holds no script, and its policy forbids any.
-"""
+"""A page of blocks, and the one place where they become HTML. It holds no script, and its policy forbids any."""
 
 import base64
 import hashlib
@@ -9,84 +6,18 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cache
 from pathlib import Path
-from typing import Any, Literal
 
 import jinja2
 from markupsafe import Markup
 
 from loadgen import __version__
+from loadgen.report.blocks import Badge, Cards, Cell, Code, Facts, Figure, Prose, Table, Tile, Tone
 from loadgen.report.html.chart import Chart, drawing, swatch
 from loadgen.text import printable
 
+__all__ = ["Badge", "Cards", "Cell", "Code", "Facts", "Figure", "Prose", "Table", "Tile", "Tone"]  # TEMP
 _TEMPLATES = Path(__file__).with_name("templates")
 _LONGEST_TEXT = 4000
-
-type Tone = Literal["good", "bad", "doubt", "plain"]
-
-
-@dataclass(frozen=True)
-class Badge:
-    """A verdict. Its tone has a sign as well as a colour."""
-
-    text: str
-    tone: Tone = "plain"
-
-
-@dataclass(frozen=True)
-class Figure:
-    text: str
-    aside: str = ""
-    """In small print beneath, such as an interval."""
-    faint: bool = False
-    share: float | None = None
-    """Draws a bar this full."""
-
-
-@dataclass(frozen=True)
-class Prose:
-    """Sentences, in which `this` is set as code."""
-
-    text: str
-    faint: bool = False
-
-
-@dataclass(frozen=True)
-class Code:
-    text: str
-
-
-type Cell = str | Badge | Figure | Prose | Code
-
-
-@dataclass(frozen=True)
-class Table:
-    head: Sequence[str]
-    rows: Sequence[Sequence[Cell]]
-    text_columns: Sequence[int] = (0,)
-    """These are set left. The rest are figures, set right."""
-    title: str = ""
-    note: str = ""
-    marked_row: int | None = None
-
-
-@dataclass(frozen=True)
-class Facts:
-    pairs: Sequence[tuple[str, str]]
-    title: str = ""
-
-
-@dataclass(frozen=True)
-class Tile:
-    label: str
-    value: str
-    note: str = ""
-
-
-@dataclass(frozen=True)
-class Cards:
-    """Findings side by side: each has a question as its label and an answer as its value."""
-
-    cards: Sequence[Tile]
 
 
 @dataclass(frozen=True)
@@ -143,19 +74,18 @@ def has_content(block: Block) -> bool:
     return bool(block.text)
 
 
-def render(page: Page, template: str = "base.html", **more: Any) -> str:
-    """Empty blocks and sections are left out. Another `template` extends base.html, and is given `more`."""
+def render(page: Page) -> str:
+    """Empty blocks and sections are left out."""
     style = (_TEMPLATES / "style.css").read_text(encoding="utf-8")
     return (
         _environment()
-        .get_template(template)
+        .get_template("base.html")
         .render(
             page=page,
             sections=[section for section in page.sections if any(map(has_content, section.blocks))],
             style=Markup(style),
             style_hash=base64.b64encode(hashlib.sha256(style.encode()).digest()).decode(),
             version=__version__,
-            **more,
         )
     )
 

@@ -2,16 +2,17 @@
 
 from collections.abc import Callable, Iterator
 
-from loadgen.report import words
-from loadgen.report.diagnosis import RULES, diagnose, lightest_step, step_at
-from loadgen.report.html import cells
+from loadgen.metrics import fmt
+from loadgen.report import tables
+from loadgen.report.blocks import Cards, Cell, Table, Tile
+from loadgen.report.diagnosis import RULES, diagnose, lightest_step
 from loadgen.report.html.axis import Axis
 from loadgen.report.html.chart import PENS, Chart, Dot, Line, Mark
 from loadgen.report.html.history import CORES
-from loadgen.report.html.page import Block, Cards, Cell, Charts, Section, Table, Tile
+from loadgen.report.html.page import Block, Charts, Section
 from loadgen.report.html.percentiles import LATENCY
 from loadgen.strategy.step import Mode
-from loadgen.summary.model import SeriesFigures, StepFigures, Summary
+from loadgen.summary.model import KneeSummary, SeriesFigures, StepFigures
 
 _LOAD_TITLES = {"rate": "offered load per second", "concurrency": "sessions at once", "agents": "agents"}
 
@@ -19,18 +20,18 @@ _LOAD_TITLES = {"rate": "offered load per second", "concurrency": "sessions at o
 class Curves:
     """A dot for each load that was tried: the step that the result names, or else the last there."""
 
-    def __init__(self, summary: Summary) -> None:
+    def __init__(self, summary: KneeSummary) -> None:
         knee = summary.knee
-        named = [step_at(summary, index) for index in ((knee.failed_step, knee.step) if knee else ())]
+        named = [summary.step_at(index) for index in ((knee.failed_step, knee.step) if knee else ())]
         by_load = {step.load: step for step in (*summary.steps, *filter(None, named))}
         self.steps = [by_load[load] for load in sorted(by_load)]
         self.mode: Mode = self.steps[-1].mode if self.steps else "rate"
         self.marks = []
         if knee and knee.value is not None:
             name = "rate limit" if knee.outcome == "rate_limited" else "knee"
-            self.marks.append(Mark(knee.value, f"{name} {words.load(knee.value, knee.over)}"))
+            self.marks.append(Mark(knee.value, f"{name} {fmt.load(knee.value, knee.over)}"))
         elif knee and knee.sustained is not None and knee.outcome in ("above_range", "generator_limited"):
-            self.marks.append(Mark(knee.sustained, f"passed {words.load(knee.sustained, knee.over)}"))
+            self.marks.append(Mark(knee.sustained, f"passed {fmt.load(knee.sustained, knee.over)}"))
 
     def line(self, name: str, value: Callable[[StepFigures], float | None], *, guide: bool = False) -> Line:
         dots = [Dot(step.load, value(step), failed=step.passed is False and not guide) for step in self.steps]
@@ -41,7 +42,7 @@ class Curves:
         return Chart(title, x, y, lines, self.marks)
 
 
-def load_curves(summary: Summary) -> Charts:
+def load_curves(summary: KneeSummary) -> Charts:
     curves = Curves(summary)
     latency = [
         curves.line("p50", lambda step: step.latency_ms.p50),
@@ -61,7 +62,7 @@ def _offered_per_s(step: StepFigures) -> float | None:
     return step.offered / step.seconds if step.seconds else None
 
 
-def why_section(summary: Summary) -> Section:
+def why_section(summary: KneeSummary) -> Section:
     knee, diagnosis = summary.knee, diagnose(summary)
     title = "Why the knee is there" if knee and knee.outcome == "found" else "What gave way"
     if not knee or not diagnosis:
@@ -69,47 +70,47 @@ def why_section(summary: Summary) -> Section:
     failed = diagnosis.step
     rule = RULES.get(knee.rule or "", "Calls failed") + (f" in `{knee.culprit}`" if knee.culprit else "")
     cards = [
-        Tile("What gave way first", rule, f"At {cells.load_of(failed)}: {knee.reason}."),
+        Tile("What gave way first", rule, f"At {failed.load_text}: {knee.reason}."),
         Tile("Computing or waiting", diagnosis.answer, diagnosis.evidence),
     ]
     blocks: list[Block] = [Cards(cards), _around_the_knee(summary), Charts(list(_cause_charts(summary)))]
     return Section(title, blocks)
 
 
-def landmarks(summary: Summary) -> list[tuple[str, StepFigures]]:
+def landmarks(summary: KneeSummary) -> list[tuple[str, StepFigures]]:
     """The lightest step, the one that stands for the result and the one that gave way, where they differ."""
     if not (knee := summary.knee):
         return []
-    held, failed = step_at(summary, knee.step), step_at(summary, knee.failed_step)
+    held, failed = summary.step_at(knee.step), summary.step_at(knee.failed_step)
     light = lightest_step(summary)
     named = (
         ("Light load", light if light and held and light.load < held.load else None),
         ("At the knee" if knee.value is not None else "Highest held", held),
         ("Beyond" if held else "Failed", failed),
     )
-    return [(f"{name}, {cells.load_of(step)}", step) for name, step in named if step]
+    return [(f"{name}, {step.load_text}", step) for name, step in named if step]
 
 
-def _around_the_knee(summary: Summary) -> Table:
+def _around_the_knee(summary: KneeSummary) -> Table:
     rows: list[list[Cell]] = [
         [
             name,
-            words.number(step.goodput),
-            words.percent(step.error_share),
-            *cells.latencies(step.latency_ms),
-            words.number(step.server_cpu_cores),
-            words.percent(step.generator_cpu_share),
+            fmt.number(step.goodput),
+            fmt.percent(step.error_share),
+            *tables.latencies(step.latency_ms),
+            fmt.number(step.server_cpu_cores),
+            fmt.percent(step.generator_cpu_share),
         ]
         for name, step in landmarks(summary)
     ]
-    note = cells.few_calls_note(*(step.latency_ms for _, step in landmarks(summary)))
-    return Table(["", "goodput/s", "errors", *cells.LATENCY_HEAD, "server cores", "generator CPU"], rows, note=note)
+    note = tables.few_calls_note(*(step.latency_ms for _, step in landmarks(summary)))
+    return Table(["", "goodput/s", "errors", *tables.LATENCY_HEAD, "server cores", "generator CPU"], rows, note=note)
 
 
-def _cause_charts(summary: Summary) -> Iterator[Chart]:
+def _cause_charts(summary: KneeSummary) -> Iterator[Chart]:
     curves, culprit = Curves(summary), summary.knee.culprit if summary.knee else None
     heaviest = max(curves.steps, key=lambda step: len(step.series))
-    shown = sorted(cells.busiest_first(heaviest), key=lambda series: series.label != culprit)[:PENS]
+    shown = sorted(heaviest.busiest_first, key=lambda series: series.label != culprit)[:PENS]
     if len(shown) > 1:
         yield curves.chart("Median of each tool", LATENCY, [_median_line(curves, series) for series in shown])
     if len(shown) <= 1 or any(step.error_share for step in curves.steps):
@@ -127,4 +128,4 @@ def _median_line(curves: Curves, wanted: SeriesFigures) -> Line:
         same = (each for each in step.series if (each.method, each.name) == (wanted.method, wanted.name))
         return next((each.latency_ms.p50 for each in same), None)
 
-    return curves.line(cells.series_name(wanted), median_ms)
+    return curves.line(wanted.legend, median_ms)

@@ -3,6 +3,7 @@
 from collections.abc import Iterable, Iterator, Sequence
 
 from loadgen.errors import ExitCode
+from loadgen.metrics import fmt
 from loadgen.metrics.interval import exceeds_share
 from loadgen.metrics.tally import Series, Tally, tally_in
 from loadgen.protocol.failure import Kind
@@ -69,8 +70,8 @@ def conclude(
     if outcome == "above_range" and best and ceiling.held_back(best):
         # Paced sessions show nothing about how many the server can serve at their own speed.
         sustained = _highest_pass(trial for trial in trials.standing() if not ceiling.held_back(trial))
-        most = f"{wording.figure(ceiling.calls_per_s)} calls/s, the configured maximum"
-        reason = f"{wording.amount(over, best.load)} reached {most}"
+        most = f"{fmt.number(ceiling.calls_per_s)} calls/s, the configured maximum"
+        reason = f"{fmt.load(best.load, over)} reached {most}"
         verdict = f"No knee: {reason} (load.max_rate). There: {wording.performance(best.result)}."
 
     shown = best or (failure if outcome == "below_range" else None)
@@ -115,7 +116,7 @@ def _fails_at_any_load(history: Sequence[StepResult], objectives: Objectives) ->
     failing = {objective.scope for objective in objectives.errors_of_each(tallies)}
     for series, tally in tallies.items():
         if series not in answered and series.label in failing:
-            return f"`{series.label}` failed all {tally.not_ok:,} times, whatever the load{wording.mostly(tally)}"
+            return f"`{series.label}` failed all {tally.not_ok:,} times, whatever the load{fmt.mostly(tally)}"
     return None
 
 
@@ -128,7 +129,7 @@ def _words(finding: Finding, history: Sequence[StepResult], objectives: Objectiv
     outcome, best, failure = finding
 
     def load(trial: Trial) -> str:
-        return wording.amount(over, trial.load, flows=wording.has_flows(history))
+        return fmt.load(trial.load, over, flows=wording.has_flows(history))
 
     if outcome == "refusing":
         reason = _why_refusing(history, objectives, f" at {load(failure)}" if failure else "")
@@ -146,16 +147,16 @@ def _words(finding: Finding, history: Sequence[StepResult], objectives: Objectiv
         if not best:
             return f"No knee. The {limit}", reason
         # A short step can pass a little above the server's capacity, so its load is not what was sustained.
-        sustained = f"{wording.figure(best.goodput)} ok calls/s, at {load(best)}"
+        sustained = f"{fmt.number(best.goodput)} ok calls/s, at {load(best)}"
         return f"No knee. The server sustained at least {sustained}; the {limit}", reason
     if not best:
         return f"Fails even at {load(failure)}: {reason}.", reason
     there = f"At the knee: {wording.performance(best.result)}."
     if failure.passed:
-        reason = f"goodput stops rising there, and {load(failure)} got {wording.figure(failure.goodput)} ok calls/s"
+        reason = f"goodput stops rising there, and {load(failure)} got {fmt.number(failure.goodput)} ok calls/s"
         return f"Knee {load(best)}: {reason}. {there}", reason
     name = "Rate limit" if outcome == "rate_limited" else "Knee"
-    held = wording.duration(round(best.result.step.warmup_s + best.result.seconds))
+    held = fmt.duration(round(best.result.step.warmup_s + best.result.seconds))
     return f"{name} {load(best)} (held {held}); {load(failure)} failed twice: {reason}. {there}", reason
 
 
@@ -163,10 +164,10 @@ def _why_refusing(history: Sequence[StepResult], objectives: Objectives, where: 
     if (crashes := sum(result.crashes for result in history)) and not objectives.forgives_crashes:
         return wording.crash(crashes) + where
     answered = sum(result.calls.ok + result.warmup.ok for result in history)
-    errors = wording.mostly(Tally.merged([history[-1].warmup, *history[-1].series.values()]))
+    errors = fmt.mostly(Tally.merged([history[-1].warmup, *history[-1].series.values()]))
     if not answered:
         return f"No call succeeded, even one at a time{errors}"
-    return f"The server stopped answering{where}, after {wording.counted(answered, 'call')}{errors}: a quota or a crash"
+    return f"The server stopped answering{where}, after {fmt.counted(answered, 'call')}{errors}: a quota or a crash"
 
 
 def _warnings(finding: Finding, history: Sequence[StepResult], objectives: Objectives) -> Iterator[str]:
@@ -179,7 +180,7 @@ def _warnings(finding: Finding, history: Sequence[StepResult], objectives: Objec
         return
     calls = best.result.calls
     if outcome in ("found", "rate_limited") and best.goodput < ROUGH_BELOW_PER_S:
-        yield f"The knee is rough: it rests on {wording.counted(calls.offered, 'call')}. Search again to compare."
+        yield f"The knee is rough: it rests on {fmt.counted(calls.offered, 'call')}. Search again to compare."
     if objectives.error_share is None and (share := calls.error_share or 0.0) > ERROR_RISE:
-        yield f"{wording.percent(share)} of calls failed at the highest load that passed{wording.mostly(calls)}."
+        yield f"{fmt.percent(share)} of calls failed at the highest load that passed{fmt.mostly(calls)}."
     yield from flow_warnings(best.result)

@@ -3,11 +3,12 @@
 import math
 from collections.abc import Iterator
 
+from loadgen.metrics import fmt
 from loadgen.metrics.tally import Series, Tally
-from loadgen.strategy import generator, wording
-from loadgen.strategy.base import Judgement, Objective
+from loadgen.strategy import generator
+from loadgen.strategy.base import ALL_FLOWS, WHOLE_RUN, Judgement, Objective
 from loadgen.strategy.knee.baseline import RATE_LIMITED, Baseline
-from loadgen.strategy.objectives import ALL_FLOWS, WHOLE_RUN, Objectives, describe
+from loadgen.strategy.objectives import Objectives
 from loadgen.strategy.step import StepResult
 
 ERROR_RISE = 0.01
@@ -72,7 +73,7 @@ def _stuck_at_ceiling(result: StepResult, series: Series, baseline: Baseline) ->
         return None
     if not baseline.is_over_ceiling(series, sent / result.seconds):
         return None
-    return f"`{series.label}` fell behind, with answers stuck at {wording.figure(answered / result.seconds)}/s"
+    return f"`{series.label}` fell behind, with answers stuck at {fmt.number(answered / result.seconds)}/s"
 
 
 def _failures(result: StepResult, baseline: Baseline, objectives: Objectives) -> Iterator[Judgement]:
@@ -85,15 +86,15 @@ def _failures(result: StepResult, baseline: Baseline, objectives: Objectives) ->
     for objective in sorted(_missed(result, objectives), key=lambda objective: objective.metric != "errors"):
         culprit = None if objective.scope == WHOLE_RUN else objective.scope
         if objective.metric == "errors":
-            yield Judgement(False, describe(objective) + wording.mostly(result.calls), "errors", culprit)
+            yield Judgement(False, objective.describe() + fmt.mostly(result.calls), "errors", culprit)
         else:
-            yield Judgement(False, describe(objective), "objective", culprit)
+            yield Judgement(False, objective.describe(), "objective", culprit)
     if result.step.mode == "rate":
         for series in result.series:
             if shortfall := backlog(result, series) or _stuck_at_ceiling(result, series, baseline):
                 yield Judgement(False, shortfall, "backlog", series.label)
         for series, median_s, limit_s in _slowed(result, baseline, objectives):
-            reason = f"median of `{series.label}` {wording.duration(median_s)}, limit {wording.duration(limit_s)}"
+            reason = f"median of `{series.label}` {fmt.duration(median_s)}, limit {fmt.duration(limit_s)}"
             yield Judgement(False, reason, "latency", series.label)
     if result.stopped_early:
         yield Judgement(False, result.stopped_early, "backlog" if result.step.mode == "rate" else "errors")
@@ -127,7 +128,7 @@ def _allowance(share: float, calls: float) -> float:
 
 
 def _errors_of(series: Series, tally: Tally) -> str:
-    return f"{wording.percent(tally.error_share or 0.0)} errors in `{series.label}`{wording.mostly(tally)}"
+    return f"{fmt.percent(tally.error_share or 0.0)} errors in `{series.label}`{fmt.mostly(tally)}"
 
 
 def _slowed(result: StepResult, baseline: Baseline, objectives: Objectives) -> Iterator[tuple[Series, float, float]]:

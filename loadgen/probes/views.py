@@ -1,0 +1,32 @@
+"""A probe run's page."""
+
+from collections import Counter, defaultdict
+
+from loadgen.metrics import fmt
+from loadgen.report.blocks import Prose, Tile
+from loadgen.report.html.context import name_of
+from loadgen.report.html.page import Page, Section
+from loadgen.report.html.run import page_of, run_page
+from loadgen.report.tables import probes_table
+from loadgen.summary.model import ProbedSummary, ProbeSummary
+
+
+@page_of.register
+def _(summary: ProbeSummary) -> Page:
+    counts = Counter[str](probe.verdict for probe in summary.probes)
+    names = ("fail", "pass", "info", "not_tested", "not_applicable")
+    return run_page(
+        summary,
+        kind="Probes",
+        headline=f"{fmt.counted(counts['fail'], 'probe') if counts['fail'] else 'No probe'} failed",
+        tiles=[Tile(name.replace("_", " ").capitalize(), str(counts[name])) for name in names if counts],
+        opening=[probes_table([probe for probe in summary.probes if probe.verdict == "fail"], "What failed")],
+        sections=[probes_section(summary), Section("Method", [Prose(summary.method)])],
+    )
+
+
+def probes_section(summary: ProbedSummary) -> Section:
+    groups = defaultdict(list)
+    for probe in summary.probes:
+        groups[probe.setup or name_of(probe.group)].append(probe)
+    return Section("Probes", [probes_table(probes, title) for title, probes in groups.items()])
