@@ -20,7 +20,7 @@ from loadgen.errors import CannotStart, ExitCode
 from loadgen.hangup import on_hangup
 from loadgen.locust_plugin import private_api
 from loadgen.locust_plugin.fleet_key import secure_locusts_sockets
-from loadgen.locust_plugin.logs import LocustLogFilter
+from loadgen.locust_plugin.logs import filter_locusts_log
 from loadgen.locust_plugin.master_adapter import MasterAdapter
 from loadgen.locust_plugin.options.ports import LOOPBACK, check_ports, keep_fleet_private
 from loadgen.locust_plugin.options.rules import check_options, check_options_against
@@ -52,7 +52,7 @@ class Plugin:
         with _exit_if_refused():
             self.rewrite_arguments(parser)
             options, sources = parse_args(), Sources(parser)
-            LocustLogFilter(options, level_given=bool(sources.of("loglevel"))).install()
+            filter_locusts_log(options, level_given=bool(sources.of("loglevel")))
             check_options(options, sources)
             keep_fleet_private(options, sources)
             check_ports(options)

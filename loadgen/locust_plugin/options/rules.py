@@ -26,9 +26,6 @@ class Rule:
     """Made once the run's user classes are known."""
 
 
-KEPT = Rule()
-
-
 def _refused_if(condition: Callable[[Namespace], object], reason: str) -> Rule:
     return Rule(lambda options: reason if condition(options) else None)
 
@@ -96,72 +93,36 @@ def _check_exit_code(classes: list[type[User]]) -> str | None:
     return "This applies to other users, such as an HttpUser. For MCP calls, slo.errors decides the exit code."
 
 
-RULES = {
-    "--help": KEPT,
-    "--version": KEPT,
-    "--locustfile": KEPT,
-    "--config": KEPT,
-    "--list": KEPT,
-    "--config-users": KEPT,
-    "--profile": KEPT,
-    "--otel": KEPT,
-    # The load. `Options` takes the first four.
-    "--host": KEPT,
-    "--users": KEPT,
-    "--spawn-rate": KEPT,
-    "--run-time": KEPT,
-    "--stop-timeout": KEPT,
+# These keep their meaning whatever their value. Locust's parser refuses the last line's itself.
+_KEPT = """
+    --help --version --locustfile --config --list --config-users --profile --otel
+    --host --users --spawn-rate --run-time --stop-timeout
+    --headless --headful --autostart --class-picker --build-path
+    --web-host --web-host-display-name --web-allowed-hosts --web-port --web-login
+    --master-bind-host --master-bind-port --expect-workers --expect-workers-max-wait
+    --worker --master-host --master-port
+    --json --print-stats --only-summary --reset-stats --skip-log-setup --loglevel
+    --web-auth --legacy-ui --expect-slaves --slave
+"""
+RULES = dict.fromkeys(_KEPT.split(), Rule()) | {
     "--exit-code-on-error": Rule(check_classes=_check_exit_code),
-    # Tasks.
     "--tags": _not_for_a_plan("Choose the calls in the plan, or with --mcp-tool."),
     "--exclude-tags": Rule(check_classes=_check_excluded_tags),
     "--equal-weights": _not_for_a_plan("Remove the weights from the plan."),
     "--show-task-ratio": Rule(_check_task_ratio),
     "--show-task-ratio-json": Rule(_check_task_ratio),
-    # The web UI.
-    "--headless": KEPT,
-    "--headful": KEPT,
-    "--autostart": KEPT,
     "--autoquit": _refused_if(lambda options: options.autoquit != -1 and not options.autostart, "Add --autostart."),
-    "--web-host": KEPT,
-    "--web-host-display-name": KEPT,
-    "--web-allowed-hosts": KEPT,
-    "--web-port": KEPT,
     "--web-base-path": _refused_if(lambda options: options.web_base_path[:1] not in "/", "Start it with a slash."),
-    "--web-login": KEPT,
     "--tls-cert": Rule(_check_tls),
     "--tls-key": Rule(_check_tls),
-    "--class-picker": KEPT,
-    "--build-path": KEPT,
-    # The fleet.
     "--master": _refused_if(lambda options: options.worker, "A process is a master or a --worker. Keep one."),
-    "--master-bind-host": KEPT,
-    "--master-bind-port": KEPT,
-    "--expect-workers": KEPT,
-    "--expect-workers-max-wait": KEPT,
     "--enable-rebalancing": Rule(lambda _: "A run keeps the workers that it began with. Wait with --expect-workers."),
-    "--worker": KEPT,
     "--processes": Rule(_check_processes),
-    "--master-host": KEPT,
-    "--master-port": KEPT,
-    # Locust's statistics, which `statistics` feeds.
     "--csv": _writes("csv_prefix", "_stats.csv"),
     "--csv-full-history": _refused_if(lambda options: options.csv_prefix is None, "Add --csv."),
     "--html": _writes("html_file"),
-    "--json": KEPT,
     "--json-file": _writes("json_file", ".json"),
-    "--print-stats": KEPT,
-    "--only-summary": KEPT,
-    "--reset-stats": KEPT,
-    # Logs.
-    "--skip-log-setup": KEPT,
     "--logfile": _writes("logfile"),
-    "--loglevel": KEPT,
-    # Locust's parser refuses these itself.
-    "--web-auth": KEPT,
-    "--legacy-ui": KEPT,
-    "--expect-slaves": KEPT,
-    "--slave": KEPT,
 }
 _UNKNOWN = Rule(lambda _: "This option is newer than this release of mcp-loadgen, which cannot tell what it would do.")
 
