@@ -187,9 +187,14 @@ class Entry(Section):
         """The entries directly within this one, in order."""
         return [*self.steps, *self.finally_, *self.parallel]
 
-    def with_inner(self, change: Callable[[Entry], Entry]) -> Entry:
-        lists = {name: getattr(self, name) for name in ("steps", "finally_", "parallel")}
-        return self.model_copy(update={name: list(map(change, each)) for name, each in lists.items() if each})
+    def with_calls_updated(self, changes: Callable[[Entry], dict[str, Any]]) -> Entry:
+        """A copy in which each call, in order, has the fields that `changes` gives for it."""
+        if not self.inner:
+            return self if self.think else self.model_copy(update=changes(self))
+        lists = {name: inner for name in ("steps", "finally_", "parallel") if (inner := getattr(self, name))}
+        return self.model_copy(
+            update={name: [each.with_calls_updated(changes) for each in lists[name]] for name in lists}
+        )
 
     @classmethod
     def expand_short_form(cls, written: Any, mistakes: list[Mistake]) -> Any:

@@ -7,10 +7,10 @@ from loadgen.plan.model import Entry
 from loadgen.protocol.catalog import Catalog
 from loadgen.protocol.failure import Failure
 from loadgen.protocol.request import Json, Request
-from loadgen.strategy.schedule import think_times
 from loadgen.workload.requests import RequestBuilder
 from loadgen.workload.template.render import Scope
 from loadgen.workload.template.sources import ValueSources
+from loadgen.workload.think import think_times
 
 
 class FlowCaller(Protocol):
@@ -26,58 +26,48 @@ class FlowCaller(Protocol):
         """Says that what follows is a flow's `finally`, which the end of the run must wait for."""
 
 
-Step = Callable[[FlowCaller, Scope], None]
+type Step = Callable[[FlowCaller, Scope], None]
 
 
 class Flow:
-    """One turn of a flow, its rows already drawn."""
+    """One iteration of a flow, with its rows already drawn."""
 
-    __slots__ = ("_final_steps", "_scope", "_steps", "name")
+    __slots__ = ("_final_steps", "_scope", "_steps", "cleans_up", "name")
 
     def __init__(self, name: str, steps: list[Step], final_steps: list[Step], scope: Scope) -> None:
-        self.name = name
-        self._steps = steps
-        self._final_steps = final_steps
-        self._scope = scope
-
-    @property
-    def cleans_up(self) -> bool:
-        return bool(self._final_steps)
+        self.name, self.cleans_up = name, bool(final_steps)
+        self._steps, self._final_steps, self._scope = steps, final_steps, scope
 
     def run(self, caller: FlowCaller) -> None:
         """The steps stop at the first failed call; every `finally` step is then run. Raises the first Failure."""
+        failures = []
         try:
             for step in self._steps:
                 step(caller, self._scope)
         finally:
-            failures = self._clean_up(caller) if self._final_steps else None
+            if self.cleans_up:
+                caller.clean_up()
+            for step in self._final_steps:
+                try:
+                    step(caller, self._scope)
+                except Failure as failure:
+                    failures.append(failure)
         if failures:
             raise failures[0]
 
-    def _clean_up(self, caller: FlowCaller) -> list[Failure]:
-        caller.clean_up()
-        failures = []
-        for step in self._final_steps:
-            try:
-                step(caller, self._scope)
-            except Failure as failure:
-                failures.append(failure)
-        return failures
-
 
 class CompiledFlow:
-    """A flow's entry, compiled."""
-
     def __init__(self, entry: Entry, catalog: Catalog, sources: ValueSources, headers: dict[str, str]) -> None:
         self.calls: dict[str, RequestBuilder] = {}
-        """By their place in the entry."""
+        """By their path in the entry, such as `.steps[0]`."""
         self._name = entry.label
         self._rows: dict[str, Callable[[], Any]] = {}
         variables: list[str] = []
 
         def compiled(place: str, step: Entry) -> Step:
             if step.think:
-                return _thinking(think_times(step.think, sources.rng))
+                think_s = think_times(step.think, sources.rng)
+                return lambda caller, scope: caller.think(think_s())
             places = {f"{place}.parallel[{branch}]": each for branch, each in enumerate(step.parallel)}
             calls = {
                 at: RequestBuilder(each, catalog, sources, headers, tuple(variables))
@@ -92,21 +82,17 @@ class CompiledFlow:
         self._steps = [compiled(f".steps[{index}]", step) for index, step in enumerate(entry.steps)]
         self._final_steps = [compiled(f".finally[{index}]", step) for index, step in enumerate(entry.finally_)]
 
-    def turn(self) -> Flow:
+    def iteration(self) -> Flow:
         return Flow(self._name, self._steps, self._final_steps, {name: draw() for name, draw in self._rows.items()})
 
 
-def _thinking(seconds: Callable[[], float]) -> Step:
-    return lambda caller, scope: caller.think(seconds())
-
-
 def _calling(calls: list[RequestBuilder]) -> Step:
-    parts = [(call.builder(), call.templates.variables_read, list(call.entry.save)) for call in calls]
+    parts = [(call.in_flow(), call.templates.variables_read, list(call.entry.save)) for call in calls]
 
     def step(caller: FlowCaller, scope: Scope) -> None:
         requests, saves = [], []
         for build, needed, saved in parts:
-            # Only in `finally` can a variable be unset. What it would name was never made, so its call is skipped.
+            # Only in `finally` can a variable be unset. Then there is nothing to clean up, so the call is skipped.
             if not needed or scope.keys() >= needed:
                 # Each call has a scope of its own, since parallel ones draw values under the same names.
                 own = scope.copy()

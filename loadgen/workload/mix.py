@@ -1,4 +1,4 @@
-"""Choosing each turn. The order is fixed and smooth, so that even a short step carries the plan's proportions."""
+"""Choosing the entry for each iteration. The order is fixed and even, so a short step has the plan's mix too."""
 
 import heapq
 import operator
@@ -7,6 +7,7 @@ from collections.abc import Callable, Iterator
 from fractions import Fraction
 from functools import partial
 from itertools import count, cycle, islice, repeat
+from types import MethodType
 from math import lcm
 
 from loadgen.plan.model import Entry
@@ -22,11 +23,11 @@ from loadgen.workload.template.syntax import names_in
 
 PREFLIGHT_TRIES = 3
 
-_MAX_STORED_TURNS = 10_000
+_MAX_STORED_PERIOD = 10_000
 
 
 class Mix:
-    """One worker's turns. Make it once for a run: it holds the counter, and the place in each table."""
+    """One worker's iterations. Make it once for a run: it holds the counter, and the position in each table."""
 
     def __init__(
         self,
@@ -50,20 +51,20 @@ class Mix:
         makers = [_maker(entry, catalog, sources, headers) for entry in entries]
         weights = [entry.weight for entry in entries]
         order: Iterator[Callable[[], Request | Flow]] = map(makers.__getitem__, _smooth_order(weights))
-        if (period := _period(weights)) <= _MAX_STORED_TURNS:
+        if (period := _period(weights)) <= _MAX_STORED_PERIOD:
             order = cycle(list(islice(order, period)))
-        # Workers start at different places, or the fleet would send its rare, heavy calls all at once.
-        skipped = worker * min(period, _MAX_STORED_TURNS) // workers
+        # Workers start at different points, or the fleet would send its rare, heavy calls all at once.
+        skipped = worker * min(period, _MAX_STORED_PERIOD) // workers
         self.next: Callable[[], Request | Flow] = map(operator.call, islice(order, skipped, None)).__next__
         """Raises OutOfData when a `once` table is used up."""
 
     def default_check(self, method: str, params: Json, *, expects: bool) -> Check | None:
-        """The check for a call that is of no entry. `expects` says that it has an expectation of its own."""
+        """For a call from a Python task. `expects` says that it has an expectation of its own."""
         name = params.get("name") if method == "tools/call" else None
         tool = self._catalog.tool(name) if isinstance(name, str) else None
         if (key := (method, tool["name"] if tool else "", expects)) not in self._default_tests:
             self._default_tests[key] = default_test(method, output_schema(tool), guess=not expects)
-        return partial(test, params) if (test := self._default_tests[key]) else None
+        return MethodType(test, params) if (test := self._default_tests[key]) else None
 
 
 def templated(headers: dict[str, str]) -> dict[str, str]:
@@ -83,7 +84,7 @@ def _maker(
     entry: Entry, catalog: Catalog, sources: ValueSources, headers: dict[str, str]
 ) -> Callable[[], Request | Flow]:
     if entry.flow:
-        return CompiledFlow(entry, catalog, sources, headers).turn
+        return CompiledFlow(entry, catalog, sources, headers).iteration
     return RequestBuilder(entry, catalog, sources, headers).maker()
 
 
@@ -97,7 +98,7 @@ def _smooth_order(weights: list[float]) -> Iterator[int]:
 
 
 def _period(weights: list[float]) -> int:
-    """After how many turns the order repeats."""
+    """After how many iterations the order repeats."""
     exact = [Fraction(str(weight)) for weight in weights]
     total = sum(exact)
     return lcm(*((weight / total).denominator for weight in exact))

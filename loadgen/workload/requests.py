@@ -5,6 +5,7 @@ from collections.abc import Callable, Collection
 from functools import partial
 from itertools import cycle
 from random import Random
+from types import MethodType
 from typing import Any
 
 lazy from uritemplate import URITemplate
@@ -17,7 +18,7 @@ from loadgen.reference.results import SERVER_NAME, expected_text
 from loadgen.workload.generate.arguments import Generated, generate_checked
 from loadgen.workload.headers import compiled_headers
 from loadgen.workload.results.default_checks import ResultTest, default_test, output_schema
-from loadgen.workload.results.expect import all_of, exact_text, failing_softly, saving, tests_of
+from loadgen.workload.results.expect import entry_test, exact_text
 from loadgen.workload.schema import Schema
 from loadgen.workload.template.render import Compiled, Scope, Templates, compiled_object, renderer
 from loadgen.workload.template.sources import Constant, ValueSources
@@ -25,7 +26,7 @@ from loadgen.workload.template.syntax import expressions
 from loadgen.workload.values import as_text, listing, mapping
 
 POOL = "{{ generated }}"
-"""The one key of `args` where preflight has put in their place the generated arguments that it saw work."""
+"""As the only key of `args`, it holds the generated arguments that worked in preflight."""
 
 POOL_SIZE = 16
 
@@ -47,28 +48,24 @@ class RequestBuilder:
         self._method = method_of(entry)
         self._retry = Retry(entry.retry.attempts, entry.retry.backoff) if entry.retry else None
         self._is_reference = bool(entry.tool) and catalog.server.get("name") == SERVER_NAME
-        self._pool = pool_of(entry, catalog, sources.seed)
+        generated = generated_for(entry, catalog, sources.seed)
+        self._pool = generated.sets if generated else None
         arguments = self._arguments(catalog)
         self._params = self._params_around(arguments, catalog)
         self._headers = compiled_headers(headers, templates)
-        templates.repeating = True
-        tool, expect = catalog.tool(entry.tool or ""), entry.expect
-        self._test = all_of(tests_of(expect, templates, tool)) if expect else None
-        if self._test and templates.variables_read:
-            self._test = failing_softly(self._test)
-        if entry.save:
-            self._test = saving(entry.save, templates, self._test)
-        self._default_test = default_test(self._method, checked_schema(entry, catalog), guess=expect is None)
+        templates.in_expectations = True
+        self._test = entry_test(entry, templates, catalog.tool(entry.tool or ""))
+        self._default_test = default_test(self._method, checked_schema(entry, catalog), guess=entry.expect is None)
 
-    def builder(self) -> Callable[[Scope], Request]:
-        """Makes a request from a scope that holds the turn's rows and variables, and that it may write to."""
+    def in_flow(self) -> Callable[[Scope], Request]:
+        """Makes a request from a scope that holds the flow's rows and variables, and that it may write to."""
         if self._is_fixed and not self.entry.save:
             make = self.maker()
             return lambda scope: make()
         return self._builder(self.templates.draws)
 
     def maker(self) -> Callable[[], Request]:
-        """Makes the requests of an entry that is a turn by itself."""
+        """Makes the requests of an entry that is not part of a flow."""
         build = self._builder(self.templates.rows | self.templates.draws)
         return cycle([build() for _ in self._pool or [{}]]).__next__ if self._is_fixed else build
 
@@ -90,11 +87,12 @@ class RequestBuilder:
             for key, draw in draws:
                 scope[key] = draw()
             params = render_params(scope)
-            check: Check | None = partial(test, scope) if test else None
+            # A bound method is cheaper than a partial, to make and to call.
+            check: Check | None = MethodType(test, scope) if test else None
             if is_reference:
                 check = _reference_check(params, check)
             if default:
-                check = partial(_both, default, params, check) if check else partial(default, params)
+                check = partial(_both, default, params, check) if check else MethodType(default, params)
             headers = render_headers(scope) if render_headers else None
             return Request(method, params, name, check, progress, task, retry, headers)
 
@@ -128,15 +126,17 @@ class RequestBuilder:
     def _resource(self, uri: str, arguments: Compiled) -> Compiled:
         if not (variables := uri_variables(uri)):
             if self.entry.args:
-                self.templates.mistakes.append("args: the resource has no {variable} to fill")
+                self.templates.mistakes.append("args: the URI has no {variable} to fill; remove them")
             return compiled_object({"uri": self.templates.text(uri, "resource")})
         if any(expressions(uri)):
             self.templates.mistakes.append("resource: in a URI template, {{ templates }} belong in args")
         if self._pool is None:
             given = set(self.entry.args or {})
             needed = uri_variables(re.sub(r"\{[?&;/#.][^{}]*\}", "", uri))
-            self.templates.mistakes += [f"args: nothing fills {{{name}}}" for name in needed if name not in given]
-            self.templates.mistakes += [f"args.{name}: not in the URI template" for name in given - set(variables)]
+            self.templates.mistakes += [
+                f"args: give a value for {{{name}}} in the URI" for name in needed if name not in given
+            ]
+            self.templates.mistakes += [f"args.{name}: the URI has no such variable" for name in given - set(variables)]
         template = URITemplate(uri)
         return _applied(lambda given: {"uri": template.expand(_uri_values(given))}, arguments)
 
@@ -200,30 +200,19 @@ def checked_schema(entry: Entry, catalog: Catalog) -> Json | None:
     return output_schema(catalog.tool(entry.tool or ""))
 
 
-def pool_of(entry: Entry, catalog: Catalog, seed: int) -> list[Json] | None:
-    """The arguments that an entry goes round, where the user gave none."""
-    if entry.args is not None:
-        return entry.args.get(POOL)
-    generated = generated_for(entry, catalog, seed)
-    return generated.sets if generated else None
-
-
 def generated_for(entry: Entry, catalog: Catalog, seed: int) -> Generated | None:
-    schema = input_schema(entry, catalog) if entry.args is None else None
+    """The arguments that an entry cycles through, where the user gave none."""
+    if entry.args is not None:
+        return Generated(entry.args[POOL]) if POOL in entry.args else None
+    schema = input_schema(entry, catalog)
     return generate_checked(schema, Random(f"{seed} {entry.label}"), POOL_SIZE) if schema else None
 
 
 def _of_strings(arguments: list[Any]) -> Json:
     described = [argument for argument in arguments if isinstance(mapping(argument).get("name"), str)]
-    if not described:
-        return {}
-    return {
-        "type": "object",
-        "properties": {
-            each["name"]: {"type": "string", "description": as_text(each.get("description"))} for each in described
-        },
-        "required": [each["name"] for each in described if each.get("required")],
-    }
+    members = {each["name"]: {"type": "string", "description": as_text(each.get("description"))} for each in described}
+    required = [each["name"] for each in described if each.get("required")]
+    return {"type": "object", "properties": members, "required": required} if described else {}
 
 
 def _uri_values(given: Json) -> Json:
@@ -237,7 +226,7 @@ def _applied(function: Callable[[Any], Any], compiled: Compiled) -> Compiled:
 
 
 def _both(default: ResultTest, params: Json, check: Check, result: Json) -> str | Failure | None:
-    """A result that breaks its schema may still name what the call made, so it is saved from. An error is not."""
+    """`check` also saves values, which `finally` may need even from a result that breaks its schema."""
     failure = default(params, result)
     if failure and failure.kind == Kind.ERROR_TEXT:
         return failure

@@ -11,7 +11,7 @@ from loadgen.protocol.catalog import Catalog, hinted
 from loadgen.protocol.request import Json
 from loadgen.secrets.masking import holds_credential
 from loadgen.text import printable
-from loadgen.workload.generate.arguments import generate
+from loadgen.workload.generate.arguments import generate_checked
 from loadgen.workload.requests import POOL, input_schema
 from loadgen.workload.template.syntax import escaped
 from loadgen.workload.tools import needs_task, reason_to_avoid
@@ -67,7 +67,10 @@ def starter_plan(
     lines += ["", "target:", *(f"  {key}: {_written(value)}" for key, value in target.items()), ""]
     lines += ["# Remove `args` to have varied ones generated. Add `weight: 5` to call an entry five times as often,"]
     lines += ["# and `expect: {contains: some text}` to count a wrong result as a failure.", "workload:"]
-    lines += active or ["  # No tool could be chosen, so this stands in until you pick some.", "  - method: tools/list"]
+    lines += active or [
+        "  # No tool could be chosen, so this is a placeholder until you pick some.",
+        "  - method: tools/list",
+    ]
     for title, section in (
         ("Read-only tools that need a choice or real arguments from you", left_out),
         ("Tools that may write. A run calls them thousands of times", writing),
@@ -125,7 +128,7 @@ def _entry_lines(kind: str, name: str, described: Json, arguments: Json) -> list
 
 
 def _example(schema: Json) -> Json:
-    return generate(schema, Random(0), 1)[0]
+    return generate_checked(schema, Random(0), 1).sets[0]
 
 
 def _written(value: Any) -> str:

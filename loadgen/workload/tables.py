@@ -21,9 +21,11 @@ from loadgen.workload.requests import templates_in
 from loadgen.workload.template.syntax import expressions, names_in
 from loadgen.workload.values import WorkloadError
 
+type Tables = dict[str, DataTable]
+
 MAX_FILE_BYTES = 512 << 20
 
-_NOTHING_NEW = {
+_ALL_OF_SHAPE = {
     known: re.compile(rf"{cell}(?:\n{cell})*+", re.ASCII)
     for known, cell in {
         "integer": r"-?\d{1,30}",
@@ -33,10 +35,10 @@ _NOTHING_NEW = {
         shape("2000-01-01 12:00"): f"{ISO_DATE}[T ]{ISO_TIME}Z?",
     }.items()
 }
-"""For a shape, runs of cells that convert to whatever it does. One match spares looking at each cell."""
+"""For common shapes, a pattern for many such cells, a line each. One match is faster than a look at each cell."""
 
 
-def read_tables(plan: Plan) -> dict[str, DataTable]:
+def read_tables(plan: Plan) -> Tables:
     """Keeps only the columns that the plan uses. One that a file lacks is left for `check_templates` to name."""
     used = list(expressions([plan.target.headers, *map(templates_in, plan.workload)]))
     tables, problems = {}, []
@@ -55,9 +57,7 @@ def read_tables(plan: Plan) -> dict[str, DataTable]:
     return tables
 
 
-def reserve_for_preflight(
-    plan: Plan, tables: dict[str, DataTable]
-) -> tuple[dict[str, DataTable], dict[str, DataTable]]:
+def reserve_for_preflight(plan: Plan, tables: Tables) -> tuple[Tables, Tables]:
     """Tables for preflight and for the run. Of a `once` table, preflight takes one row for each entry that uses it."""
     for_preflight, for_run = {}, {}
     for name, table in tables.items():
@@ -68,7 +68,8 @@ def reserve_for_preflight(
                 f"data.{name}: {table.file} has too few rows for the order `once`: "
                 f"preflight takes {rows}, which leaves none for the run."
             )
-        for_preflight[name], for_run[name] = table.split_for_preflight(rows)
+        for_preflight[name] = table.only(range(min(rows, len(table))))
+        for_run[name] = table.only(range(rows, len(table))) if rows and table.order == "once" else table
     return for_preflight, for_run
 
 
@@ -96,14 +97,14 @@ def _packed(rows: Rows, columns: list[Column]) -> Iterator[bytes]:
 
 
 def _note_shapes(column: Column, lines: tuple[int, ...], values: tuple[Any, ...]) -> None:
-    # Free text converts to a string and nothing else, and so does every other cell: there is no more to learn.
+    # A column with free text can only be sent as strings, so its other cells no longer matter.
     if "text" in column.examples:
         return
     cells: Iterable[tuple[Any, int]] = zip(values, lines, strict=True)
     if set(map(type, values)) == {str}:
         joined = "\n".join(values)
         if joined.count("\n") < len(values) and any(
-            known in column.examples and alike.fullmatch(joined) for known, alike in _NOTHING_NEW.items()
+            known in column.examples and alike.fullmatch(joined) for known, alike in _ALL_OF_SHAPE.items()
         ):
             return
         cells = sorted(dict(reversed(list(cells))).items(), key=itemgetter(1))

@@ -1,4 +1,4 @@
-"""What a tool's listing says about calling it unasked."""
+"""What a tool's listing says about whether it is safe to call by default."""
 
 import re
 
@@ -13,8 +13,12 @@ _MILLISECONDS = {"ms", "millis", "milliseconds"}
 _WAITS = {"duration", "delay", "sleep", "wait", "seconds", "secs"} | _MILLISECONDS
 
 
-def needs_task(tool: Json) -> bool:
-    return mapping(tool.get("execution")).get("taskSupport") == "required"
+def task_support(tool: Json | None) -> object:
+    return mapping(mapping(tool).get("execution")).get("taskSupport")
+
+
+def needs_task(tool: Json | None) -> bool:
+    return task_support(tool) == "required"
 
 
 def may_return_secrets(tool: Json) -> bool:

@@ -6,6 +6,7 @@ visits are counted beforehand, from the schema alone.
 
 import re
 from collections.abc import Callable, Iterator
+from contextlib import suppress
 from typing import Any, NamedTuple, NoReturn
 
 import msgspec
@@ -19,6 +20,7 @@ from loadgen.workload.values import WorkloadError, listing, mapping
 MAX_REPEATED_VISITS = 2000
 """How many more visits than the schema has parts may be made on the way down to one value."""
 
+_TOO_COMPLEX = f"its references repeat or loop, past the limit of {MAX_REPEATED_VISITS:,} for one value"
 _DEPTHS = (4, 6, 8, 12, 16, 32, 64)
 _MAX_BACKTRACKING = 100_000
 _MAX_TARGETS = 20_000
@@ -30,25 +32,28 @@ _OTHER_MEMBERS = ("additionalProperties", "unevaluatedProperties")
 _MAY_REPEAT = re.compile(rb'"\$(?:ref|dynamicRef|recursiveRef)"|"unevaluated')
 
 
-class TooComplex(WorkloadError):
-    def __init__(self) -> None:
-        super().__init__(f"its references repeat or loop, past the limit of {MAX_REPEATED_VISITS:,} for one value")
+class _TooComplex(WorkloadError):
+    pass
 
 
 class Validator:
-    """Raises WorkloadError for a schema that cannot be used."""
+    """A schema that cannot be used accepts every value, and `unusable` says why."""
 
     def __init__(self, schema: Json, *, formats: bool = False) -> None:
-        deepest = _safe_depth(schema)
-        self._compiled = _compiled(schema, formats)
+        self.unusable, self.is_too_complex = "", False
+        try:
+            deepest, self._compiled = _safe_depth(schema), _compiled(schema, formats)
+        except WorkloadError as error:
+            self.unusable, self.is_too_complex = str(error), isinstance(error, _TooComplex)
+            deepest, self._compiled = None, _compiled({}, formats)
         is_valid = self._compiled.is_valid
         self.accepts: Callable[[Any], bool] = (
             is_valid if deepest is None else lambda value: _is_deeper(value, deepest) or is_valid(value)
         )
-        """The quick way. It raises ValueError for what the library cannot read; `complaint` has the last word."""
+        """Faster than `complaint`, which should confirm a refusal. Raises ValueError for a value it cannot read."""
 
     def complaint(self, value: Any) -> str | None:
-        """How the value breaks the schema, if it is known to."""
+        """How the value breaks the schema. None also where the library cannot tell."""
         try:
             if not self.accepts(value):
                 self._compiled.validate(value)
@@ -77,19 +82,18 @@ def _compiled(schema: Json, formats: bool) -> jsonschema_rs.Validator:
 
 def _safe_depth(schema: Json) -> int | None:
     """How deep a value may be for the work to stay within the limit; None for any depth."""
-    try:
+    visits: dict[int, int] = {}
+    # References that loop exhaust the stack.
+    with suppress(RecursionError):
         if not _MAY_REPEAT.search(msgspec.json.encode(schema)):
             return None
         counter = _VisitCounter(schema)
-    except RecursionError:
-        raise TooComplex from None
-    visits: dict[int, int] = {}
-    for depth in _DEPTHS:
-        if (count := counter.within_limit(depth)) is None:
-            break
-        visits[depth] = count
+        for depth in _DEPTHS:
+            if (count := counter.total(depth)) > counter.limit:
+                break
+            visits[depth] = count
     if not visits:
-        raise TooComplex
+        raise _TooComplex(_TOO_COMPLEX)
     *_, half, whole = _DEPTHS
     grows_evenly = whole in visits and visits[whole] <= 3 * visits[half]
     return None if grows_evenly else max(visits)
@@ -111,7 +115,7 @@ class _VisitCounter:
     def __init__(self, root: Json) -> None:
         self._root = root
         nodes = list(_objects_in(root))
-        self._limit = len(nodes) + MAX_REPEATED_VISITS
+        self.limit = len(nodes) + MAX_REPEATED_VISITS
         self._named: dict[str, list[Json]] = {}
         """By anchor, or by the last part of an id."""
         self._documents = [root]
@@ -123,15 +127,10 @@ class _VisitCounter:
                         self._documents.append(node)
         self._known: dict[tuple[int, int], _Visits] = {}
         self._referred: dict[str, list[Any]] = {}
-        self._spare_targets = _MAX_TARGETS
 
-    def within_limit(self, depth: int) -> int | None:
+    def total(self, depth: int) -> int:
         self._spare_targets = _MAX_TARGETS
-        try:
-            total = self._visits(self._root, depth).total
-        except RecursionError:
-            return None
-        return total if total <= self._limit else None
+        return self._visits(self._root, depth).total
 
     def _visits(self, node: Any, depth: int) -> _Visits:
         if not isinstance(node, dict) or depth < 0:
@@ -154,14 +153,14 @@ class _VisitCounter:
                 targets = [self._visits(each, depth) for each in self._targets(reference)]
                 self._spare_targets -= len(targets[1:])
                 if self._spare_targets < 0:
-                    raise TooComplex
+                    raise _TooComplex(_TOO_COMPLEX)
                 parts.append(max(targets, key=lambda visits: visits.total, default=_Visits()))
         # To know what is left unevaluated, the library goes over the other parts again.
         passes = 2 if node.keys() & {"unevaluatedProperties", "unevaluatedItems"} else 1
         return _Visits(*map(sum, zip((1, members, items), *parts * passes, strict=True)))
 
     def _targets(self, reference: str) -> list[Any]:
-        """All that it might mean, where documents are nested in one another."""
+        """Every schema that the reference might point at: with nested `$id`s there can be several."""
         if reference not in self._referred:
             address, _, fragment = reference.partition("#")
             if fragment and not fragment.startswith("/"):

@@ -6,7 +6,7 @@ from pathlib import Path
 from loadgen.plan.loading import plan_from
 from loadgen.protocol.catalog import Catalog
 from loadgen.protocol.failure import Failure, Kind
-from loadgen.workload.mix import Mix, templated
+from loadgen.workload.mix import Mix
 from loadgen.workload.preflight.entries import try_entries
 from loadgen.workload.preflight.mistakes import check_templates
 from loadgen.workload.tables import read_tables, reserve_for_preflight
@@ -76,7 +76,7 @@ def workload_of(plan, *tools, catalog=None, tables=None, entries=None, seed=0, w
         worker=worker,
         workers=workers,
         run_id="run",
-        headers=templated(plan.target.headers),
+        headers=plan.target.headers,
     )
 
 
@@ -84,7 +84,7 @@ def arguments_of(workload, iterations):
     return [workload.next().params["arguments"] for _ in range(iterations)]
 
 
-def vetted(plan, server, *tools, catalog=None, **options):
+def tried(plan, server, *tools, catalog=None, **options):
     tables, _ = reserve_for_preflight(plan, read_tables(plan))
     catalog = catalog or Catalog(tools=list(tools))
-    return try_entries(plan, catalog, tables, server, run_id="run", headers=templated(plan.target.headers), **options)
+    return try_entries(plan, catalog, tables, server, run_id="run", headers=plan.target.headers, **options)

@@ -7,8 +7,8 @@ import pytest
 from loadgen.errors import CannotStart
 from loadgen.protocol.failure import Failure, Kind
 from loadgen.workload.preflight import entries
-from loadgen.workload.validation import TooComplex, Validator
-from tests.workload.scripted import Scripted, plan_of, text, tool, vetted, workload_of
+from loadgen.workload.validation import Validator
+from tests.workload.scripted import Scripted, plan_of, text, tool, tried, workload_of
 
 
 def doubling(level, reference="#/$defs/d{}", naming=lambda number: {}, depth=24):
@@ -43,15 +43,15 @@ def test_a_schema_that_explodes_is_refused_before_any_call(schema):
     server, described = Scripted(), tool("t") | {"inputSchema": schema}
     for plan in (plan_of(), plan_of("t")):
         with pytest.raises(CannotStart, match="references repeat or loop"):
-            vetted(plan, server, described)
+            tried(plan, server, described)
     assert not server.requests
-    assert vetted(plan_of({"tool": "t", "args": {"a": "x"}}), server, described).entries
+    assert tried(plan_of({"tool": "t", "args": {"a": "x"}}), server, described).entries
 
 
 @pytest.mark.parametrize("schema", EXPLOSIVE.values(), ids=EXPLOSIVE)
 def test_an_output_schema_that_explodes_is_not_followed(schema):
     server = Scripted(lambda request: {"content": [], "structuredContent": {"a": 1}})
-    (warning,) = vetted(plan_of("t"), server, tool("t") | {"outputSchema": schema}).warnings
+    (warning,) = tried(plan_of("t"), server, tool("t") | {"outputSchema": schema}).warnings
     assert "not checked against its output schema" in warning
 
 
@@ -71,8 +71,7 @@ def test_ordinary_recursion_and_wide_unions_are_followed_in_full():
     assert Validator({"anyOf": kinds}).complaint(nested(70, 1))
     wide = {"$ref": "#/$defs/a", "$defs": {"a": {"oneOf": [{"const": number} for number in range(5000)]}}}
     assert Validator(wide).complaint(-1)
-    with pytest.raises(TooComplex):
-        Validator(wide | {"allOf": [{"$ref": "#/$defs/a"}]})
+    assert Validator(wide | {"allOf": [{"$ref": "#/$defs/a"}]}).is_too_complex
 
 
 def test_a_pattern_that_backtracks_too_far_fails_no_result():
@@ -83,15 +82,15 @@ def test_a_pattern_that_backtracks_too_far_fails_no_result():
 @pytest.mark.parametrize("schema", [{"type": "array", "minItems": 10**9}, {"type": "string", "minLength": 10**9}])
 def test_arguments_past_the_limits_are_refused(schema):
     with pytest.raises(CannotStart, match=r"asks for more than 300 values.* Give it `args`"):
-        vetted(plan_of("t"), Scripted(), tool("t", x=schema))
+        tried(plan_of("t"), Scripted(), tool("t", x=schema))
 
 
 def test_where_no_generated_arguments_fit_the_message_says_so():
     impossible = tool("t", x={"type": "string", "allOf": [{"pattern": "^a"}, {"pattern": "^b"}]})
     for plan in (plan_of(), plan_of("t")):
         with pytest.raises(CannotStart, match=r"No generated arguments fit its input schema \(x: "):
-            vetted(plan, Scripted(lambda request: Failure(Kind.TOOL_ERROR, "bad")), impossible)
-    assert "No generated arguments fit" in vetted(plan_of("t"), Scripted(), impossible).warnings[0]
+            tried(plan, Scripted(lambda request: Failure(Kind.TOOL_ERROR, "bad")), impossible)
+    assert "No generated arguments fit" in tried(plan_of("t"), Scripted(), impossible).warnings[0]
 
 
 @pytest.fixture
@@ -104,7 +103,7 @@ def slow_server(monkeypatch):
 
 def test_thousands_of_tools_take_bounded_time_and_those_not_tried_get_no_load(slow_server):
     lines = []
-    result = vetted(plan_of(), slow_server, *(tool(f"t{n}") for n in range(5000)), on_progress=lines.append)
+    result = tried(plan_of(), slow_server, *(tool(f"t{n}") for n in range(5000)), on_progress=lines.append)
     assert [entry.tool for entry in result.entries] == [request.name for request in slow_server.requests]
     assert (len(result.entries), len(result.left_out), slow_server.batches) == (181, 4819, [100])
     (warning,) = result.warnings
@@ -114,6 +113,6 @@ def test_thousands_of_tools_take_bounded_time_and_those_not_tried_get_no_load(sl
 
 def test_every_named_entry_is_tried_unless_the_run_is_already_lost(slow_server):
     names = [f"t{n}" for n in range(100)]
-    assert len(vetted(plan_of(*names), slow_server).entries) == 100
+    assert len(tried(plan_of(*names), slow_server).entries) == 100
     with pytest.raises(CannotStart, match="22 more of the entries were not tried"):
-        vetted(plan_of("bad", *names), slow_server, *map(tool, ["bad", *names]))
+        tried(plan_of("bad", *names), slow_server, *map(tool, ["bad", *names]))

@@ -10,7 +10,7 @@ from loadgen.protocol.failure import Failure
 from loadgen.workload.data.dates import date_converter, date_shape
 from loadgen.workload.starter import starter_plan
 from loadgen.workload.tables import read_tables
-from tests.workload.scripted import Scripted, arguments_of, plan_of, text, tool, vetted, workload_of
+from tests.workload.scripted import Scripted, arguments_of, plan_of, text, tool, tried, workload_of
 
 
 @pytest.fixture
@@ -44,7 +44,7 @@ def sent(plan, *tools):
 )
 def test_totals_and_notes_are_skipped_and_named(planned, content, lines):
     assert sent(planned(content)) == ["a", "b"]
-    warnings = vetted(planned(content), Scripted()).warnings
+    warnings = tried(planned(content), Scripted()).warnings
     assert [int(warning.split()[2].rstrip(",")) for warning in warnings] == lines
     assert all("is skipped" in warning for warning in warnings)
 
@@ -63,7 +63,7 @@ def test_totals_and_notes_are_skipped_and_named(planned, content, lines):
 )
 def test_a_real_row_that_looks_like_a_total_is_kept(planned, content, kept, doubts):
     assert sent(planned(content)) == kept
-    assert len(vetted(planned(content), Scripted()).warnings) == doubts
+    assert len(tried(planned(content), Scripted()).warnings) == doubts
 
 
 def dated(planned, text_format, cells, kind="string"):
@@ -110,7 +110,7 @@ def test_a_row_far_down_settles_the_order_and_an_empty_date_is_null(planned):
 def test_a_date_that_cannot_be_settled_is_refused_with_the_cause(planned, cells, said):
     plan = planned("x\n" + "\n".join(cells))
     with pytest.raises(CannotStart, match=said):
-        vetted(plan, Scripted(), tool("t", x={"type": "string", "format": "date"}))
+        tried(plan, Scripted(), tool("t", x={"type": "string", "format": "date"}))
 
 
 @settings(derandomize=True, deadline=None, max_examples=60)
@@ -131,13 +131,13 @@ def test_a_column_of_dates_is_read_rightly_or_refused(dates, spelling):
 
 def test_a_secret_cell_is_in_no_sample_complaint_or_refusal(planned):
     content, secret = "x,password\na,hunter2\n", "{{ t.password }}"
-    shown = [repr(vetted(planned(content, args={"login": {"password": secret}}), Scripted()).samples)]
+    shown = [repr(tried(planned(content, args={"login": {"password": secret}}), Scripted()).samples)]
     for expect in ({"contains": secret}, {"regex": secret}, {"equals": {"n": secret}}):
         with pytest.raises(Failure) as failure:
             Scripted(lambda request: text({"n": 1})).call(workload_of(planned(content, expect=expect)).next())
         shown.append(str(failure.value))
     with pytest.raises(CannotStart, match="column password") as refusal:
-        vetted(planned(content, args={"x": secret}), Scripted(), tool("t", x="integer"))
+        tried(planned(content, args={"x": secret}), Scripted(), tool("t", x="integer"))
     catalog = Catalog(resources=[{"name": "db", "uri": "postgres://app:hunter2@db/main"}])
     shown += [str(refusal.value), starter_plan({"command": ["x"]}, catalog, {})]
     assert [each for each in shown if "hunter2" in each] == []

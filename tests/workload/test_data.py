@@ -10,7 +10,7 @@ from loadgen.errors import CannotStart
 from loadgen.workload.data.convert import converter, shape
 from loadgen.workload.data.table import DataTable, OutOfData
 from loadgen.workload.tables import MAX_FILE_BYTES, read_tables, reserve_for_preflight
-from tests.workload.scripted import Scripted, arguments_of, plan_of, tool, vetted, workload_of
+from tests.workload.scripted import Scripted, arguments_of, plan_of, tool, tried, workload_of
 
 ARGS = {"id": "{{ t.user_id }}", "n": "{{ t.price }}"}
 TOOL = tool("t", id="string", n="number")
@@ -82,7 +82,7 @@ def test_a_single_column_keeps_its_commas_and_quoted_lines(planned):
 def test_a_bad_file_is_refused_before_any_call_with_its_cause(planned, name, content, said):
     server = Scripted()
     with pytest.raises(CannotStart, match=said):
-        vetted(planned(content, name), server, TOOL)
+        tried(planned(content, name), server, TOOL)
     assert not server.requests
 
 
@@ -115,7 +115,7 @@ def test_cells_take_the_types_of_the_schema(planned):
 
 @settings(derandomize=True, deadline=None, max_examples=30)
 @given(st.lists(st.text("012,.-e []", max_size=6), min_size=20), st.sampled_from(["", ".", ","]))
-def test_one_cell_of_each_shape_speaks_for_the_rest(cells, mark):
+def test_one_cell_of_each_shape_stands_for_the_rest(cells, mark):
     for kind in ("integer", "number", "boolean", "array"):
         verdicts = {}
         for cell in cells:
@@ -128,7 +128,7 @@ def test_one_cell_of_each_shape_speaks_for_the_rest(cells, mark):
 @pytest.mark.parametrize(("rows", "workers"), [(2, 4), (10, 1), (50, 3), (10_050, 2)])
 def test_once_rows_are_used_exactly_once_by_preflight_and_the_fleet(planned, rows, workers):
     plan, server = planned(numbered(rows), order="once"), Scripted()
-    vetted(plan, server, TOOL)
+    tried(plan, server, TOOL)
     _, tables = reserve_for_preflight(plan, read_tables(plan))
     tables = msgspec.msgpack.decode(msgspec.msgpack.encode(tables), type=dict[str, DataTable])
     sent = server.arguments
@@ -145,7 +145,7 @@ def test_workers_interleave_to_the_files_order(planned, rows, workers):
     plan = planned(numbered(rows))
     fleet = [workload_of(plan, worker=worker, workers=workers) for worker in range(workers)]
     sent = [int(arguments_of(workload, 1)[0]["id"]) for _ in range(7) for workload in fleet]
-    assert sent == [turn % rows for turn in range(7 * workers)]
+    assert sent == [iteration % rows for iteration in range(7 * workers)]
 
 
 def test_random_rows_are_evenly_spread(planned):
@@ -153,7 +153,7 @@ def test_random_rows_are_evenly_spread(planned):
     assert all(400 < counts[str(row)] < 600 for row in range(4))
 
 
-def test_headers_share_the_turns_row_and_carry_no_control_character(planned):
+def test_headers_share_the_iterations_row_and_carry_no_control_character(planned):
     headers = {"X-User": "u {{ t.user_id }}", "X-Fixed": "1"}
     workload = workload_of(planned('user_id,price\na,1\n"b\r\nX-Admin: 1",2\n', order="once", headers=headers))
     assert workload.session_headers() == {"X-User": "u a"}

@@ -8,7 +8,7 @@ from hypothesis import strategies as st
 from loadgen.errors import CannotStart
 from tests.support.runs import run_plan
 from tests.workload import untruthful_server
-from tests.workload.scripted import Scripted, plan_of, text, tool, vetted, workload_of
+from tests.workload.scripted import Scripted, plan_of, text, tool, tried, workload_of
 
 TYPED = tool("t") | {"outputSchema": {"properties": {"n": {"type": "integer"}}, "required": ["n"]}}
 
@@ -140,23 +140,29 @@ def test_an_error_further_into_a_result_is_part_of_its_content(before, said):
     assert kind_of(text(before + said)) is None
 
 
+def test_each_result_of_an_entry_is_judged_afresh():
+    check = workload_of(plan_of("t"), tool("t")).next().check
+    results = ["done", "done", "Error: busy", "Error: busy", "", "Error: 0", "Error: busy"]
+    assert [bool(check(text(said))) for said in results] == [False, False, True, True, False, False, True]
+
+
 def test_an_expectation_replaces_the_guess():
     server = Scripted(lambda request: text("Error: Only SELECT queries are allowed"))
     with pytest.raises(CannotStart, match="error_text: Error: Only SELECT"):
-        vetted(plan_of("t"), server, tool("t"))
+        tried(plan_of("t"), server, tool("t"))
     for expect in ({"contains": "Only SELECT"}, {}):
-        assert vetted(plan_of({"tool": "t", "expect": expect}), server, tool("t")).entries
+        assert tried(plan_of({"tool": "t", "expect": expect}), server, tool("t")).entries
 
 
 def test_a_tool_that_we_chose_is_left_out_if_it_answers_with_an_error():
     server = Scripted(lambda request: text("Error: no key" if request.name == "bad" else "ok"))
-    result = vetted(plan_of(), server, tool("bad"), tool("good"))
+    result = tried(plan_of(), server, tool("bad"), tool("good"))
     assert [entry.tool for entry in result.entries] == ["good"]
     assert "Error: no key" in result.left_out["bad"]
 
 
 @pytest.mark.parametrize("entry", ["t", {"tool": "t", "expect": {"contains": "x"}}])
-def test_structured_content_is_held_to_the_output_schema_unasked(entry):
+def test_structured_content_is_held_to_the_output_schema_by_default(entry):
     assert kind_of(text("x") | {"structuredContent": {"n": 1}}, entry, TYPED) is None
     assert kind_of(text("x") | {"structuredContent": {"n": "1"}}, entry, TYPED) == "output_schema"
     assert kind_of(text("x") | {"structuredContent": None}, entry, {"name": "t", "outputSchema": {"type": "object"}})
@@ -173,10 +179,10 @@ def test_the_output_schema_can_be_waived_and_formats_are_not_held_to():
 def test_an_unusable_output_schema_is_a_warning():
     described = tool("t") | {"outputSchema": {"$ref": "https://example.invalid/schema"}}
     server = Scripted(lambda request: {"content": [], "structuredContent": {}})
-    assert "not checked against its output schema" in vetted(plan_of("t"), server, described).warnings[0]
+    assert "not checked against its output schema" in tried(plan_of("t"), server, described).warnings[0]
 
 
-def test_a_call_of_no_entry_gets_the_same_checks():
+def test_a_call_from_a_python_task_gets_the_same_checks():
     check = workload_of(plan_of(), TYPED).default_check
     assert check("tools/call", {"name": "t"}, expects=False)(text("Error: busy")).kind == "error_text"
     assert check("tools/call", {"name": "t"}, expects=True)(text("Error: busy")).kind == "output_schema"

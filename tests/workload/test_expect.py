@@ -7,7 +7,7 @@ from loadgen.errors import CannotStart
 from loadgen.protocol.catalog import Catalog
 from loadgen.reference.results import SERVER_NAME
 from tests.support.reference import reference_server, stateless_call
-from tests.workload.scripted import Scripted, plan_of, text, tool, vetted, workload_of
+from tests.workload.scripted import Scripted, plan_of, text, tool, tried, workload_of
 
 TYPED = tool("t") | {"outputSchema": {"properties": {"n": {"type": "integer"}}, "required": ["n"]}}
 
@@ -62,10 +62,10 @@ def test_an_output_schema_that_refers_elsewhere_is_refused(tmp_path):
     (tmp_path / "other.json").write_text("{}")
     remote = tool("t") | {"outputSchema": {"$ref": (tmp_path / "other.json").as_uri()}}
     with pytest.raises(CannotStart, match="never fetched"):
-        vetted(plan_of({"tool": "t", "expect": {"output_schema": True}}), Scripted(), remote)
+        tried(plan_of({"tool": "t", "expect": {"output_schema": True}}), Scripted(), remote)
 
 
-def test_the_reference_server_is_checked_unasked():
+def test_the_reference_server_is_checked_by_default():
     plan = plan_of({"tool": "echo_bytes", "args": {"size": "{{ random_int(5, 90) }}"}})
     request = workload_of(plan, catalog=Catalog(server={"name": SERVER_NAME})).next()
     headers, body = stateless_call("echo_bytes", **request.params["arguments"])

@@ -3,7 +3,7 @@ import pytest
 from loadgen.errors import CannotStart
 from loadgen.plan.model import Entry
 from loadgen.protocol.failure import Failure, Kind
-from tests.workload.scripted import Scripted, plan_of, text, tool, vetted, workload_of
+from tests.workload.scripted import Scripted, plan_of, text, tool, tried, workload_of
 
 CREATE = {"tool": "create", "args": {}, "save": {"id": "id"}}
 DELETE = {"tool": "delete", "args": {"id": "{{ id }}"}}
@@ -70,13 +70,13 @@ def test_a_flow_that_is_interrupted_cleans_up():
 def test_preflight_cleans_up_and_names_both_failures():
     server, tools = failing_at("pay", "delete"), [tool(name, None) for name in ("create", "pay", "delete", "log_out")]
     with pytest.raises(CannotStart, match=r"at pay, .* clean-up failed too.* at delete"):
-        vetted(plan_of(ORDER), server, *tools)
+        tried(plan_of(ORDER), server, *tools)
     assert names_of(server) == ["create", "pay", "delete", "log_out"]
 
 
 def test_finally_reaches_the_workers_with_its_generated_arguments():
     tools = [tool("create"), tool("pay"), tool("delete"), tool("log_out", user={"const": "me"})]
-    (entry,) = vetted(plan_of(ORDER), failing_at(), *tools).entries
+    (entry,) = tried(plan_of(ORDER), failing_at(), *tools).entries
     server, entries = failing_at(), [Entry.model_validate_json(entry.model_dump_json())]
     workload_of(plan_of(), *tools, entries=entries).next().run(server)
     assert server.arguments[2:] == [{"id": 7}, {"user": "me"}]
@@ -90,6 +90,6 @@ def test_finally_reaches_the_workers_with_its_generated_arguments():
         (ORDER | {"steps": ["pay"]}, r"workload\[0\]\.finally\[0\]\.args\.id"),
     ],
 )
-def test_a_mistake_in_finally_is_told_with_its_place(entry, said):
+def test_a_mistake_in_finally_is_reported_with_its_place(entry, said):
     with pytest.raises(CannotStart, match=said):
         workload_of(plan_of(entry))

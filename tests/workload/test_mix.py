@@ -11,7 +11,7 @@ from loadgen.protocol.catalog import Catalog
 from loadgen.protocol.failure import Failure
 from loadgen.protocol.request import Retry
 from loadgen.workload.template.syntax import escaped, parse
-from tests.workload.scripted import Scripted, arguments_of, plan_of, text, tool, vetted, workload_of
+from tests.workload.scripted import Scripted, arguments_of, plan_of, text, tool, tried, workload_of
 
 
 def rendered(args, *tools, iterations=1, **options):
@@ -20,12 +20,14 @@ def rendered(args, *tools, iterations=1, **options):
 
 @settings(derandomize=True, deadline=None, max_examples=40)
 @given(st.lists(st.sampled_from([0.1, 0.25, 1, 2, 7, 50, 1 / 3]), min_size=1, max_size=6), st.integers(0, 3))
-def test_every_stretch_of_turns_keeps_the_weights(weights, worker):
+def test_every_stretch_of_iterations_keeps_the_weights(weights, worker):
     entries = [Entry(tool=str(index), weight=weight) for index, weight in enumerate(weights)]
     workload, counts = workload_of(plan_of(), entries=entries, worker=worker, workers=4), Counter()
-    for turn in range(1, 300):
+    for iteration in range(1, 300):
         counts[workload.next().name] += 1
-        assert all(abs(counts[entry.tool] - turn * entry.weight / sum(weights)) <= len(weights) for entry in entries)
+        assert all(
+            abs(counts[entry.tool] - iteration * entry.weight / sum(weights)) <= len(weights) for entry in entries
+        )
 
 
 def test_fixed_arguments_give_the_same_request_each_time():
@@ -69,7 +71,7 @@ def test_each_call_has_a_fresh_idempotency_key_beside_generated_arguments():
 
 def test_the_counter_is_unique_across_preflight_and_the_fleet():
     plan, server = plan_of({"tool": "t", "args": {"n": "{{ counter }}"}}), Scripted()
-    vetted(plan, server)
+    tried(plan, server)
     fleet = [each for worker in range(3) for each in arguments_of(workload_of(plan, worker=worker, workers=3), 20)]
     assert len({each["n"] for each in server.arguments + fleet}) == 61
 
@@ -108,7 +110,7 @@ def test_types_are_found_through_references_unions_and_lists():
     assert rendered({"o": {"ids": ["{{ random_int(5, 5) }}"]}}, described) == [{"o": {"ids": ["5"]}}]
 
 
-def test_all_template_mistakes_are_told_at_once_with_their_places():
+def test_all_template_mistakes_are_reported_at_once_with_their_places():
     args = {"a": "{{ uuidd }}", "b": "{{ random_int(9) }}", "c": "{{ oops", "d": "{{ payload(1GiB) }}", "e": "{{ 1+ }}"}
     flow = {"flow": "f", "steps": [{"tool": "t", "args": {"x": "{{ later }}"}}, {"tool": "t", "save": {"later": "x"}}]}
     with pytest.raises(CannotStart) as refusal:

@@ -2,7 +2,7 @@
 
 import csv
 import re
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from itertools import chain, islice
 from operator import itemgetter
 from typing import Any, NamedTuple, TextIO
@@ -68,7 +68,9 @@ def _find_header(head: list[str], wanted: set[str]) -> tuple[int, str, list[str]
             continue
         for separator in [declared[1]] if declared else _SEPARATORS:
             cells = next(csv.reader(head[start : start + 5], delimiter=separator, skipinitialspace=True))
-            matches = len(wanted & {folded(cell) for cell in cells if separator != _ONE_COLUMN or _is_one(cell)})
+            matches = len(
+                wanted & {folded(cell) for cell in cells if separator != _ONE_COLUMN or _has_no_separator(cell)}
+            )
             is_comment = line.startswith("#") and len(cells) == 1
             fits = _fits_next(head[start + 1 :], separator, len(cells))
             rank = (matches, not is_comment, fits, -start if matches else len(cells), len(cells))
@@ -78,7 +80,7 @@ def _find_header(head: list[str], wanted: set[str]) -> tuple[int, str, list[str]
     return max(candidates, key=itemgetter(0))[1:]
 
 
-def _is_one(cell: str) -> bool:
+def _has_no_separator(cell: str) -> bool:
     return not any(separator in cell for separator in _SEPARATORS)
 
 
@@ -120,7 +122,9 @@ def _csv_lines(lines: Iterator[str], line: int, separator: str, header: list[str
 
 
 def _csv_rows(lines: Iterator[Line], separator: str, header: list[str], indexes: list[int]) -> Rows:
-    width, needed, pick = len(header), max(indexes, default=-1) + 1, _picker(indexes)
+    width, needed = len(header), max(indexes, default=-1) + 1
+    # With one index, itemgetter would return the cell and not a row.
+    pick = itemgetter(*indexes) if len(indexes) > 1 else itemgetter(slice(min(indexes, default=0), needed))
     for line, cells in lines:
         if len(cells) != width and (len(cells) < needed or "".join(cells[width:]).strip()):
             raise WorkloadError(
@@ -128,12 +132,6 @@ def _csv_rows(lines: Iterator[Line], separator: str, header: list[str], indexes:
                 f"give it every cell, and put quotes round any that holds {separator!r}"
             )
         yield line, pick(cells)
-
-
-def _picker(indexes: list[int]) -> Callable[[list[str]], Sequence[str]]:
-    if len(indexes) > 1:
-        return itemgetter(*indexes)
-    return itemgetter(slice(indexes[0], indexes[0] + 1) if indexes else slice(0))
 
 
 def _json_lines(lines: Iterator[str]) -> Iterator[tuple[int, Any]]:
@@ -151,7 +149,7 @@ def _json_records(file: TextIO) -> Iterator[tuple[int, Any]]:
     if not (text := _json_text(file)).strip():
         raise WorkloadError("it is empty")
     try:
-        # Raw leaves each row unparsed until its turn, so the whole file is never held as objects.
+        # Raw leaves each row unparsed until it is read, so the whole file is never held as objects.
         document: Any = msgspec.json.decode(text, type=list[msgspec.Raw] | dict[str, msgspec.Raw])
     except msgspec.DecodeError as error:
         if "trailing characters" not in str(error):
@@ -184,25 +182,20 @@ def _from_records(records: Iterator[tuple[int, Any]], wanted: list[str]) -> Cont
     objects = ((number, record if type(record) is dict else {"value": record}) for number, record in records)
     head = list(islice(objects, _HEAD_LINES))
     header = list(dict.fromkeys(key for _, record in head for key in record))
-    found = [column for column in wanted if any(_field(record, column) is not MISSING for _, record in head)]
-
-    def cell(record: Json, column: str) -> Any:
-        value = _field(record, column)
-        return None if value is MISSING else value
+    found = [column for column in wanted if any(_field(record, column, MISSING) is not MISSING for _, record in head)]
 
     rows = (
-        (number, [record[column] if column in record else cell(record, column) for column in found])
+        (number, [record[column] if column in record else _field(record, column, None) for column in found])
         for number, record in chain(head, objects)
         if record
     )
     return Contents(header, found, rows)
 
 
-def _field(record: Json, column: str) -> Any:
-    if column in record:
-        return record[column]
+def _field(record: Json, column: str, default: Any) -> Any:
     name = folded(column)
     for key, value in record.items():
         if folded(key) == name:
             return value
-    return follow(record, parse_path(column)) if column else MISSING
+    value = follow(record, parse_path(column)) if column else MISSING
+    return default if value is MISSING else value

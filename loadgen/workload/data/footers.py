@@ -27,11 +27,12 @@ _MAX_REMARKS = 5
 
 
 def without_footers(lines: Iterable[Line], width: int, remarks: list[str]) -> Iterator[Line]:
-    """The rows that are data. What is left out, or kept in doubt, is added to `remarks`.
+    """The rows that are data. Warnings about the others, and about doubtful ones, go to `remarks`.
 
     A row that may be part of a footer is held back until what follows it shows whether it is.
     """
-    held: list[tuple[Line, bool]] = []
+    held: list[tuple[Line, bool]] = []  # Each with whether it is a total, not a note.
+    # In a file that is spaced out, with a blank line before every row, a gap marks no footer.
     after_gap = follows_data = is_spaced_out = False
     skipped = 0
 

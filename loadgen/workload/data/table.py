@@ -1,9 +1,9 @@
-"""A data file's rows, packed in one buffer: no larger than the file, quick to send, unseen by the garbage collector."""
+"""A data file's rows, packed in one buffer: compact, quick to send, and no work for the garbage collector."""
 
 import re
 from array import array
 from collections.abc import Callable, Iterable, Sequence
-from functools import lru_cache, partial
+from functools import lru_cache
 from itertools import accumulate, islice
 from math import gcd
 from random import Random
@@ -11,7 +11,7 @@ from typing import Any
 
 from msgspec import Struct, msgpack, structs
 
-Row = Sequence[Any]
+type Row = Sequence[Any]
 
 _SHARED_ROWS = 10_000
 """Up to this many, every worker may hold every row, so that each row is as frequent as any other."""
@@ -25,7 +25,7 @@ class OutOfData(Exception):
 
 class Column(Struct):
     name: str
-    """Folded."""
+    """As `folded` gives it."""
     examples: dict[str, tuple[int, Any]] = {}
     """For each shape of cell, the first one's line and value: enough to know whether every cell converts to a type."""
 
@@ -39,7 +39,7 @@ class DataTable(Struct):
     columns: list[Column]
     """Those that the plan uses, in the order of a row's cells."""
     remarks: list[str] = []
-    """On rows that were skipped, or kept in doubt."""
+    """Warnings about rows that look like totals or notes."""
     packed: bytes = b""
     ends: bytes = b""
 
@@ -59,36 +59,24 @@ class DataTable(Struct):
         if workers == 1:
             return self
         if self.order == "once" or size > max(_SHARED_ROWS, workers):
-            return self._only(range(index, size, workers))
+            return self.only(range(index, size, workers))
         if self.order == "random":
             return self
-        return self._only((index + turn * workers) % size for turn in range(size // gcd(size, workers)))
+        return self.only((index + n * workers) % size for n in range(size // gcd(size, workers)))
 
-    def split_for_preflight(self, rows: int) -> tuple[DataTable, DataTable]:
-        """The first rows, and the table for the run."""
-        rows = min(rows, len(self))
-        return self._only(range(rows)), self._only(range(rows, len(self))) if rows and self.order == "once" else self
-
-    def row_reader(self) -> Callable[[int], Row]:
-        return partial(_row, memoryview(self.packed), memoryview(self.ends).cast("I"))
-
-    def _only(self, indexes: Iterable[int]) -> DataTable:
+    def only(self, indexes: Iterable[int]) -> DataTable:
         packed, ends = self.packed, memoryview(self.ends).cast("I")
         return self.holding(packed[ends[index - 1] if index else 0 : ends[index]] for index in indexes)
 
 
-def _row(packed: memoryview, ends: memoryview, index: int) -> Row:
-    row: Row = _decode(packed[ends[index - 1] if index else 0 : ends[index]])
-    return row
-
-
 class Cursor:
-    """One worker's place in a table."""
+    """One worker's position in a table."""
 
     def __init__(self, table: DataTable, rng: Random) -> None:
         self.table = table
         self._size = len(table)
-        self._read = table.row_reader()
+        packed, ends = memoryview(table.packed), memoryview(table.ends).cast("I")
+        self._read: Callable[[int], Row] = lambda index: _decode(packed[ends[index - 1] if index else 0 : ends[index]])
         if self._size <= _SHARED_ROWS:
             self._read = [tuple(self._read(index)) for index in range(self._size)].__getitem__
         self._random = rng.random

@@ -1,7 +1,6 @@
 """Arguments generated from a schema: valid, varied, seeded and modest in size."""
 
 import math
-from contextlib import suppress
 from fractions import Fraction
 from random import Random
 from typing import Any, NamedTuple
@@ -11,18 +10,18 @@ import msgspec
 from loadgen.protocol.request import Json
 from loadgen.workload.generate.guesses import guess_number_range, guess_texts
 from loadgen.workload.schema import Schema, item_of, leading_items, member_of, patterns_of, types_of
-from loadgen.workload.validation import TooComplex, Validator
-from loadgen.workload.values import WorkloadError, excerpt, listing, mapping
+from loadgen.workload.validation import Validator
+from loadgen.workload.values import excerpt, listing, mapping
 
 _MAX_DEPTH = 12
 _OPTIONAL_DEPTH = 3
-"""Below this, only what is required is made, which ends a recursive schema."""
+"""Deeper than this, only required values are generated, which ends a recursive schema."""
 _MAX_VALUES = 300
 _MAX_TEXT = 4096
 _TRIES_FOR_EACH = 4
 _MAX_TOO_BIG = 8
-_MAX_STEPS = 60_000
-"""The work of following parts and trying texts for one schema, over all its sets."""
+_MAX_WORK = 60_000
+"""For all the sets of one schema, in units of one reference or branch followed."""
 
 
 class Generated(NamedTuple):
@@ -44,14 +43,12 @@ def generate(schema: Json, rng: Random, count: int) -> list[Json]:
 
 def generate_checked(schema: Json, rng: Random, count: int) -> Generated:
     """Up to `count` sets, each checked against the schema if that can be read."""
-    if not schema.keys() - {"type", "$schema", "additionalProperties", "title"} - _empty_keywords(schema):
+    if not any(
+        value for key, value in schema.items() if key not in ("type", "$schema", "additionalProperties", "title")
+    ):
         return Generated([{}])
-    try:
-        validator = Validator(schema)
-    except TooComplex as reason:
-        return Generated([{}], refusal=str(reason))
-    except WorkloadError:
-        validator = Validator({})
+    if (validator := Validator(schema)).is_too_complex:
+        return Generated([{}], refusal=validator.unusable)
     generator = _Generator(rng)
     valid: dict[bytes, Json] = {}
     best_guess = None
@@ -60,7 +57,7 @@ def generate_checked(schema: Json, rng: Random, count: int) -> Generated:
             arguments = generator.arguments(schema, plain=attempt == 0)
             key = msgspec.json.encode(arguments, order="sorted")
         except _TooBig, OverflowError, UnicodeError:
-            # The plainest set is the smallest, unless another alternative is. A few tries find that one.
+            # Only another branch of a union could be smaller, and a few tries would find it.
             if not valid and attempt >= _MAX_TOO_BIG:
                 break
             continue
@@ -73,12 +70,8 @@ def generate_checked(schema: Json, rng: Random, count: int) -> Generated:
     if valid:
         return Generated(list(valid.values()))
     limits = f"{_MAX_VALUES} values, {_MAX_DEPTH} levels or {_MAX_TEXT:,} characters in a string"
-    refusal = "it would take too long" if generator.is_spent else f"it asks for more than {limits}"
+    refusal = "it would take too long" if generator.work_left < 0 else f"it asks for more than {limits}"
     return best_guess or Generated([{}], refusal=refusal)
-
-
-def _empty_keywords(schema: Json) -> set[str]:
-    return {keyword for keyword, value in schema.items() if not value}
 
 
 class _Generator:
@@ -86,12 +79,8 @@ class _Generator:
         self._rng = rng
         self._plain = False
         self._values_left = 0
-        self._steps_left = _MAX_STEPS
-        self._string_checks: dict[bytes, Validator | None] = {}
-
-    @property
-    def is_spent(self) -> bool:
-        return self._steps_left < 0
+        self.work_left = _MAX_WORK
+        self._string_checks: dict[bytes, Validator] = {}
 
     def arguments(self, schema: Json, *, plain: bool) -> Json:
         """Plain ones have only what is required, and defaults and examples where they exist."""
@@ -100,10 +89,10 @@ class _Generator:
 
     def value(self, schema: Schema, name: str, depth: int) -> Any:
         self._values_left -= 1
-        if depth > _MAX_DEPTH or self._values_left < 0 or self.is_spent:
+        if depth > _MAX_DEPTH or self._values_left < 0 or self.work_left < 0:
             raise _TooBig
         alternatives = schema.alternatives()
-        self._steps_left -= schema.parts_followed
+        self.work_left -= schema.parts_followed
         nulls = [each for each in alternatives if types_of(each) == ["null"]]
         if nulls and depth > _OPTIONAL_DEPTH:
             return None
@@ -171,7 +160,7 @@ class _Generator:
         if (multiple := _exact(node, "multipleOf")) and multiple > 0:
             steps = [Fraction(multiple.numerator) if whole else multiple]
         else:
-            # Many a `number` is a count, so whole ones come first unless the range is as narrow as a share's.
+            # A `number` is often a count, so whole numbers come first unless the range is as narrow as 0 to 1.
             steps = [Fraction(1, 10**digits) for digits in ([0] if whole else [0, 2, 6, 12])]
         for step in steps:
             first, last = _first_multiple(*low, step), -_first_multiple(*high, step)
@@ -194,24 +183,20 @@ class _Generator:
             return next(guesses)
         matching = self._string_check({"allOf": [{"pattern": pattern} for pattern in patterns]})
         well_formed = self._string_check({"format": str(node.get("format"))})
-        best, best_rank = "", -1
-        for place, text in enumerate(guesses):
-            self._steps_left -= 30 + len(text)
+        by_rank: dict[int, str] = {}
+        for index, text in enumerate(guesses):
+            self.work_left -= 30 + len(text)
             # Where the pattern cannot be checked, a text that was made from it is likelier than the first guess.
-            matches = matching.complaint(text) is None if matching else place > 1
-            rank = 2 * matches + (not well_formed or well_formed.complaint(text) is None)
-            if rank > best_rank:
-                best, best_rank = text, rank
-            if rank == 3:
+            matches = index > 1 if matching.unusable else not matching.complaint(text)
+            by_rank.setdefault(2 * matches + (not well_formed.complaint(text)), text)
+            if 3 in by_rank:
                 break
-        return best
+        return by_rank[max(by_rank)]
 
-    def _string_check(self, rule: Json) -> Validator | None:
+    def _string_check(self, rule: Json) -> Validator:
         if (key := msgspec.json.encode(rule)) not in self._string_checks:
-            self._steps_left -= 100
-            self._string_checks[key] = None
-            with suppress(WorkloadError):
-                self._string_checks[key] = Validator(rule, formats=True)
+            self.work_left -= 100
+            self._string_checks[key] = Validator(rule, formats=True)
         return self._string_checks[key]
 
 

@@ -1,4 +1,4 @@
-"""Settling the workload before any load: what the user named must work, and what we chose is kept only if it does."""
+"""Trying the workload. Entries that the user named must work; tools that we chose are kept if they do."""
 
 import time
 from collections.abc import Callable
@@ -17,18 +17,18 @@ from loadgen.workload.preflight.mistakes import catalog_mistakes, refuse, templa
 from loadgen.workload.preflight.samples import Sample
 from loadgen.workload.preflight.trial import EXPLORING_S, REFUSALS, EntryTrial, TrialRunner
 from loadgen.workload.requests import calls_in, checked_schema
-from loadgen.workload.results.default_checks import why_unusable
 from loadgen.workload.starter import tool_lines
 from loadgen.workload.template.sources import ValueSources
 from loadgen.workload.tools import needs_task, reason_to_avoid
+from loadgen.workload.validation import Validator
 from loadgen.workload.values import excerpt
 
 _MAX_TOOLS_SHOWN = 20
-_CHOOSING_S = 20.0
-"""How long entries are tried one by one, where we chose them or one has already failed."""
+_MAX_TIMEOUTS = 3
+_MAX_TIME_S = 20.0
+"""Past either, entries are no longer tried one by one, unless the user named them and none has failed."""
 _MAX_TRIED_AT_ONCE = 100
 _PROGRESS_EVERY_S = 2.0
-_NOT_TRIED = "preflight ran out of time before its turn"
 
 
 class TriedWorkload(Struct):
@@ -36,7 +36,7 @@ class TriedWorkload(Struct):
     warnings: list[str] = []
     samples: list[Sample] = []
     left_out: dict[str, str] = {}
-    """Why each read-only tool that is not in `entries` is not."""
+    """The read-only tools that are not in `entries`, each with the reason."""
 
 
 class NothingToCall(CannotStart):
@@ -45,21 +45,6 @@ class NothingToCall(CannotStart):
     def __init__(self, message: str, left_out: dict[str, str]) -> None:
         super().__init__(message)
         self.left_out = left_out
-
-
-class _PreflightClock:
-    def __init__(self, report: Callable[[str], None] | None) -> None:
-        self._report = report
-        self._began_s = self._reported_s = time.monotonic()
-
-    @property
-    def is_late(self) -> bool:
-        return time.monotonic() - self._began_s > _CHOOSING_S
-
-    def note(self, done: int, total: int, what: str) -> None:
-        if self._report and (now_s := time.monotonic()) - self._reported_s >= _PROGRESS_EVERY_S:
-            self._reported_s = now_s
-            self._report(f"Preflight: {done:,} of {total:,} {what} tried")
 
 
 def try_entries(
@@ -72,147 +57,135 @@ def try_entries(
     headers: dict[str, str],
     on_progress: Callable[[str], None] | None = None,
 ) -> TriedWorkload:
-    """`tables` are those reserved for preflight, and `headers` those of the target's that hold a template."""
+    """`tables` are those reserved for preflight, and `headers` the target's. Raises CannotStart."""
     mistakes = template_mistakes(plan, catalog, tables, headers)
     refuse([mistake for index, mistake in mistakes if index is None])
     # A seed that no run has, so that random values sent now are not sent again as the run's first.
-    sources = ValueSources(
-        tables, seed=~plan.load.seed, run_id=run_id, counter=preflight_counter(plan.workload, headers)
-    )
-    trials = TrialRunner(catalog, sources, headers, caller, plan.load.seed)
+    counter = preflight_counter(plan.workload, headers)
+    sources = ValueSources(tables, seed=~plan.load.seed, run_id=run_id, counter=counter)
+    trials = _WorkloadTrial(TrialRunner(catalog, sources, headers, caller, plan.load.seed), on_progress)
     if plan.workload:
-        tried = _try_named(plan.workload, catalog, trials, mistakes, _PreflightClock(on_progress))
-    else:
-        tried = TriedWorkload() if plan.subscribe else _choose_tools(catalog, trials, _PreflightClock(on_progress))
+        trials.try_named(plan.workload, mistakes)
+    elif not plan.subscribe:
+        trials.choose_tools()
+    tried = trials.tried
     tried.warnings += [f"{table.file}: {remark}." for table in tables.values() for remark in table.remarks]
-    tried.warnings += _unchecked_schemas(tried.entries, catalog)
+    schemas = {call.label: checked_schema(call, catalog) for entry in tried.entries for call in calls_in(entry)}
+    for label, schema in schemas.items():
+        if schema and (reason := Validator(schema).unusable):
+            tried.warnings.append(
+                f"The results of {printable(label, 80)} are not checked against its output schema: {reason}."
+            )
     return tried
 
 
-def _try_named(
-    entries: list[Entry],
-    catalog: Catalog,
-    trials: TrialRunner,
-    mistakes: list[tuple[int | None, str]],
-    progress: _PreflightClock,
-) -> TriedWorkload:
-    tried, problems, untried = TriedWorkload(), [], 0
-    for index, entry in enumerate(entries):
-        progress.note(index, len(entries), "entries")
-        place = f"workload[{index}] ({printable(entry.label, 80)})"
-        known = [f"{place}: {mistake}" for mistake in catalog_mistakes(entry, catalog)]
-        if known := known + [mistake for at, mistake in mistakes if at == index]:
-            problems += known
-        elif problems and (trials.out_of_patience or progress.is_late):
-            untried += 1
-        elif (trial := trials.run(_with_tasks(entry, catalog))).worked:
-            _keep(trial, tried)
-        else:
-            problems.append(f"{place}: {_explained(trial, catalog)}")
-    if untried:
-        problems.append(f"To save time, {untried} more of the entries were not tried.")
-    refuse(problems)
-    return tried
+class _WorkloadTrial:
+    def __init__(self, runner: TrialRunner, on_progress: Callable[[str], None] | None) -> None:
+        self.tried = TriedWorkload()
+        self._runner, self._catalog, self._on_progress = runner, runner.catalog, on_progress
+        self._began_s = self._reported_s = time.monotonic()
 
+    def try_named(self, entries: list[Entry], mistakes: list[tuple[int | None, str]]) -> None:
+        problems, untried = [], 0
+        for index, entry in enumerate(entries):
+            self._report(index, len(entries), "entries")
+            where = f"workload[{index}] ({printable(entry.label, 80)})"
+            known = [f"{where}: {mistake}" for mistake in catalog_mistakes(entry, self._catalog)]
+            if known := known + [mistake for at, mistake in mistakes if at == index]:
+                problems += known
+            elif problems and self._is_out_of_time():
+                untried += 1
+            elif (trial := self._runner.run(self._with_tasks(entry))).worked:
+                self._keep(trial)
+            else:
+                problems.append(f"{where}: {trial.refusal or _explained(trial, self._catalog)}")
+        if untried:
+            problems.append(f"To save time, {untried} more of the entries were not tried.")
+        refuse(problems)
 
-def _choose_tools(catalog: Catalog, trials: TrialRunner, progress: _PreflightClock) -> TriedWorkload:
-    tried = TriedWorkload()
-    read_only = {name: tool for name, tool in catalog.tools_by_name.items() if name and hinted(tool, "readOnlyHint")}
-    tried.left_out = {name: reason for name, tool in read_only.items() if (reason := reason_to_avoid(tool))}
-    entries = [
-        Entry(tool=name, task=needs_task(tool)) for name, tool in read_only.items() if name not in tried.left_out
-    ]
-    done = _try_in_time(entries, trials, progress)
-    for trial in done:
-        if trial.worked:
-            _keep(trial, tried)
-        else:
-            tried.left_out[trial.entry.label] = trial.refusal or _said(trial.failures[0]) + _on_misfit(trial)
-    warnings = [f"Left out {printable(name, 80)}: {reason}" for name, reason in tried.left_out.items()]
-    tried.warnings += warnings[:_MAX_TOOLS_SHOWN]
-    if more := len(warnings[_MAX_TOOLS_SHOWN:]):
-        tried.warnings.append(f"Left out {more:,} more, which `loadgen init` lists with the reasons.")
-    if untried := entries[len(done) :]:
-        tried.left_out |= {entry.label: _NOT_TRIED for entry in untried}
-        tried.warnings.append(
-            f"Preflight had time for {len(done):,} of {len(entries):,} tools. The other {len(untried):,}, from "
-            f"{printable(untried[0].label, 80)} on, were not tried and get no load. Choose with a workload."
-        )
-    if not tried.entries:
-        raise NothingToCall(_nothing_to_call(catalog, tried.left_out), tried.left_out)
-    return tried
+    def choose_tools(self) -> None:
+        left_out, warnings, entries = self.tried.left_out, self.tried.warnings, []
+        for name, tool in self._catalog.tools_by_name.items():
+            if name and hinted(tool, "readOnlyHint"):
+                if reason := reason_to_avoid(tool):
+                    left_out[name] = reason
+                else:
+                    entries.append(self._with_tasks(Entry(tool=name)))
+        done = self._try_in_time(entries)
+        for trial in done:
+            if trial.worked:
+                self._keep(trial)
+            else:
+                left_out[trial.entry.label] = trial.refusal or _described(trial.failures[0]) + trial.misfit
+        warnings += [f"Left out {printable(name, 80)}: {why}" for name, why in left_out.items()][:_MAX_TOOLS_SHOWN]
+        if (more := len(left_out) - _MAX_TOOLS_SHOWN) > 0:
+            warnings.append(f"Left out {more:,} more, which `loadgen init` lists with the reasons.")
+        if untried := entries[len(done) :]:
+            left_out |= {entry.label: "preflight had no time to try it" for entry in untried}
+            warnings.append(
+                f"Preflight had time for {len(done):,} of {len(entries):,} tools. The other {len(untried):,}, from "
+                f"{printable(untried[0].label, 80)} on, get no load. To choose the tools, list them in a workload."
+            )
+        if not self.tried.entries:
+            raise NothingToCall(_nothing_to_call(self._catalog, left_out), left_out)
 
+    def _try_in_time(self, entries: list[Entry]) -> list[EntryTrial]:
+        """The trials of the first entries, as many as there is time for."""
+        done: list[EntryTrial] = []
+        for entry in entries:
+            self._report(len(done), len(entries), "tools")
+            if self._is_out_of_time():
+                return done + self._runner.run_together(entries[len(done) :][:_MAX_TRIED_AT_ONCE])
+            done.append(self._runner.run(entry, min(EXPLORING_S, _MAX_TIME_S / 2 / len(entries))))
+        return done
 
-def _try_in_time(entries: list[Entry], trials: TrialRunner, progress: _PreflightClock) -> list[EntryTrial]:
-    """The trials of the first entries, as many as there is time for."""
-    done: list[EntryTrial] = []
-    for entry in entries:
-        progress.note(len(done), len(entries), "tools")
-        if trials.out_of_patience or progress.is_late:
-            return done + trials.run_together(entries[len(done) :][:_MAX_TRIED_AT_ONCE])
-        done.append(trials.run(entry, min(EXPLORING_S, _CHOOSING_S / 2 / len(entries))))
-    return done
+    def _is_out_of_time(self) -> bool:
+        return self._runner.timeouts >= _MAX_TIMEOUTS or time.monotonic() - self._began_s > _MAX_TIME_S
 
+    def _report(self, done: int, total: int, what: str) -> None:
+        if self._on_progress and (now_s := time.monotonic()) - self._reported_s >= _PROGRESS_EVERY_S:
+            self._reported_s = now_s
+            self._on_progress(f"Preflight: {done:,} of {total:,} {what} tried")
 
-def _unchecked_schemas(entries: list[Entry], catalog: Catalog) -> list[str]:
-    schemas = {call.label: checked_schema(call, catalog) for entry in entries for call in calls_in(entry)}
-    return [
-        f"The results of {printable(label, 80)} are not checked against its output schema: {reason}."
-        for label, schema in schemas.items()
-        if schema and (reason := why_unusable(schema))
-    ]
+    def _with_tasks(self, entry: Entry) -> Entry:
+        tool = self._catalog.tool
+        return entry.with_calls_updated(lambda call: {"task": True} if needs_task(tool(call.tool or "")) else {})
 
-
-def _with_tasks(entry: Entry, catalog: Catalog) -> Entry:
-    if entry.tool and needs_task(catalog.tool(entry.tool) or {}):
-        return entry.model_copy(update={"task": True})
-    return entry.with_inner(lambda each: _with_tasks(each, catalog))
-
-
-def _keep(trial: EntryTrial, tried: TriedWorkload) -> None:
-    tried.entries.append(trial.with_arguments(trial.worked) if trial.narrowed else trial.entry)
-    tried.samples += trial.samples
-    label, tries = printable(trial.entry.label, 80), len(trial.failures) + len(trial.worked)
-    if trial.failures:
-        kept = " The run uses only the generated arguments that worked." if trial.variants > 1 else ""
-        said = _said(trial.failures[0])
-        tried.warnings.append(f"{label} failed {len(trial.failures)} of {tries} tries in preflight: {said}{kept}")
-    elif trial.misfit:
-        tried.warnings.append(f"{label}:{_on_misfit(trial)} The server took them all the same.")
-    elif not trial.narrowed and trial.variants > 1:
-        tried.warnings.append(
-            f"{label} may write, so preflight tried only one set of its generated arguments. "
-            "If the server refuses the others, give it `args`."
-        )
+    def _keep(self, trial: EntryTrial) -> None:
+        self.tried.entries.append(trial.with_arguments(trial.worked) if trial.narrowed else trial.entry)
+        self.tried.samples += trial.samples
+        label, failed, warn = printable(trial.entry.label, 80), len(trial.failures), self.tried.warnings.append
+        if failed:
+            kept = " The run uses only the generated arguments that worked." if trial.variants > 1 else ""
+            tries = failed + len(trial.worked)
+            warn(f"{label} failed {failed} of {tries} tries in preflight: {_described(trial.failures[0])}{kept}")
+        elif trial.misfit:
+            warn(f"{label}:{trial.misfit} The server accepted them anyway.")
+        elif not trial.narrowed and trial.variants > 1:
+            warn(
+                f"{label} may write, so preflight tried only one set of its generated arguments. "
+                "If the server refuses the others, give it `args`."
+            )
 
 
 def _explained(trial: EntryTrial, catalog: Catalog) -> str:
-    if trial.refusal:
-        return trial.refusal
-    entry, failure = trial.entry, trial.failures[-1]
-    text = (
-        f"at {printable(trial.failed_call, 80)}, {_said(failure)}"
-        if trial.failed_call and entry.flow
-        else _said(failure)
-    )
+    failure, (name, _) = trial.failures[-1], next(iter(trial.failed_calls), ("", None))
+    text = f"at {printable(name, 80)}, {_described(failure)}" if name and trial.entry.flow else _described(failure)
     if failure.kind in REFUSALS:
-        if any(pool and pool != [{}] for pool in trial.pools) or trial.misfit:
-            text += _on_misfit(trial) or " Its arguments were generated; give it `args`."
+        if trial.misfit or any(pool and pool != [{}] for pool in trial.pools):
+            text += trial.misfit or " Its arguments were generated; give it `args`."
         uris = [str(resource.get("uri")) for resource in catalog.resources]
-        for call in calls_in(entry):
-            if call.resource and call.label == trial.failed_call and call.resource not in uris:
+        for call in calls_in(trial.entry):
+            if call.resource and call.label == name and call.resource not in uris:
                 text += did_you_mean(call.resource, uris)
-    if trial.failed_clean_up:
-        name, failure = trial.failed_clean_up
-        text += f" Its clean-up failed too, so something may be left behind: at {printable(name, 80)}, {_said(failure)}"
+    for name, failure in trial.failed_calls[1:2]:
+        text += (
+            f" Its clean-up failed too and may have left data behind: at {printable(name, 80)}, {_described(failure)}"
+        )
     return text
 
 
-def _on_misfit(trial: EntryTrial) -> str:
-    return trial.misfit and f" {trial.misfit}; give it `args`."
-
-
-def _said(failure: Failure) -> str:
+def _described(failure: Failure) -> str:
     said = excerpt(str(failure), 300)
     return f"{said}{'' if said.endswith(('.', '…', '?', '!')) else '.'} {advice_for(failure)}".rstrip()
 

@@ -1,18 +1,16 @@
-"""What can be found wrong with a workload without calling anything."""
+"""The mistakes in a workload that can be found without calling anything."""
 
 from loadgen.errors import CannotStart
 from loadgen.plan.model import Entry, Plan
 from loadgen.protocol.catalog import Catalog, hinted
 from loadgen.protocol.dialect import HANDSHAKE_REVISIONS, STATELESS_REVISION
-from loadgen.protocol.request import Json
 from loadgen.text import did_you_mean, printable
 from loadgen.workload.data.table import DataTable
 from loadgen.workload.flow import CompiledFlow
-from loadgen.workload.headers import compiled_headers
+from loadgen.workload.headers import Headers
 from loadgen.workload.requests import RequestBuilder, calls_in
-from loadgen.workload.template.render import Templates
 from loadgen.workload.template.sources import USAGE, ValueSources
-from loadgen.workload.values import mapping
+from loadgen.workload.tools import task_support
 
 
 def check_templates(plan: Plan, tables: dict[str, DataTable]) -> None:
@@ -30,8 +28,7 @@ def template_mistakes(
 ) -> list[tuple[int | None, str]]:
     """Each with the index of its entry, or None for a mistake that all entries share."""
     sources = ValueSources(tables)
-    in_headers = Templates(sources)
-    compiled_headers(headers, in_headers)
+    in_headers = Headers(headers, sources).templates
     shared = [f"target: {mistake}" for mistake in in_headers.mistakes]
     shared += [
         f"data.{name}: this is the name of a built-in value. Choose another." for name in tables if name in USAGE
@@ -85,20 +82,17 @@ def _revision_mistake(call: Entry, catalog: Catalog) -> str | None:
     if call.method == "server/discover":
         return f"revision {revision} has no server/discover. Use ping."
     # A server that has no tasks ignores the request for one, and plain calls would be reported as tasks.
-    support = mapping(mapping(catalog.tool(call.tool or "")).get("execution")).get("taskSupport")
+    support = task_support(catalog.tool(call.tool or ""))
     if call.task and ("tasks" not in catalog.capabilities or support not in ("optional", "required")):
         return f'the server does not run "{printable(call.label)}" as a task. Remove `task`.'
     return None
 
 
 def is_repeatable(entry: Entry, catalog: Catalog) -> bool:
-    """Whether running the entry again can do nothing that the first time did not."""
-    return all(hinted(tool, "readOnlyHint") or hinted(tool, "idempotentHint") for tool in _tools_in(entry, catalog))
+    """Whether running the entry a second time changes nothing more."""
+    return all_tools_marked(entry, catalog, "readOnlyHint", "idempotentHint")
 
 
-def is_read_only(entry: Entry, catalog: Catalog) -> bool:
-    return all(hinted(tool, "readOnlyHint") for tool in _tools_in(entry, catalog))
-
-
-def _tools_in(entry: Entry, catalog: Catalog) -> list[Json]:
-    return [catalog.tool(call.tool) or {} for call in calls_in(entry) if call.tool]
+def all_tools_marked(entry: Entry, catalog: Catalog, *hints: str) -> bool:
+    tools = [catalog.tool(call.tool) or {} for call in calls_in(entry) if call.tool]
+    return all(any(hinted(tool, hint) for hint in hints) for tool in tools)

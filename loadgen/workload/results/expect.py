@@ -1,31 +1,58 @@
-"""Judging a result. Each test takes the call's scope and the result, and gives a short complaint or None."""
+"""An entry's `expect` and `save`. A test takes the call's scope and result, and returns a complaint or None."""
 
 import re
 from collections.abc import Callable
 from typing import Any
 
-from loadgen.plan.model import Expect
+from loadgen.plan.model import Entry, Expect
 from loadgen.protocol.failure import Failure
 from loadgen.protocol.request import Json
 from loadgen.secrets.recognition import is_credential_argument
 from loadgen.workload.data.convert import converter
 from loadgen.workload.results.content import size_of, text_of, value_at
-from loadgen.workload.results.default_checks import output_schema, why_unusable
+from loadgen.workload.results.default_checks import output_schema
 from loadgen.workload.template.render import Compiled, Render, Scope, Templates, renderer
 from loadgen.workload.template.sources import Constant
 from loadgen.workload.template.syntax import expressions
+from loadgen.workload.validation import Validator
 from loadgen.workload.values import MISSING, Path, WorkloadError, as_text, excerpt, json_type, parse_path
 
 type Test = Callable[[Scope, Json], str | None]
 
 
-def tests_of(expect: Expect, templates: Templates, tool: Json | None) -> list[Test]:
-    """`tool` is the catalog's entry, where that is known."""
+def entry_test(entry: Entry, templates: Templates, tool: Json | None) -> Test | None:
+    """The entry's `expect` and `save` as one test. `tool` is the catalog's entry, where that is known."""
+    tests = _expectations(entry.expect, templates, tool) if entry.expect else []
+    paths = {}
+    for variable, written in entry.save.items():
+        with templates.at(f"save.{variable}"):
+            paths[variable] = parse_path(written)
+
+    def test(scope: Scope, result: Json) -> str | None:
+        complaint = None
+        try:
+            for each in tests:
+                if complaint := each(scope, result):
+                    break
+        except Failure as failure:
+            # A template read into a saved value and found nothing there. A check must not raise.
+            complaint = failure.detail
+        # Values are saved from a result that fails too, since `finally` may need them.
+        for variable, path in paths.items():
+            if (value := value_at(result, path)) is not MISSING:
+                scope[variable] = value
+            elif not complaint:
+                complaint = f"nothing at {entry.save[variable]} to save as {variable}, in {_short(text_of(result))}"
+        return complaint
+
+    return test if paths or len(tests) > 1 or (tests and templates.variables_read) else next(iter(tests), None)
+
+
+def _expectations(expect: Expect, templates: Templates, tool: Json | None) -> list[Test]:
     tests = [_contains(text, renderer(templates.text(text, "expect.contains"))) for text in expect.contains]
     if expect.regex is not None:
         pattern = templates.text(expect.regex, "expect.regex", lambda value: re.escape(as_text(value)))
         with templates.at("expect.regex"):
-            _check_pattern(expect.regex, pattern)
             tests.append(_matches(expect.regex, pattern))
     for path, value in expect.equals.items():
         wanted = templates.value(value, f"expect.equals.{path}")
@@ -34,53 +61,11 @@ def tests_of(expect: Expect, templates: Templates, tool: Json | None) -> list[Te
     if expect.min_size is not None or expect.max_size is not None:
         tests.append(_sized(expect.min_size or 0, expect.max_size))
     if expect.output_schema and tool is not None:
-        with templates.at("expect.output_schema"):
-            if (schema := output_schema(tool)) is None:
-                raise WorkloadError("the tool declares no output schema")
-            if reason := why_unusable(schema):
-                raise WorkloadError(f"the tool's output schema cannot be used: {reason}")
+        if (schema := output_schema(tool)) is None:
+            templates.mistakes.append("expect.output_schema: the tool declares no output schema")
+        elif reason := Validator(schema).unusable:
+            templates.mistakes.append(f"expect.output_schema: the tool's output schema cannot be used: {reason}")
     return tests
-
-
-def all_of(tests: list[Test]) -> Test | None:
-    def first_complaint(scope: Scope, result: Json) -> str | None:
-        for test in tests:
-            if complaint := test(scope, result):
-                return complaint
-        return None
-
-    return first_complaint if len(tests) > 1 else next(iter(tests), None)
-
-
-def failing_softly(test: Test) -> Test:
-    """A template that reads into a saved value may find nothing there. A check complains; it never raises."""
-
-    def softly(scope: Scope, result: Json) -> str | None:
-        try:
-            return test(scope, result)
-        except Failure as failure:
-            return failure.detail
-
-    return softly
-
-
-def saving(save: dict[str, str], templates: Templates, then: Test | None) -> Test:
-    """It saves all that it finds, also in a result that fails, since `finally` may need it."""
-    paths = {}
-    for variable, written in save.items():
-        with templates.at(f"save.{variable}"):
-            paths[variable] = parse_path(written)
-
-    def saves(scope: Scope, result: Json) -> str | None:
-        complaint = then(scope, result) if then else None
-        for variable, path in paths.items():
-            if (value := value_at(result, path)) is not MISSING:
-                scope[variable] = value
-            elif not complaint:
-                complaint = f"nothing at {save[variable]} to save as {variable}, in {_short(text_of(result))}"
-        return complaint
-
-    return saves
 
 
 def exact_text(wanted: str, result: Json) -> str | None:
@@ -99,16 +84,12 @@ def _contains(written: str, render: Render) -> Test:
     return contains
 
 
-def _check_pattern(written: str, pattern: Compiled) -> None:
-    try:
-        re.compile(pattern.value if isinstance(pattern, Constant) else re.sub(r"\{\{.*?\}\}", "x", written))
-    except re.error as error:
-        raise WorkloadError(f"not a regular expression: {error}") from None
-
-
 def _matches(written: str, pattern: Compiled) -> Test:
     render = renderer(pattern)
-    fixed = re.compile(pattern.value) if isinstance(pattern, Constant) else None
+    try:
+        fixed = re.compile(pattern.value) if isinstance(pattern, Constant) else None
+    except re.error as error:
+        raise WorkloadError(f"not a regular expression: {error}") from None
 
     def matches(scope: Scope, result: Json) -> str | None:
         try:
@@ -157,8 +138,8 @@ def _sized(least: int, most: int | None) -> Test:
     def sized(scope: Scope, result: Json) -> str | None:
         size = size_of(result)
         if size < least:
-            return f"{size} bytes, under the least of {least}"
-        return f"{size} bytes, over the most of {most}" if most is not None and size > most else None
+            return f"{size} bytes, under min_size, {least}"
+        return f"{size} bytes, over max_size, {most}" if most is not None and size > most else None
 
     return sized
 

@@ -1,6 +1,6 @@
 """Compiling templates to closures, once.
 
-A call's changing values are drawn into a scope, which its arguments, headers and expectations then read. That is why
+A call's changing values are drawn into a scope, which its arguments, headers and expectations all read, so that
 they agree.
 """
 
@@ -42,17 +42,17 @@ class Templates:
         self.draws: dict[str, Callable[[], Any]] = {}
         """What to put in the scope for each call."""
         self.rows: dict[str, Callable[[], Any]] = {}
-        """What to put there for each turn."""
+        """What to put there for each iteration."""
         self.mistakes: list[str] = []
         self.variables_read: set[str] = set()
-        self.repeating = False
-        """Set for expectations, where a random value is the one that the arguments drew."""
+        self.in_expectations = False
+        """There, a random expression repeats the value that it had in the arguments."""
         self._sources = sources
         self._variables = variables
 
     @contextmanager
     def at(self, place: str) -> Iterator[None]:
-        """Notes a mistake and goes on, so that all are told at once."""
+        """Records a mistake and goes on, so that all are reported at once."""
         try:
             yield
         except WorkloadError as mistake:
@@ -143,12 +143,14 @@ class Templates:
             return self._cell(expression)
         if name not in USAGE:
             hint = did_you_mean(name, [*self._variables, *self._sources.cursors, *USAGE])
-            raise WorkloadError(f"{expression} is no table, built-in value or variable saved by an earlier step.{hint}")
+            raise WorkloadError(
+                f"{expression} is not a table, a built-in value or a variable saved by an earlier step.{hint}"
+            )
         source = self._sources.built_in(expression)
         if isinstance(source, Constant):
             return source, [(str(expression), source.value)], ()
         key = f"{name}({', '.join(expression.arguments)})"
-        if key in self.draws and not (source.one_a_call or self.repeating):
+        if key in self.draws and not (source.once_per_call or self.in_expectations):
             key += str(len(self.draws))
         self.draws.setdefault(key, source.draw)
         examples = source.example if isinstance(source.example, tuple) else [source.example]
@@ -205,7 +207,7 @@ def _converted(render: Render, convert: Callable[[Any], Any]) -> Render:
         try:
             return convert(value)
         except ValueError:
-            # Only a saved or composed value can get here. The server is the judge of it, and its refusal is counted.
+            # Only a saved or composed value can get here. It is sent as it is, for the server to accept or refuse.
             return value
 
     return converted

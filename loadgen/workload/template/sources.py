@@ -43,8 +43,8 @@ class Constant(NamedTuple):
 class Changing(NamedTuple):
     draw: Callable[[], Any]
     example: Any
-    """Converts to a type only if every value does."""
-    one_a_call: bool = False
+    """A value, or a tuple of them, that converts to a type only if every drawn value would."""
+    once_per_call: bool = False
 
 
 class ValueSources:
@@ -78,9 +78,9 @@ class ValueSources:
         random = self.rng.random
         match name, arguments:
             case "counter", ():
-                return Changing(self._count, 2, one_a_call=True)
+                return Changing(self._count, 2, once_per_call=True)
             case "uuid" | "idempotency_key", ():
-                return Changing(self._unique_id, "a UUID", one_a_call=True)
+                return Changing(self._unique_id, "a UUID", once_per_call=True)
             case "worker", ():
                 return Constant(self._worker)
             case "run_id", ():
@@ -113,7 +113,7 @@ class ValueSources:
 
 
 def _unique_ids() -> Callable[[], str]:
-    """UUIDs at a tenth of uuid4's cost. They owe nothing to the seed, and scatter over an index as random ones do."""
+    """UUIDs at a tenth of uuid4's cost. They do not depend on the seed, and scatter over an index as random ones do."""
     base = uuid4()
     middle, numbers = str(base)[8:24], count(base.node >> 1)
 
