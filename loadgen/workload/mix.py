@@ -5,10 +5,9 @@ import operator
 import sys
 from collections.abc import Callable, Iterator
 from fractions import Fraction
-from functools import partial
 from itertools import count, cycle, islice, repeat
-from types import MethodType
 from math import lcm
+from types import MethodType
 
 from loadgen.plan.model import Entry
 from loadgen.protocol.catalog import Catalog
