@@ -64,14 +64,14 @@ class CompiledFlow:
         self._rows: dict[str, Callable[[], Any]] = {}
         variables: list[str] = []
 
-        def compiled(place: str, step: Entry) -> Step:
+        def compiled(where: str, step: Entry) -> Step:
             if step.think:
                 think_s = think_times(step.think, sources.rng)
                 return lambda caller, scope: caller.think(think_s())
-            places = {f"{place}.parallel[{branch}]": each for branch, each in enumerate(step.parallel)}
+            branches = {f"{where}.parallel[{branch}]": each for branch, each in enumerate(step.parallel)}
             calls = {
                 at: RequestBuilder(each, catalog, sources, headers, tuple(variables))
-                for at, each in (places or {place: step}).items()
+                for at, each in (branches or {where: step}).items()
             }
             for call in calls.values():
                 self._rows |= call.templates.rows

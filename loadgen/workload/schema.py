@@ -18,7 +18,7 @@ _TIGHTER = dict.fromkeys(["minimum", "exclusiveMinimum", "minLength", "minItems"
 
 
 class Schema:
-    """A place in a schema document."""
+    """A node of a schema document, with the root that its references point into."""
 
     def __init__(self, node: Any = None, root: Any = None) -> None:
         self.node = node
@@ -26,7 +26,7 @@ class Schema:
         self.parts_followed = 0
 
     def alternatives(self) -> list[Json]:
-        """The plain schemas that a value here may follow: `$ref` and `allOf` merged in, `anyOf` and `oneOf` spread."""
+        """The flat schemas that a value here may follow: `$ref` and `allOf` merged in, `anyOf` and `oneOf` spread."""
         found: list[Json] = []
         unfinished: list[tuple[Json, list[Any]]] = [({}, [self.node])]
         for _ in range(_MAX_PARTS):
@@ -50,29 +50,29 @@ class Schema:
 
     def types(self) -> set[str]:
         """Empty where any type will do."""
-        each = [types_of(plain) for plain in self.alternatives()]
+        each = [types_of(flat) for flat in self.alternatives()]
         return set().union(*each) if all(each) else set()
 
     def format(self) -> str:
         """The format that any string here must have, or ""."""
-        formats = {str(plain.get("format", "")) for plain in self._of_type("string")}
+        formats = {str(flat.get("format", "")) for flat in self._of_type("string")}
         return formats.pop() if len(formats) == 1 else ""
 
     def requires(self, name: str) -> bool:
-        return any(name in listing(plain.get("required")) for plain in self._of_type("object"))
+        return any(name in listing(flat.get("required")) for flat in self._of_type("object"))
 
     def member(self, name: str) -> Schema:
-        nodes = [member_of(plain, name) for plain in self._of_type("object")]
+        nodes = [member_of(flat, name) for flat in self._of_type("object")]
         return self.at({"anyOf": [node for node in nodes if node]})
 
     def item(self, index: int) -> Schema:
-        return self.at({"anyOf": [item_of(plain, index) for plain in self._of_type("array")]})
+        return self.at({"anyOf": [item_of(flat, index) for flat in self._of_type("array")]})
 
     def at(self, node: Any) -> Schema:
         return Schema(node, self.root)
 
     def _of_type(self, kind: str) -> list[Json]:
-        return [plain for plain in self.alternatives() if kind in types_of(plain)]
+        return [flat for flat in self.alternatives() if kind in types_of(flat)]
 
     def _referred(self, reference: Any) -> Any:
         if not isinstance(reference, str) or not reference.startswith("#"):
@@ -89,31 +89,31 @@ def pointed_at(node: Any, pointer: str) -> Any:
     return node
 
 
-def types_of(plain: Json) -> list[str]:
-    """The types that a plain schema names or implies, in its own order."""
-    named = plain.get("type")
+def types_of(flat: Json) -> list[str]:
+    """The types that a flat schema names or implies, in its own order."""
+    named = flat.get("type")
     kinds = [kind for kind in (listing(named) or [named]) if kind in JSON_TYPES.values()]
-    values = [plain["const"]] if "const" in plain else listing(plain.get("enum"))
-    implied = [kind for keyword, kind in _KEYWORD_TYPES.items() if keyword in plain]
+    values = [flat["const"]] if "const" in flat else listing(flat.get("enum"))
+    implied = [kind for keyword, kind in _KEYWORD_TYPES.items() if keyword in flat]
     return list(dict.fromkeys(kinds or [json_type(value) for value in values] or implied))
 
 
-def patterns_of(plain: Json) -> list[str]:
-    """Merging may leave a plain schema with several."""
-    named = plain.get("pattern")
+def patterns_of(flat: Json) -> list[str]:
+    """Merging may leave a flat schema with several."""
+    named = flat.get("pattern")
     return [pattern for pattern in listing(named) or [named] if isinstance(pattern, str)]
 
 
-def member_of(plain: Json, name: str) -> Any:
-    return mapping(plain.get("properties")).get(name, plain.get("additionalProperties"))
+def member_of(flat: Json, name: str) -> Any:
+    return mapping(flat.get("properties")).get(name, flat.get("additionalProperties"))
 
 
-def leading_items(plain: Json) -> list[Any]:
-    return listing(plain.get("prefixItems")) or listing(plain.get("items"))
+def leading_items(flat: Json) -> list[Any]:
+    return listing(flat.get("prefixItems")) or listing(flat.get("items"))
 
 
-def item_of(plain: Json, index: int) -> Any:
-    return next(islice(leading_items(plain), index, None), plain.get("items"))
+def item_of(flat: Json, index: int) -> Any:
+    return next(islice(leading_items(flat), index, None), flat.get("items"))
 
 
 def _merged(first: Json, second: Json) -> Json:

@@ -18,7 +18,7 @@ from loadgen.workload.schema import pointed_at
 from loadgen.workload.values import WorkloadError, listing, mapping
 
 MAX_REPEATED_VISITS = 2000
-"""How many more visits than the schema has parts may be made on the way down to one value."""
+"""How often subschemas may be visited on the way down to one value, beyond once each."""
 
 _TOO_COMPLEX = f"its references repeat or loop, past the limit of {MAX_REPEATED_VISITS:,} for one value"
 _DEPTHS = (4, 6, 8, 12, 16, 32, 64)

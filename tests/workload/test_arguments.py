@@ -120,14 +120,14 @@ def test_a_hostile_schema_gives_a_modest_guess(schema):
 def test_generated_text_fits_hard_patterns(rule):
     schema = holding({"type": "string"} | rule)
     generated = generate_checked(schema, Random(0), 4)
-    assert (len(generated.sets), generated.misfit) == (4, "")
+    assert (len(generated.sets), generated.mismatch) == (4, "")
     assert all(jsonschema_rs.is_valid(schema, each, validate_formats=True) for each in generated.sets)
 
 
 def test_a_pattern_makes_up_no_address():
     schema = holding({"type": "string", "format": "uri", "pattern": r"^https://[a-z]+\.com$"})
     generated = generate_checked(schema, Random(0), 4)
-    assert generated.misfit
+    assert generated.mismatch
     assert generated.sets[0]["x"].startswith("https://example.invalid/")
 
 

@@ -33,7 +33,7 @@ _NO_SPACES = str.maketrans("", "", _SPACES)
 
 
 def shape(value: Any) -> str:
-    """Values of one shape convert to the same types, so one of each shape stands for a whole column."""
+    """How a value is written. Values of one shape convert alike, so one of each represents a column."""
     if type(value) is not str:
         if type(value) is float:
             return "whole" if value.is_integer() else "fraction"

@@ -26,8 +26,8 @@ _MAX_WORK = 60_000
 
 class Generated(NamedTuple):
     sets: list[Json]
-    """Different sets of arguments, the plainest first. Never empty."""
-    misfit: str = ""
+    """Different sets of arguments, the minimal one first. Never empty."""
+    mismatch: str = ""
     """Where none fits the schema, what is wrong with the one that is given, for the server to judge."""
     refusal: str = ""
     """Why nothing worth sending could be made."""
@@ -54,7 +54,7 @@ def generate_checked(schema: Json, rng: Random, count: int) -> Generated:
     best_guess = None
     for attempt in range(count * _TRIES_FOR_EACH):
         try:
-            arguments = generator.arguments(schema, plain=attempt == 0)
+            arguments = generator.arguments(schema, minimal=attempt == 0)
             key = msgspec.json.encode(arguments, order="sorted")
         except _TooBig, OverflowError, UnicodeError:
             # Only another branch of a union could be smaller, and a few tries would find it.
@@ -62,7 +62,7 @@ def generate_checked(schema: Json, rng: Random, count: int) -> Generated:
                 break
             continue
         if complaint := validator.complaint(arguments):
-            best_guess = best_guess or Generated([arguments], misfit=excerpt(complaint, 200))
+            best_guess = best_guess or Generated([arguments], mismatch=excerpt(complaint, 200))
         else:
             valid[key] = arguments
         if len(valid) == count:
@@ -77,14 +77,14 @@ def generate_checked(schema: Json, rng: Random, count: int) -> Generated:
 class _Generator:
     def __init__(self, rng: Random) -> None:
         self._rng = rng
-        self._plain = False
+        self._minimal = False
         self._values_left = 0
         self.work_left = _MAX_WORK
         self._string_checks: dict[bytes, Validator] = {}
 
-    def arguments(self, schema: Json, *, plain: bool) -> Json:
-        """Plain ones have only what is required, and defaults and examples where they exist."""
-        self._plain, self._values_left = plain, _MAX_VALUES
+    def arguments(self, schema: Json, *, minimal: bool) -> Json:
+        """Minimal ones have only what is required, and defaults and examples where they exist."""
+        self._minimal, self._values_left = minimal, _MAX_VALUES
         return mapping(self.value(Schema(schema), "", 0))
 
     def value(self, schema: Schema, name: str, depth: int) -> Any:
@@ -101,10 +101,10 @@ class _Generator:
             return node["const"]
         offered = [value for value in [node.get("default"), *listing(node.get("examples"))] if value is not None]
         if choices := listing(node.get("enum")):
-            return offered[0] if self._plain and offered and offered[0] in choices else self._pick(choices)
+            return offered[0] if self._minimal and offered and offered[0] in choices else self._pick(choices)
         kind = self._pick([kind for kind in types_of(node) if kind != "null"] or types_of(node) or [_implied(node)])
         # The author's own strings are likelier to mean something to the server than any that we make up.
-        if offered and (self._plain or self._rng.random() < (0.9 if kind == "string" else 0.4)):
+        if offered and (self._minimal or self._rng.random() < (0.9 if kind == "string" else 0.4)):
             return self._pick(offered)
         match kind:
             case "object":
@@ -114,18 +114,18 @@ class _Generator:
             case "integer" | "number":
                 return self._number(node, name, whole=kind == "integer")
             case "boolean":
-                return not self._plain and self._rng.random() < 0.5
+                return not self._minimal and self._rng.random() < 0.5
             case "string":
                 return self._string(node, name)
         return None
 
     def _pick(self, choices: list[Any]) -> Any:
-        return choices[0] if self._plain else self._rng.choice(choices)
+        return choices[0] if self._minimal else self._rng.choice(choices)
 
     def _object(self, schema: Schema, node: Json, depth: int) -> Json:
         names = dict.fromkeys(name for name in listing(node.get("required")) if isinstance(name, str))
         optional = [name for name in mapping(node.get("properties")) if name not in names]
-        if not self._plain and depth < _OPTIONAL_DEPTH:
+        if not self._minimal and depth < _OPTIONAL_DEPTH:
             share = min(0.5, 4 / max(len(optional), 1))
             names |= {name: None for name in optional if self._rng.random() < share}
         for name in optional + [f"key{number}" for number in range(8)]:
@@ -151,7 +151,7 @@ class _Generator:
             elif len(items) >= _bound(node, "minItems", 0):
                 break
             else:
-                self._plain = False
+                self._minimal = False
         return items
 
     def _number(self, node: Json, name: str, *, whole: bool) -> int | float:

@@ -29,7 +29,7 @@ def _one_of(*choices: str) -> Callable[[Random], str]:
     return lambda rng: rng.choice(choices)
 
 
-# Hosts and addresses are reserved ones that lead nowhere, so that a tool which fetches them loads nobody else.
+# Hosts and addresses are reserved ones that lead nowhere, so that a tool which fetches them troubles no real host.
 _FORMATS: dict[str, Callable[[Random], str]] = {
     "date": _date,
     "time": _time,
@@ -90,7 +90,7 @@ def guess_texts(name: str, node: Json, rng: Random, least: int) -> Iterator[str]
         parts = [part for pattern in patterns if (part := text_matching(pattern, rng, least)) is not None]
         if not parts:
             return
-        # An address that a pattern makes up could be somebody's.
+        # An address made from a pattern could be a real one, which the server might then contact.
         if text_format not in _ADDRESSES:
             yield from dict.fromkeys(
                 [*parts, *(between.join(way) for between in (text, "") for way in (parts, parts[::-1]))]

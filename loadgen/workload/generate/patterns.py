@@ -1,4 +1,4 @@
-"""Texts that are likely to match a schema's regular expression. The schema's validator is the judge of them."""
+"""Texts that are likely to match a schema's regular expression. The caller checks whether they do."""
 
 import re
 import warnings
@@ -16,14 +16,14 @@ _PROPERTIES = {"Lu": "A-Z", "Upp": "A-Z", "N": "0-9", "Z": " ", "P": "_", "S": "
 _LOOKAHEAD = re.compile(r"\(\?=(?:\\.|\[(?:\\.|[^\]\\])*+\]|[^()\\\[])*+\)")
 
 
-class _Frugal(Random):
+class _BoundedRandom(Random):
     """Keeps the repeats of a pattern short, and gives up on one that asks for too many."""
 
-    spare = 0
+    extra_repeats = 0
     choices_left = 5000
 
     def randint(self, a: int, b: int) -> int:
-        count = super().randint(a, min(b, a + 4 + self.spare))
+        count = super().randint(a, min(b, a + 4 + self.extra_repeats))
         self.choices_left -= count + 1
         if self.choices_left < 0:
             raise ValueError("the pattern asks for too much")
@@ -40,15 +40,15 @@ class _Frugal(Random):
 def text_matching(pattern: str, rng: Random, least: int) -> str | None:
     if len(pattern) > _MAX_PATTERN:
         return None
-    frugal = _Frugal(rng.random())
-    frugal.spare = min(2 * least, 100)
+    bounded = _BoundedRandom(rng.random())
+    bounded.extra_repeats = min(2 * least, 100)
     try:
         pattern = _for_python(pattern)
         # The library writes out what a lookahead asks for, which meets it but may make the text too long.
         if rng.random() < 0.5:
             pattern = _LOOKAHEAD.sub("", pattern)
         with warnings.catch_warnings(action="ignore"):
-            return Xeger(frugal).xeger(pattern)
+            return Xeger(bounded).xeger(pattern)
     except re.error, LookupError, ValueError, OverflowError, RecursionError, TypeError:
         return None
 

@@ -116,7 +116,7 @@ class _WorkloadTrial:
             if trial.worked:
                 self._keep(trial)
             else:
-                left_out[trial.entry.label] = trial.refusal or _described(trial.failures[0]) + trial.misfit
+                left_out[trial.entry.label] = trial.refusal or _described(trial.failures[0]) + trial.mismatch
         warnings += [f"Left out {printable(name, 80)}: {why}" for name, why in left_out.items()][:_MAX_TOOLS_SHOWN]
         if (more := len(left_out) - _MAX_TOOLS_SHOWN) > 0:
             warnings.append(f"Left out {more:,} more, which `loadgen init` lists with the reasons.")
@@ -159,8 +159,8 @@ class _WorkloadTrial:
             kept = " The run uses only the generated arguments that worked." if trial.variants > 1 else ""
             tries = failed + len(trial.worked)
             warn(f"{label} failed {failed} of {tries} tries in preflight: {_described(trial.failures[0])}{kept}")
-        elif trial.misfit:
-            warn(f"{label}:{trial.misfit} The server accepted them anyway.")
+        elif trial.mismatch:
+            warn(f"{label}:{trial.mismatch} The server accepted them anyway.")
         elif not trial.narrowed and trial.variants > 1:
             warn(
                 f"{label} may write, so preflight tried only one set of its generated arguments. "
@@ -172,8 +172,8 @@ def _explained(trial: EntryTrial, catalog: Catalog) -> str:
     failure, (name, _) = trial.failures[-1], next(iter(trial.failed_calls), ("", None))
     text = f"at {printable(name, 80)}, {_described(failure)}" if name and trial.entry.flow else _described(failure)
     if failure.kind in REFUSALS:
-        if trial.misfit or any(pool and pool != [{}] for pool in trial.pools):
-            text += trial.misfit or " Its arguments were generated; give it `args`."
+        if trial.mismatch or any(pool and pool != [{}] for pool in trial.pools):
+            text += trial.mismatch or " Its arguments were generated; give it `args`."
         uris = [str(resource.get("uri")) for resource in catalog.resources]
         for call in calls_in(trial.entry):
             if call.resource and call.label == name and call.resource not in uris:

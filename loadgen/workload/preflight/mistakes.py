@@ -46,10 +46,10 @@ def template_mistakes(
             if entry.flow
             else {"": RequestBuilder(entry, catalog, sources, {})}
         )
-        for place, call in calls.items():
+        for where, call in calls.items():
             taken = [name for name in call.entry.save if name in tables or name in USAGE]
             mistakes = [f"save.{name}: this is the name of a table or a built-in value." for name in taken]
-            found += [(index, f"workload[{index}]{place}.{mistake}") for mistake in call.templates.mistakes + mistakes]
+            found += [(index, f"workload[{index}]{where}.{mistake}") for mistake in call.templates.mistakes + mistakes]
     return found
 
 

@@ -31,7 +31,7 @@ def sample_of(request: Request, result: Json, catalog: Catalog) -> Sample:
 
 
 def _shortened(value: Any) -> Any:
-    """Much more than is shown, but not the megabytes that masking would be slow to search."""
+    """Masking is slow on megabytes. What is kept is still far more than is shown, so no secret shows by half."""
     if isinstance(value, dict):
         return {key: _shortened(item) for key, item in value.items()}
     if isinstance(value, list):
@@ -40,7 +40,7 @@ def _shortened(value: Any) -> Any:
 
 
 def _masked(text: str) -> str:
-    """Short, and without the value of anything that is named like a credential."""
+    """A result may be any text, so this also hides `password = x` and JSON quoted in JSON, which `masked` does not."""
 
     def mask(found: re.Match[str]) -> str:
         return f"{found[1]}{found[2]}***" if is_credential_name(found[1]) else found[0]

@@ -36,7 +36,7 @@ class EntryTrial:
     entry: Entry
     pools: list[list[Json] | None] = field(default_factory=list)
     """For each of the entry's calls, its sets of generated arguments, if it has those."""
-    misfit: str = ""
+    mismatch: str = ""
     """A sentence for the user, where no generated arguments fit their schema."""
     refusal: str = ""
     """Why it was not tried."""
@@ -175,8 +175,8 @@ class TrialRunner:
             schema = f"the input schema of {printable(call.label, 80)}" if entry.flow else "its input schema"
             if generated and generated.refusal:
                 trial.refusal = f"no arguments can be generated from {schema}: {generated.refusal}. Give it `args`."
-            elif generated and generated.misfit:
-                trial.misfit = f" No generated arguments fit {schema} ({generated.misfit}); give it `args`."
+            elif generated and generated.mismatch:
+                trial.mismatch = f" No generated arguments fit {schema} ({generated.mismatch}); give it `args`."
         return trial
 
     def _most_tries(self, trial: EntryTrial, repeatable: bool) -> int:

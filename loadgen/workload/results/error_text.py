@@ -1,4 +1,4 @@
-"""Telling a result that is an error, though not marked as one, from a result that only speaks of errors.
+"""Recognising a result that is an error message without `isError`, but not one that only mentions errors.
 
 Every result is screened, and the cheapest regular expression would cost more than a substring search and a look-up
 together. So those come first, and the patterns see only the few texts that pass them.
@@ -13,11 +13,13 @@ from typing import Any
 from loadgen.protocol.request import Json
 from loadgen.workload.values import words_of
 
-_NOT_A_COMPLAINT = (
+# "Error: none", "Error: 0" and "Error: 0.03" report no error.
+_NOT_NIL = (
     r"(?!(?i:none|null|nil|false|n/a|ok|success|no errors?)\W{0,3}(?:$|[\n\"',])"
     r"|[-+±]?\d{0,9}\.\d++(?!\.)|0\b|\d{1,9} ?%|\d\d?(?:$|\n))"
 )
-_THEN_A_MESSAGE = rf"\*{{0,2}}(?::| -)\*{{0,2}}\s{{1,4}}+{_NOT_A_COMPLAINT}\S"
+_THEN_A_MESSAGE = rf"\*{{0,2}}(?::| -)\*{{0,2}}\s{{1,4}}+{_NOT_NIL}\S"
+# "Error fetching x:" is an error; "Error handling in Go" is a title.
 _TOPICS = "handling(?! (?:the )?request)|reporting|logging|tracking|monitoring|correcting|wrapping|budgeting|coding"
 _DOING = rf"(?:while |when |during |occurred|in tool |(?!{_TOPICS})[a-z]{{2,20}}ing\b(?! (?:in|with|and) ))"
 _STATUS_TEXTS = (
@@ -32,15 +34,16 @@ _STATUS_TEXT = rf"(?i:{_STATUS_TEXTS})(?:\s{{0,4}}$|[.:,;!\n]| [-(]| for )"
 _KEY_END = r"""["']\s?:\s?"""
 _NEXT_KEY = r""",\s{0,20}+["']"""
 _ERROR_VALUE = (
-    rf"""(?:["']{_NOT_A_COMPLAINT}[^"']|[Tt]rue"""
+    rf"""(?:["']{_NOT_NIL}[^"']|[Tt]rue"""
     rf"""|\{{\s{{0,20}}+["'](?:code|message|type|status|name|detail|reason){_KEY_END}(?!\s|0\b|null|None|""))"""
 )
 _FAILED = rf"""(?:(?:success|ok){_KEY_END}[Ff]alse|status{_KEY_END}["'](?:error|ERROR)["']|isError{_KEY_END}[Tt]rue)"""
 _NO_DATA = rf"(?:(?:data|results?){_KEY_END}(?:null|None|\[\]|\{{\}})|(?:status|statusCode|code){_KEY_END}[45]\d\d)"
+# `error` must come first, or follow only members that say the call failed: a job's record may hold its error.
 _IN_JSON = (
-    rf"""\{{\s{{0,20}}+["'](?:error{_KEY_END}{_ERROR_VALUE}|Error{_KEY_END}{_ERROR_VALUE}|(?=[sodric])(?:"""
+    rf"""\{{\s{{0,20}}+["'](?:[Ee]rror{_KEY_END}{_ERROR_VALUE}|"""
     rf"{_FAILED}{_NEXT_KEY}(?:error|message|reason|code)|(?:(?:{_FAILED}|{_NO_DATA}){_NEXT_KEY}){{1,3}}"
-    rf"error{_KEY_END}{_ERROR_VALUE}))"
+    rf"error{_KEY_END}{_ERROR_VALUE})"
 )
 
 _CERTAIN = re.compile(
@@ -50,9 +53,9 @@ _CERTAIN = re.compile(
 _LIKELY = re.compile(
     rf"(?:(?:HTTP |Error )?[45]\d\d:? )?{_STATUS_TEXT}|Failed to [a-z]|An (?:\w{{1,12}} )?error (?:has )?occurred"
     rf"|(?:{_SOURCES}) [Ee]rror(?: \(?-?\d{{3,5}}\)?)?{_THEN_A_MESSAGE}|(?:Error|ERROR)\] |Error {_DOING}"
-    rf"|[\w.]{{0,80}}(?:Error|Exception): {_NOT_A_COMPLAINT}|\S{{1,80}}: Error - "
+    rf"|[\w.]{{0,80}}(?:Error|Exception): {_NOT_NIL}|\S{{1,80}}: Error - "
 )
-"""Ways in which an article or a search result may begin too, so they count only in a short text."""
+"""An article or a search result may begin like this too, so these count only in a short text."""
 _SHORT = 1000
 
 _DECORATION = " \t\r\n*❌⚠\ufe0f🚫⛔"

@@ -51,27 +51,27 @@ class Templates:
         self._variables = variables
 
     @contextmanager
-    def at(self, place: str) -> Iterator[None]:
+    def at(self, where: str) -> Iterator[None]:
         """Records a mistake and goes on, so that all are reported at once."""
         try:
             yield
         except WorkloadError as mistake:
-            self.mistakes.append(f"{place}: {mistake}")
+            self.mistakes.append(f"{where}: {mistake}")
 
-    def value(self, value: Any, place: str, schema: Schema = _ANYTHING, *, optional: bool = False) -> Compiled:
+    def value(self, value: Any, where: str, schema: Schema = _ANYTHING, *, optional: bool = False) -> Compiled:
         if isinstance(value, dict):
             members = {
-                key: self.value(item, f"{place}.{key}", schema.member(key), optional=not schema.requires(key))
+                key: self.value(item, f"{where}.{key}", schema.member(key), optional=not schema.requires(key))
                 for key, item in value.items()
             }
             return compiled_object(members)
         if isinstance(value, list):
-            items = [self.value(item, f"{place}[{index}]", schema.item(index)) for index, item in enumerate(value)]
+            items = [self.value(item, f"{where}[{index}]", schema.item(index)) for index, item in enumerate(value)]
             if all(isinstance(item, Constant) for item in items):
                 return Constant([renderer(item)({}) for item in items])
             renders = [renderer(item) for item in items]
             return lambda scope: [render(scope) for render in renders]
-        with self.at(place):
+        with self.at(where):
             parts = parse(value) if isinstance(value, str) else []
             if len(parts) == 1 and isinstance(parts[0], Expression):
                 return self._whole(parts[0], schema, optional)
@@ -83,19 +83,19 @@ class Templates:
             return text
         return Constant(None)
 
-    def text(self, template: str, place: str, spell: Callable[[Any], str] = as_text) -> Compiled:
-        """`spell` turns each expression's value into text."""
-        with self.at(place):
-            return self._joined(parse(template), spell)
+    def text(self, template: str, where: str, to_text: Callable[[Any], str] = as_text) -> Compiled:
+        """`to_text` turns each expression's value into text."""
+        with self.at(where):
+            return self._joined(parse(template), to_text)
         return Constant("")
 
-    def _joined(self, parts: list[str | Expression], spell: Callable[[Any], str]) -> Compiled:
+    def _joined(self, parts: list[str | Expression], to_text: Callable[[Any], str]) -> Compiled:
         literals, renders = [""], []
         for part in parts:
             if isinstance(part, str):
                 literals[-1] += part
             elif isinstance(source := self._source(part)[0], Constant):
-                literals[-1] += spell(source.value)
+                literals[-1] += to_text(source.value)
             else:
                 renders.append(source)
                 literals.append("")
@@ -103,13 +103,13 @@ class Templates:
             return Constant(literals[0])
         if len(renders) == 1:
             (before, after), only = literals, renders[0]
-            return lambda scope: f"{before}{spell(only(scope))}{after}"
+            return lambda scope: f"{before}{to_text(only(scope))}{after}"
         first, pairs = literals[0], list(zip(renders, literals[1:], strict=True))
 
         def joined(scope: Scope) -> str:
             text = first
             for render, literal in pairs:
-                text = f"{text}{spell(render(scope))}{literal}"
+                text = f"{text}{to_text(render(scope))}{literal}"
             return text
 
         return joined

@@ -29,8 +29,8 @@ class Expression(NamedTuple):
 def parse(text: str) -> list[str | Expression]:
     """The text's literal parts and expressions, in order. No part is empty."""
     parts: list[str | Expression] = []
-    for place, piece in enumerate(_EXPRESSION.split(text)):
-        if place % 2:
+    for index, piece in enumerate(_EXPRESSION.split(text)):
+        if index % 2:
             parts.append(_expression(piece.strip()))
         elif "{{" in piece:
             raise WorkloadError('a "{{" is never closed; write {{ "{{" }} for the braces themselves')
