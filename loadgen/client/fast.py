@@ -66,11 +66,8 @@ class FastSession(Session):
                 message = messages.decode_leniently(data)
             except UNDECODABLE as error:
                 return self._on_broken_message(data, asked_by, error)
-        if type(message) is list:
-            return any([self._on_message(each, data, asked_by) for each in message])  # noqa: C419 - no short circuit
-        return self._on_message(message, data, asked_by)  # type: ignore[arg-type]
-
-    def _on_message(self, message: Message, data: bytes, asked_by: int | None) -> bool:
+        if isinstance(message, list):
+            return sum(self.receive(messages.encode(each), asked_by) for each in message) > 0
         # The server's own requests have ids too, which may equal ours.
         if message.method is not None:
             if message.id is None:

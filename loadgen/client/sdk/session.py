@@ -12,7 +12,7 @@ from loadgen.client.dialects import Dialects
 from loadgen.client.rounds import finish
 from loadgen.client.sdk.errors import call_failure, failure_of, rejection, unread_message
 from loadgen.client.sdk.http import HttpLink
-from loadgen.client.sdk.link import CURRENT_CALL, SdkCall
+from loadgen.client.sdk.link import CURRENT_CALL, SdkCall, Undelivered
 from loadgen.client.sdk.loop import process_loop
 from loadgen.client.sdk.setup import STATELESS_SERVER, AnyRequest, new_client, result_type
 from loadgen.client.sdk.stdio import StdioLink
@@ -146,6 +146,9 @@ class SdkSession(Session):
         return self._sdk_calls.get(call) if call else None
 
     def _on_message(self, item: Incoming, context: Context | None) -> Incoming:
+        if isinstance(item, Undelivered) and item.failure.kind != Kind.CONNECTION_LOST:
+            # We broke off a legacy SSE stream. The SDK would go on to say only that it ended.
+            self.lose(item.failure)
         if isinstance(item, Exception):
             return self._on_broken_message(item) if isinstance(item, ValidationError) else item
         message = item.message
