@@ -1,37 +1,59 @@
-"""Makes a few calls to each of many targets, in one process and all at once, and prints how they ended."""
+"""Makes a few calls to each of many targets, in one process and all at once, and prints how they ended.
 
-# First, since it patches for gevent.
-import locust  # noqa: F401
+With `--small-budget`, unfinished replies may take four times `max_message`, and the targets are called one by one.
+"""
 
-# isort: split
+from gevent import monkey
+
+monkey.patch_all()
+
+# ruff: noqa: E402
 import json
+import os
 import sys
 from contextlib import closing
+from functools import partial
+from itertools import islice
 from pathlib import Path
 from time import perf_counter
 
 import gevent
 from gevent.event import AsyncResult
-from gevent.pool import Group
+from gevent.pool import Pool
 
 from loadgen.client.connector import Connector
 from loadgen.client.listing import read_catalog
 from loadgen.client.session import Call
 from loadgen.client.subscription import listen
-from loadgen.metrics.meter import Count, Meter
+from loadgen.metrics.meter import Meter
 from loadgen.plan.loading import plan_from
 from loadgen.plan.resolution import resolve
-from loadgen.protocol.failure import Failure
+from loadgen.protocol.failure import Failure, advice_for
 from loadgen.protocol.messages import requires_task
 from loadgen.protocol.request import Request
+from loadgen.transport import budget
 
 UNENCODABLE = {"object": object(), "surrogate": "\ud83d", "nan": [None, {"deep": float("nan")}]}
 
 
-def outcome_of(session, tool, arguments=None, task=False, unencodable=None, deadline_s=20):
-    arguments = {"p": UNENCODABLE[unencodable]} if unencodable else arguments or {}
+def connector_for(target):
+    plan = plan_from({"target": target}, Path(), "test")
+    return Connector(resolve(plan.target, os.environ), Meter(), lambda _: None)
+
+
+def detected(connector):
+    first, route = connector.detect()
+    with closing(first):
+        catalog = read_catalog(first, [])
+    connector.learn(route, catalog)
+    return route, catalog
+
+
+def outcome_of(session, tool=None, args=None, *, method="tools/call", unencodable=None, deadline_s=60, **options):
+    """Without a tool, `args` are the method's parameters. `options` are those of a Request."""
+    args = {"p": UNENCODABLE[unencodable]} if unencodable else args or {}
     arrival = AsyncResult()
-    request = Request("tools/call", {"name": tool, "arguments": arguments}, task=task)
+    request = Request(method, {"name": tool, "arguments": args} if tool else args, **options)
     call = Call(request, lambda _, outcome: arrival.set(outcome))
     session.start(call)
     outcome = arrival.wait(deadline_s)
@@ -43,29 +65,37 @@ def outcome_of(session, tool, arguments=None, task=False, unencodable=None, dead
     return {"kind": "ok", "result": outcome, "seconds": perf_counter() - call.sent}
 
 
+def in_one_session(connector, route, case, number):
+    with closing(connector.open(route, number)) as session:
+        if connector.target.listen:
+            listen(session, case.get("subscribe", []))
+        return [outcome_of(session, **call) for call in case["calls"]]
+
+
 def run(connector, case):
-    found, started = {"calls": []}, perf_counter()
+    """The sessions follow each other. With `first`, they run at once, until so many have ended."""
+    found, started, pool = {"calls": []}, perf_counter(), Pool(None if "first" in case else 1)
     try:
-        first, route = connector.detect()
-        with closing(first):
-            tools = len(read_catalog(first, []).tools)
-        found |= {"revision": route.revision, "tools": tools, "detect_s": perf_counter() - started}
-        for number in range(case.get("sessions", 1)):
-            with closing(connector.open(route, number)) as session:
-                if connector.target.listen:
-                    listen(session, [])
-                found["calls"] += [outcome_of(session, **call) for call in case["calls"]]
+        route, catalog = detected(connector)
+        found |= {"transport": route.transport, "revision": route.revision, "tools": len(catalog.tools)}
+        found["detect_s"] = perf_counter() - started
+        one, numbers = partial(in_one_session, connector, route, case), range(case.get("sessions", 1))
+        for calls in islice(pool.imap_unordered(one, numbers), case["first"]) if "first" in case else map(one, numbers):
+            found["calls"] += calls
     except Failure as failure:
-        found["error"] = str(failure)
+        found["error"] = f"{failure} {advice_for(failure)}"
+    pool.kill()
     connector.close()
     readings = connector.meter.take()
-    phases = {phase: histogram.count for phase, histogram in readings.phases.items()}
-    found["strays"] = readings.count(Count.STRAY_REPLIES)
-    return found | {"notices": readings.notices, "phases": phases, "skipped": connector.skipped_output()}
+    found["phases"] = {phase: histogram.count for phase, histogram in readings.phases.items()}
+    return found | {"counts": readings.counts, "notices": readings.notices, "skipped": connector.skipped_output()}
 
 
-cases = json.load(sys.stdin)
-targets = [resolve(plan_from({"target": case["target"]}, Path(), "test").target, {}) for case in cases.values()]
-connectors = [Connector(target, Meter(), lambda _: None) for target in targets]
-with gevent.Timeout(100):
-    print(json.dumps(dict(zip(cases, Group().imap(run, connectors, cases.values()), strict=True))))
+if __name__ == "__main__":
+    one_by_one = "--small-budget" in sys.argv
+    if one_by_one:
+        budget._OF_THIS_WORKER.least_bytes = 0
+    cases = json.load(sys.stdin)
+    connectors = [connector_for(case["target"]) for case in cases]
+    with gevent.Timeout(150):
+        print(json.dumps(list(Pool(1 if one_by_one else None).imap(run, connectors, cases))))

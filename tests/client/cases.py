@@ -14,16 +14,16 @@ def case(target, *calls, **more):
     return {"target": target, "calls": [{"tool": each} if isinstance(each, str) else each for each in calls]} | more
 
 
-def run_cases(cases, env=None):
+def run_cases(cases, env=None, *options):
     """What became of each case, by its key."""
     unproxied = {name: value for name, value in os.environ.items() if not name.lower().endswith("_proxy")}
     printed = subprocess.check_output(
-        [sys.executable, Path(__file__).with_name("calls.py")],
-        input=json.dumps(dict(enumerate(cases.values()))),
+        [sys.executable, Path(__file__).with_name("calls.py"), *options],
+        input=json.dumps(list(cases.values())),
         text=True,
         env=unproxied | (env or {}),
     )
-    return dict(zip(cases, json.loads(printed).values(), strict=True))
+    return dict(zip(cases, json.loads(printed), strict=True))
 
 
 def kinds(found):

@@ -60,7 +60,9 @@ def detected(features):
 
 def test_each_answer_to_the_probe_leads_to_its_revision_or_to_a_clear_refusal(detected):
     assert {case: detected[case].get("revision") or detected[case]["error"] for case in AGREED} == AGREED
-    assert {(detected[case]["tools"], detected[case]["strays"]) for case in AGREED} == {(ALL_TOOLS, 0)}
+    assert {(detected[case]["tools"], detected[case]["counts"].get("stray_replies", 0)) for case in AGREED} == {
+        (ALL_TOOLS, 0)
+    }
 
     for case, reason in REFUSED.items():
         assert reason in detected[case].get("error", ""), case

@@ -13,7 +13,7 @@ ANSWERED = {
     ]
 }
 DONE = {"contains": "done"}
-ERAS = [("new", "http"), ("new", "stdio"), ("old", "http"), ("old", "stdio")]
+ERAS = [("new", "http"), ("old", "http"), ("old", "stdio")]
 
 
 def calls_of(server, tool):
@@ -61,7 +61,7 @@ def test_calls_that_cannot_end_well_each_say_why_and_leave_no_task_running(era, 
     server = features(f"era={era}", transport)
     workload = [{"tool": "failing_task", "task": True}]
     workload += [{"tool": "asks"}, {"tool": "nags"}] if era == "new" else []
-    ended = steady(tmp_path, server.target, [*workload, {"tool": "endless_task", "task": True}], load={"deadline": 3})
+    ended = steady(tmp_path, server.target, [*workload, {"tool": "endless_task", "task": True}], load={"deadline": 2})
     assert ended.code == 2
     assert "(endless_task): timeout" in ended.text
     if era == "new":

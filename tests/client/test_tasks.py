@@ -20,6 +20,7 @@ def test_only_calls_that_ask_declare_tasks_and_one_that_is_complete_when_created
         assert found[client]["calls"][2]["detail"] == "-32603 It broke"
         declaring = [each["method"] for each in server.received() if each["params"]["_meta"][CAPABILITIES]]
         assert declaring == ["tools/call", "tasks/get"] * 2
+        assert found[client]["counts"]["task_polls"] == 2
 
 
 @pytest.mark.parametrize("client", CLIENTS)

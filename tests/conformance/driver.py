@@ -1,21 +1,19 @@
-"""The client that the conformance suite runs: our preflight, then the calls that a scenario wants to see."""
+"""The client that the conformance suite runs: our detection, then the calls that a scenario wants to see."""
 
 # First, since it patches for gevent.
-from loadgen.worker.preflight import preflight
+from tests.client.calls import connector_for, outcome_of
 
 # isort: split
 import json
 import os
 import sys
 from contextlib import closing
-from pathlib import Path
 from random import Random
 
-from loadgen.plan.loading import plan_from
-from loadgen.protocol.request import Request
-from loadgen.worker.caller import Caller
-from loadgen.worker.context import WorkerContext
-from loadgen.workload.generate.arguments import generate
+from gevent.pool import Group
+
+from loadgen.client.listing import read_catalog
+from loadgen.workload.generate.arguments import generate_checked
 
 SCENARIO = os.environ["MCP_CONFORMANCE_SCENARIO"]
 CONTEXT = json.loads(os.environ.get("MCP_CONFORMANCE_CONTEXT", "{}"))
@@ -40,22 +38,24 @@ def tool_calls(catalog):
         subject, echo = catalog.tools
         return [{"name": echo["name"], "arguments": {"schema": subject["inputSchema"]}}]
     calls = [
-        {"name": tool["name"], "arguments": generate(tool["inputSchema"], Random(0), 1)[0]} for tool in catalog.tools
+        {"name": tool["name"], "arguments": generate_checked(tool["inputSchema"], Random(0), 1).sets[0]}
+        for tool in catalog.tools
     ]
     # That server takes no calls. It watches for a fetch while arguments are made from its schema.
     return [] if SCENARIO == "json-schema-ref-no-deref" else calls
 
 
 def main():
-    plan = plan_from({"target": target()}, Path(), SCENARIO)
-    with closing(WorkerContext()) as station:
-        checked, keeper, connector = preflight(station, plan, {}, SCENARIO, try_workload=False)
-        catalog = checked.catalog
-        requests = [Request("tools/call", params) for params in tool_calls(catalog)]
-        requests += [Request("resources/read", {"uri": each["uri"]}) for each in catalog.resources]
-        requests += [Request("prompts/get", {"name": each["name"]}) for each in catalog.prompts]
-        with closing(connector), closing(keeper):
-            Caller(station.dispatcher, keeper, station.floor.unscored).gather(requests)
+    with closing(connector_for(target())) as connector:
+        session, route = connector.detect()
+        with closing(session):
+            catalog = read_catalog(session, [])
+            unusable = connector.learn(route, catalog)
+            calls = [("tools/call", params) for params in tool_calls(catalog) if params["name"] not in unusable]
+            calls += [("resources/read", {"uri": each["uri"]}) for each in catalog.resources]
+            calls += [("prompts/get", {"name": each["name"]}) for each in catalog.prompts]
+            outcomes = Group().map(lambda call: outcome_of(session, method=call[0], args=call[1]), calls)
+    assert all(outcome["kind"] == "ok" for outcome in outcomes), outcomes
 
 
 main()

@@ -9,6 +9,7 @@ from pathlib import Path
 import pytest
 
 from tests.support.node import node_command
+from tests.support.runs import ROOT
 
 DRIVER = shlex.join([sys.executable, str(Path(__file__).with_name("driver.py"))])
 SCENARIOS = {
@@ -33,7 +34,11 @@ def test_the_scenario_passes(scenario, revision, tmp_path):
     options = ["--command", DRIVER, "--scenario", scenario, "--timeout", "120000", "-o", tmp_path]
     options += ["--spec-version", revision] if revision else []
     ended = subprocess.run(
-        [*node_command("conformance"), "client", *options], cwd=tmp_path, env={}, capture_output=True, text=True
+        [*node_command("conformance"), "client", *options],
+        cwd=tmp_path,
+        env={"PYTHONPATH": ROOT},
+        capture_output=True,
+        text=True,
     )
     assert ended.returncode == 0, ended.stdout + ended.stderr
     (checks,) = tmp_path.rglob("checks.json")

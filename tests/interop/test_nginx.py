@@ -8,9 +8,10 @@ from urllib.parse import urlsplit
 import pytest
 import trustme
 
+from tests.client.cases import CLIENTS, case, kinds, run_cases
 from tests.support.outside import installed
 from tests.support.reference import reference_server
-from tests.support.steady import all_ok, steady
+from tests.transport.plans import check
 
 CONFIG = """
 daemon off;
@@ -33,20 +34,22 @@ http {
     }
 }
 """
-ECHO = [{"tool": "echo_bytes", "args": {"size": 20_000}}]
-CLIENTS = ["fast", "sdk"]
+ECHO = {"tool": "echo_bytes", "args": {"size": 20_000}}
 
 
 class Gateway:
     def __init__(self, url, ca_file, replicas):
         self._url, self._ca_file, self._replicas = url, ca_file, replicas
 
-    def run(self, folder, path, **settings):
-        """The run, and how many of its calls each replica got."""
+    def target(self, path, protocol):
+        return {"url": self._url + path, "ca_file": str(self._ca_file), "protocol": protocol}
+
+    def call(self, path, protocol):
+        """What became of four sessions of each client, and how many of their calls each replica got."""
         before = self._calls()
-        target = {"url": self._url + path, "ca_file": str(self._ca_file), **settings}
-        ended = steady(folder, target, ECHO, load={"concurrency": 8, "duration": "0.5s"})
-        return ended, [now - then for now, then in zip(self._calls(), before, strict=True)]
+        target = self.target(path, protocol)
+        found = run_cases({client: case(target | {"client": client}, ECHO, ECHO, sessions=4) for client in CLIENTS})
+        return found.values(), [now - then for now, then in zip(self._calls(), before, strict=True)]
 
     def _calls(self):
         return [replica.stats()["tools"].get("echo_bytes", {}).get("started", 0) for replica in self._replicas]
@@ -74,17 +77,15 @@ def gateway(tmp_path_factory):
         yield Gateway(f"https://127.0.0.1:{port}", folder / "ca.pem", replicas)
 
 
-@pytest.mark.parametrize("client", CLIENTS)
 @pytest.mark.parametrize(("path", "protocol"), [("/spread", "auto"), ("/sticky", "2025-11-25")])
-def test_stateless_calls_need_no_affinity_and_sessions_keep_theirs(path, protocol, client, gateway, tmp_path):
-    ended, calls = gateway.run(tmp_path, path, protocol=protocol, client=client)
-    summary = all_ok(ended)
+def test_stateless_calls_need_no_affinity_and_sessions_keep_theirs(path, protocol, gateway):
+    found, calls = gateway.call(path, protocol)
+    assert [kinds(each) for each in found] == [["ok"] * 8] * 2
+    assert sum(calls) == 16
     assert min(calls) > 0
-    assert summary["totals"]["ok"] <= sum(calls) <= summary["totals"]["sent"]
-    assert summary["phases_ms"]["tls"]["count"] > 0
 
 
 def test_sessions_without_affinity_are_lost_before_any_load(gateway, tmp_path):
-    ended, calls = gateway.run(tmp_path, "/spread", protocol="2025-11-25")
-    assert (ended.code, calls) == (2, [0, 0])
+    ended = check(tmp_path, gateway.target("/spread", "2025-11-25"))
+    assert ended.code == 2
     assert "session_lost" in ended.text

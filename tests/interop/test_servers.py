@@ -1,98 +1,107 @@
 """Real servers, on every transport that they offer, with both clients."""
 
+import json
 import sys
-from concurrent.futures import ThreadPoolExecutor
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 
 import pytest
 
+from tests.client.cases import CLIENTS, case, kinds, run_cases
 from tests.support.node import everything_target
 from tests.support.outside import installed
 from tests.support.process import url_server
 from tests.support.reference import reference_server
 from tests.support.runs import ROOT
-from tests.support.steady import all_ok, in_turn, series, steady
+from tests.support.steady import all_ok, in_turn, steady
 
 NEW, OLD = "2026-07-28", "2025-11-25"
-CLIENTS = ("fast", "sdk")
 TRANSPORTS = ("stdio", "http", "sse")
 OFFLINE = {"FASTMCP_CHECK_FOR_UPDATES": "off"}
-BRIEFLY = {"duration": "0.5s"}
+FRAMEWORKS = ("sdk2", "sdk1", "fastmcp")
+# Each call, with what its result must hold.
+FRAMEWORK_CALLS = [
+    ({"tool": "add", "args": {"a": 40, "b": 2}, "progress": True}, "42"),
+    ({"method": "resources/read", "args": {"uri": "notes://tea"}}, "About tea\u2028é"),
+    ({"method": "prompts/get", "args": {"name": "greet", "arguments": {"name": "Ada"}}}, "Hello, Ada"),
+    ({"method": "resources/templates/list"}, "notes://"),
+]
+COMPLETABLE = {"ref": {"type": "ref/prompt", "name": "completable-prompt"}}
+EVERYTHING_CALLS = [
+    ({"tool": "get-sum", "args": {"a": 40, "b": 2}}, "42"),
+    ({"tool": "trigger-long-running-operation", "args": {"duration": 0.1, "steps": 2}, "progress": True}, "completed"),
+    ({"tool": "trigger-sampling-request", "args": {"prompt": "Where?"}}, "Paris"),
+    ({"tool": "trigger-elicitation-request"}, "Ada"),
+    ({"tool": "get-roots-list"}, "file:///scratch"),
+    ({"method": "resources/read", "args": {"uri": "demo://resource/dynamic/text/3"}}, "Resource 3"),
+    ({"method": "prompts/get", "args": {"name": "args-prompt", "arguments": {"city": "Oslo"}}}, "Oslo"),
+    (
+        {"method": "completion/complete", "args": COMPLETABLE | {"argument": {"name": "department", "value": "E"}}},
+        "Engineering",
+    ),
+    ({"tool": "simulate-research-query", "args": {"topic": "tea"}, "task": True}, "Report: tea"),
+    ({"method": "ping"}, ""),
+]
+ANSWERS = {"sampling": "Paris", "elicitation": {"name": "Ada"}, "roots": ["file:///scratch"]}
 
 
 @contextmanager
-def framework_target(framework, transport):
+def framework_targets(framework):
     python = sys.executable if framework == "sdk2" else installed(f"{framework}/bin/python")
-    command = [str(python), str(ROOT / "tests" / "servers" / "frameworks.py"), framework, transport]
-    if transport == "stdio":
-        yield {"command": command, "env": OFFLINE}
-    else:
-        with url_server(command, env=OFFLINE) as (_, url):
-            yield {"url": url}
+    command = [str(python), str(ROOT / "tests" / "servers" / "frameworks.py"), framework]
+    with url_server([*command, "http"], env=OFFLINE) as (process, url):
+        sse_url = process.stdout.readline().strip()
+        yield {"stdio": {"command": [*command, "stdio"], "env": OFFLINE}, "http": {"url": url}, "sse": {"url": sse_url}}
 
 
-def with_both_clients(folder, target, workload, **sections):
-    """The summaries of two runs, made side by side."""
+def answered(targets, calls, **settings):
+    """By transport and client, what became of the calls. Each result holds what it must."""
+    cases = {
+        (transport, client): case(target | settings | {"client": client}, *(call for call, _ in calls))
+        for transport, target in targets.items()
+        for client in CLIENTS
+    }
+    found = run_cases(cases)
+    for key, each in found.items():
+        assert (each.get("transport"), kinds(each)) == (key[0], ["ok"] * len(calls)), (key, each)
+        for outcome, (_, text) in zip(each["calls"], calls, strict=True):
+            assert text in json.dumps(outcome["result"], ensure_ascii=False), key
+    return found
 
-    def with_client(client):
-        (folder / client).mkdir()
-        return all_ok(steady(folder / client, target | {"client": client}, workload, **sections))
 
-    with ThreadPoolExecutor() as pool:
-        return list(pool.map(with_client, CLIENTS))
+@pytest.mark.parametrize("framework", FRAMEWORKS)
+def test_python_frameworks_answer_every_kind_of_call(framework):
+    with framework_targets(framework) as targets:
+        for (transport, _), found in answered(targets, FRAMEWORK_CALLS).items():
+            assert found["revision"] == (OLD if framework == "sdk1" or transport == "sse" else NEW)
+            assert found["counts"]["progress_notifications"] == 1
 
 
-@pytest.mark.parametrize("transport", TRANSPORTS)
-@pytest.mark.parametrize("framework", ["sdk2", "sdk1", "fastmcp"])
-def test_python_frameworks_answer_every_kind_of_call(framework, transport, tmp_path):
-    revision = OLD if framework == "sdk1" or transport == "sse" else NEW
+def test_server_everything_answers_every_kind_of_call():
+    with ExitStack() as servers:
+        targets = {transport: servers.enter_context(everything_target(transport)) for transport in TRANSPORTS}
+        for found in answered(targets, EVERYTHING_CALLS, answers=ANSWERS).values():
+            assert found["revision"] == OLD
+            assert min(found["counts"][name] for name in ("server_requests", "task_polls")) >= 2
+            assert found["phases"]["first_progress"] == 1
+
+
+def test_a_plan_with_every_kind_of_entry_runs_on_server_everything(tmp_path):
     calls = [
-        {"tool": "add", "args": {"a": 40, "b": 2}, "progress": True, "expect": {"contains": "42"}},
-        {"resource": "notes://{topic}", "args": {"topic": "tea"}, "expect": {"contains": "About tea\u2028é"}},
-        {"prompt": "greet", "args": {"name": "Ada"}, "expect": {"contains": "Hello, Ada"}},
-        {"method": "resources/templates/list", "expect": {"contains": "notes://"}},
-        {"method": "ping" if revision == OLD else "server/discover"},
-    ]
-    with framework_target(framework, transport) as target:
-        for summary in with_both_clients(tmp_path, target, in_turn(calls), load=BRIEFLY):
-            assert (summary["target"]["transport"], summary["target"]["protocol"]) == (transport, revision)
-            assert summary["counters"]["progress_notifications"] >= series(summary)["add"]["ok"] > 0
-
-
-@pytest.mark.parametrize("transport", TRANSPORTS)
-def test_server_everything_answers_every_kind_of_call(transport, tmp_path):
-    answers = {"sampling": "Paris", "elicitation": {"name": "Ada"}, "roots": ["file:///scratch"]}
-    calls = [
-        {"tool": "get-sum", "args": {"a": 40, "b": 2}, "expect": {"contains": "42"}},
         {"tool": "get-structured-content", "expect": {"output_schema": True}},
-        {"tool": "trigger-long-running-operation", "args": {"duration": 0.1, "steps": 2}, "progress": True},
-        {"tool": "trigger-sampling-request", "args": {"prompt": "Where?"}, "expect": {"contains": "Paris"}},
-        {"tool": "trigger-elicitation-request", "expect": {"contains": "Ada"}},
-        {"tool": "get-roots-list", "expect": {"contains": "file:///scratch"}},
         {"resource": "demo://resource/dynamic/text/{resourceId}", "args": {"resourceId": 3}},
         {"prompt": "args-prompt", "args": {"city": "Oslo"}, "expect": {"contains": "Oslo"}},
         {"complete": "completable-prompt", "args": {"department": "E"}, "expect": {"contains": "Engineering"}},
         {"method": "ping"},
     ]
-    with everything_target(transport) as target:
-        for summary in with_both_clients(tmp_path, target | {"answers": answers}, in_turn(calls), load=BRIEFLY):
-            assert (summary["target"]["transport"], summary["target"]["protocol"]) == (transport, OLD)
-            assert summary["counters"]["server_requests"] >= 2 * series(summary)["all"]["ok"] > 0
-            assert summary["phases_ms"]["first_progress"]["p50"] > 45
-
-
-def test_a_task_of_server_everything_is_followed_to_its_report(tmp_path):
-    research = {"tool": "simulate-research-query", "args": {"topic": "tea"}, "expect": {"contains": "Report: tea"}}
     with everything_target("http") as target:
-        for summary in with_both_clients(tmp_path, target, [research], load={"deadline": "60s"} | BRIEFLY):
-            assert summary["counters"]["task_polls"] > 0
+        all_ok(steady(tmp_path, target, in_turn(calls), load={"duration": "0.5s"}))
 
 
 @pytest.mark.parametrize("revision", [NEW, OLD])
 def test_the_sdk_sends_updates_to_sessions_that_only_listen_and_asks_those_that_call(revision, tmp_path):
     with reference_server("--extras") as server:
         target = {"url": server.url, "protocol": revision, "answers": {"elicitation": {"answer": "blue"}}}
-        load = {"concurrency": 3, "duration": "1.5s"}
+        load = {"concurrency": 3, "duration": "1s"}
         ended = steady(tmp_path, target, [], subscribe=["reference://clock"], load=load)
         counters = ended.summary["counters"]
         assert (ended.code, ended.summary["totals"]["offered"]) == (0, 0), ended.text
@@ -100,11 +109,11 @@ def test_the_sdk_sends_updates_to_sessions_that_only_listen_and_asks_those_that_
         # The clock changes four times a second.
         assert 3 <= counters["resource_updates"] <= 3 * 4 * (ended.summary["seconds"] + 1)
 
-        calls = [
-            {"tool": "ask", "expect": {"contains": "blue"}},
-            {"complete": "greet", "args": {"name": ""}},
-            {"tool": "delayed_result", "args": {"ms": 300}},
-        ]
-        for summary in with_both_clients(tmp_path, target, in_turn(calls), subscribe=["reference://clock"]):
-            assert summary["counters"]["input_rounds" if revision == NEW else "server_requests"] > 0
-            assert summary["counters"]["resource_updates"] > 0
+        calls = ["ask", {"tool": "delayed_result", "args": {"ms": 600}}]
+        listening = {client: target | {"client": client, "listen": True} for client in CLIENTS}
+        cases = {client: case(each, *calls, subscribe=["reference://clock"]) for client, each in listening.items()}
+        for found in run_cases(cases).values():
+            assert kinds(found) == ["ok", "ok"]
+            assert "blue" in str(found["calls"][0]["result"])
+            assert found["counts"]["input_rounds" if revision == NEW else "server_requests"] > 0
+            assert found["counts"]["resource_updates"] > 0

@@ -118,17 +118,6 @@ def test_each_reply_has_its_class_the_session_survives_and_no_secret_is_told(tmp
     assert SECRET[-12:].encode() not in emitted
 
 
-@pytest.mark.parametrize("mode", ["sessions", "stateless"])
-def test_a_deadline_cancels_as_the_era_requires(tmp_path, mode):
-    with scripted(gate=after_preflight(lambda ask: ask.await_hang_up()), mode=mode) as server:
-        summary = run_sdk(tmp_path, server, rate=8, duration="500ms", deadline="1s").summary
-    assert outcomes(summary) == {"fine": {"timeout"}}
-    calls = {(seen.session, seen.message["id"]) for seen in server.asked("tools/call")[1:]}
-    told = {(seen.session, seen.message["params"]["requestId"]) for seen in server.asked("notifications/cancelled")}
-    assert told == (calls if mode == "sessions" else set())
-    assert len(server.hang_ups) == summary["totals"]["timed_out"]
-
-
 @pytest.mark.parametrize("mode", ["sessions", "legacy"])
 def test_a_lost_session_is_counted_and_replaced(tmp_path, mode):
     scripts = {
@@ -181,31 +170,3 @@ def test_sessions_keep_their_own_cookie_and_token_and_are_deleted_unless_abandon
     cookies = {(seen.session, seen.headers["Cookie"]) for seen in calls}
     assert len(cookies) == len(dict(cookies)) == len({cookie for _, cookie in cookies})
     assert all(cookie.startswith("given=1; replica=") for _, cookie in cookies)
-
-
-@pytest.mark.parametrize("mode", ["sessions", "stateless"])
-def test_a_task_is_followed_to_its_result(tmp_path, mode):
-    stateless = mode == "stateless"
-    done = {"content": [{"type": "text", "text": "done"}]}
-    task = {"taskId": "t", "status": "working", "pollInterval": 10}
-    tool = {"name": "fine", "inputSchema": {"type": "object"}, "execution": {"taskSupport": "required"}}
-    offers = {"tools": {}, "tasks": {"requests": {"tools": {"call": {}}}}}
-    results = {
-        "initialize": {"protocolVersion": "2025-11-25", "capabilities": offers, "serverInfo": tool | {"version": "1"}},
-        "tools/list": {"tools": [tool]},
-        "tools/call": task | {"resultType": "task"} if stateless else {"task": task},
-        "tasks/get": task | {"status": "completed"} | ({"result": done} if stateless else {}),
-        "tasks/result": done,
-    }
-
-    def gate(ask):
-        if ask.seen.method in results:
-            return ask.reply(ask.envelope(result=results[ask.seen.method]))
-        return not stateless and ask.reply(status=202 if "id" not in ask.seen.message else 400)
-
-    with scripted(gate=gate, mode=mode) as server:
-        ended = run_sdk(tmp_path, server, entry={"task": True, "expect": {"contains": "done"}}, duration="500ms")
-    assert_all_ok(ended)
-    assert ended.summary["counters"]["task_polls"] == len(server.asked("tasks/get")) == server.calls().total()
-    assert {seen.headers["Mcp-Name"] for seen in server.asked("tasks/get")} == {"t" if stateless else None}
-    assert all(("task" in seen.message["params"]) != stateless for seen in server.asked("tools/call"))

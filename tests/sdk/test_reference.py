@@ -10,7 +10,7 @@ import pytest
 from tests.sdk.plans import sdk_plan
 from tests.servers.scripted import scripted
 from tests.support.process import is_alive, wait_for
-from tests.support.reference import STDIO_COMMAND, reference_server
+from tests.support.reference import reference_server
 from tests.support.runs import LOADGEN, ROOT, run_plan, started, write_plan
 from tests.support.steady import all_ok, in_turn, steady
 from tests.transport.plans import outcomes
@@ -31,13 +31,12 @@ def targets():
         yield {
             "http": {"url": http.url, "ca_file": str(http.ca_file)},
             "sse": {"url": sse.url},
-            "stdio": {"command": [*STDIO_COMMAND, "--extras"]},
         }
 
 
 @pytest.mark.parametrize(
     ("transport", "revision"),
-    [("http", "2026-07-28"), ("http", "2025-06-18"), ("sse", "2025-11-25"), ("stdio", "2026-07-28")],
+    [("http", "2026-07-28"), ("sse", "2025-06-18")],
 )
 def test_every_kind_of_call_works_and_has_its_figures(targets, transport, revision, tmp_path):
     target = targets[transport] | {

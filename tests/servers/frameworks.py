@@ -1,5 +1,9 @@
-"""One small server on any of three Python frameworks: frameworks.py sdk2|sdk1|fastmcp stdio|http|sse"""
+"""One small server on any of three Python frameworks: frameworks.py sdk2|sdk1|fastmcp stdio|http
 
+Over HTTP it prints two URLs: for Streamable HTTP, and for legacy SSE.
+"""
+
+import asyncio
 import socket
 import sys
 
@@ -35,15 +39,24 @@ def greet(name: str) -> str:
     return f"Hello, {name}"
 
 
-def http_app():
+def http_app(transport):
     if framework == "fastmcp":
         return server.http_app(transport=transport)
     return server.sse_app() if transport == "sse" else server.streamable_http_app()
 
 
+async def serve(transport, path):
+    listener = socket.create_server(("127.0.0.1", 0))
+    print(f"http://127.0.0.1:{listener.getsockname()[1]}{path}", flush=True)
+    config = uvicorn.Config(http_app(transport), log_level="error", timeout_graceful_shutdown=1)
+    await uvicorn.Server(config).serve([listener])
+
+
+async def serve_both():
+    await asyncio.gather(serve("http", "/mcp"), serve("sse", "/sse"))
+
+
 if transport == "stdio":
     server.run()
 else:
-    listener = socket.create_server(("127.0.0.1", 0))
-    print(f"http://127.0.0.1:{listener.getsockname()[1]}/{'sse' if transport == 'sse' else 'mcp'}", flush=True)
-    uvicorn.Server(uvicorn.Config(http_app(), log_level="error", timeout_graceful_shutdown=1)).run([listener])
+    asyncio.run(serve_both())

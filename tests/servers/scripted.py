@@ -198,14 +198,14 @@ class Scripted(ThreadingHTTPServer):
         return ask.envelope(result=results.get(ask.seen.method, {}))
 
     def _serve_legacy(self, ask):
-        """Each session is a queue of what to send on its stream; None ends that."""
+        """Each session is a queue of what to send on its stream; None ends that. A bytearray is sent as it is."""
         if ask.command == "GET":
             session = uuid.uuid4().hex
             outbox = self.sessions[session] = queue.Queue()
             ask.begin_stream()
             ask.chunk(f"event: endpoint\ndata: messages?session={session}\n\n".encode())
             while message := outbox.get():
-                ask.chunk(b"event: message\ndata: %b\n\n" % message)
+                ask.chunk(message if isinstance(message, bytearray) else b"event: message\ndata: %b\n\n" % message)
             del self.sessions[session]
             return ask.hang_up()
         if not ask.path.startswith("/messages"):

@@ -41,5 +41,7 @@ if __name__ == "__main__":
     for request in map(json.loads, sys.stdin):
         if "id" in request:
             body = reply_to(request)
-            sys.stdout.buffer.write(FRAMES[sys.argv[1]] % {b"size": len(body), b"body": body})
+            unfinished = request.get("params", {}).get("name") == "unfinished"
+            framed = FRAMES[sys.argv[1]] % {b"size": len(body), b"body": body}
+            sys.stdout.buffer.write(b"x" * (3 << 20) if unfinished else framed)
             sys.stdout.buffer.flush()

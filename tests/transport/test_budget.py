@@ -2,13 +2,11 @@
 
 import random
 
-import pytest
-
 from loadgen.transport.budget import LARGEST_MESSAGES, LEAST_BYTES, Budget, Share
-from tests.client.cases import CLIENTS
+from tests.client.cases import CLIENTS, case, kinds, run_cases
+from tests.client.test_odd_servers import FRAMING
 from tests.servers.scripted import CHUNKED, JSON, SSE, scripted
-from tests.support.runs import run_plan
-from tests.transport.plans import check, outcomes, plan_for, run_tools, stdio_target
+from tests.transport.plans import check, outcomes, run_tools
 from tests.transport.test_replies import chunked, endless
 
 MIB = 1 << 20
@@ -56,25 +54,49 @@ def test_the_shares_always_add_up_and_stay_within_the_budget():
     assert len(given_up) == len(made)
 
 
-@pytest.mark.parametrize("client", CLIENTS)
-def test_many_endless_replies_at_once_take_no_more_memory_than_the_budget(client, tmp_path):
-    """Each may grow to 64 MiB, so the twenty would take over a gigabyte. They start together, to grow together."""
+def test_many_endless_replies_at_once_take_no_more_memory_than_the_budget(tmp_path):
+    """The forty would take 2.5 GiB. The bound is loose, since the allocator keeps some of what was freed."""
     scripts = {
         "line": endless(lambda ask: ask.head(200, SSE | CHUNKED), chunked(b"x" * MIB)),
         "document": endless(lambda ask: ask.head(200, JSON | CHUNKED), chunked(b" " * MIB)),
     }
     with scripted(scripts) as server:
-        load = {"concurrency": 20, "duration": "300ms", "deadline": "60s"}
-        summary = run_tools(tmp_path, server, target={"client": client}, **load).summary
+        load = {"concurrency": 40, "duration": "300ms", "deadline": "60s"}
+        summary = run_tools(tmp_path, server, **load).summary
     assert outcomes(summary) == {name: {"too_large"} for name in scripts}
-    assert summary["workers"][0]["peak_rss_bytes"] < 2 * LEAST_BYTES + 150 * MIB
+    assert summary["workers"][0]["peak_rss_bytes"] < 4 * LEAST_BYTES
 
 
-def test_stdio_servers_share_the_budget(tmp_path):
-    plan = plan_for(stdio_target(tmp_path, pool=8), ["endless"], concurrency=8, duration="300ms", deadline="60s")
-    summary = run_plan(tmp_path, plan).summary
-    assert outcomes(summary) == {"endless": {"too_large"}}
-    assert summary["workers"][0]["peak_rss_bytes"] < LEAST_BYTES + 200 * MIB
+def test_every_transport_and_client_keeps_to_the_budget():
+    """Eight sessions each get 3 MiB of a message and no more, and 16 MiB may be held: so three at least must fail."""
+    start = b"x" * (3 * MIB)
+
+    def unfinished(headers):
+        return lambda ask: (ask.write(ask.head(200, headers | CHUNKED) + chunked(start)), ask.await_hang_up())
+
+    def on_call(script):
+        return lambda ask: ask.seen.tool and [script(ask)]
+
+    def on_legacy_stream(ask):
+        ask.server.sessions[ask.path.partition("=")[2]].put(bytearray(start))
+        ask.reply(status=202)
+
+    with (
+        scripted(gate=on_call(unfinished(JSON))) as document,
+        scripted(gate=on_call(unfinished(SSE))) as events,
+        scripted(gate=on_call(on_legacy_stream), mode="legacy") as legacy,
+    ):
+        targets = [{"command": [*FRAMING, "lines"]}, *({"url": each.url} for each in (document, events, legacy))]
+        cases = {
+            (number, client): case(
+                target | {"client": client, "max_message": "4MiB"}, "unfinished", sessions=8, first=3
+            )
+            for number, target in enumerate(targets)
+            for client in CLIENTS
+        }
+        for key, found in run_cases(cases, None, "--small-budget").items():
+            assert kinds(found) == ["too_large"] * 3, (key, found)
+            assert all("all of the 16 MiB" in call["detail"] for call in found["calls"]), key
 
 
 def test_all_pages_of_a_list_may_be_as_large_as_one_message(tmp_path):

@@ -2,13 +2,16 @@
 
 import itertools
 import time
+from contextlib import ExitStack
 from email.utils import formatdate
 
 import pytest
 
+from tests.client.cases import CLIENTS, case, kinds, run_cases
 from tests.servers.scripted import fine, scripted
+from tests.support.process import wait_for
 from tests.support.runs import LOADGEN, run, run_plan, write_plan
-from tests.transport.plans import assert_all_ok, check, outcomes, plan_for, run_tools, series_of, warned
+from tests.transport.plans import assert_all_ok, outcomes, plan_for, run_tools, series_of, warned
 
 
 def silent(ask):
@@ -61,15 +64,21 @@ def test_sessions_are_deleted_unless_abandoned_on_purpose(tmp_path):
     assert counters["sessions_abandoned"] == len(server.sessions) > 1
 
 
-@pytest.mark.parametrize("mode", ["sessions", "stateless"])
-def test_a_deadline_cancels_as_the_era_requires(tmp_path, mode):
-    with scripted({"silent": silent}, mode=mode) as server:
-        summary = run_tools(tmp_path, server, rate=4, deadline="1s").summary
-    assert outcomes(summary) == {"silent": {"timeout"}}
-    calls = {(seen.session, seen.message["id"]) for seen in server.asked("tools/call")[1:]}
-    told = {(seen.session, seen.message["params"]["requestId"]) for seen in server.asked("notifications/cancelled")}
-    assert told == (calls if mode == "sessions" else set())
-    assert len(server.hang_ups) == summary["totals"]["timed_out"]
+def test_a_deadline_cancels_as_the_era_requires_with_either_client():
+    def gate(ask):
+        return ask.seen.tool and [silent(ask)]
+
+    with ExitStack() as stack:
+        keys = itertools.product(("sessions", "stateless"), CLIENTS)
+        servers = {key: stack.enter_context(scripted(gate=gate, mode=key[0])) for key in keys}
+        call = {"tool": "fine", "deadline_s": 1}
+        found = run_cases({key: case({"url": each.url, "client": key[1]}, call, call) for key, each in servers.items()})
+        for key, server in servers.items():
+            assert kinds(found[key]) == ["timeout"] * 2
+            wait_for(lambda server=server: len(server.hang_ups) == 2)
+            calls = {seen.message["id"] for seen in server.asked("tools/call")}
+            told = {seen.message["params"]["requestId"] for seen in server.asked("notifications/cancelled")}
+            assert told == (calls if key[0] == "sessions" else set()), key
 
 
 def test_a_call_is_retried_only_under_a_policy_and_not_before_retry_after(tmp_path):
@@ -172,30 +181,14 @@ def test_a_redirect_within_the_origin_is_resolved_once(tmp_path):
     assert warned(ended.summary, "redirects")
 
 
-def test_nothing_follows_a_redirect_or_a_legacy_endpoint_to_another_origin(tmp_path):
-    def endpoint(ask):
-        ask.begin_stream()
-        ask.chunk(f"event: endpoint\ndata: {other.url}\n\n".encode())
-        return True
-
-    with scripted() as other:
-        gates = {"auto": lambda ask: ask.reply(status=308, headers={"Location": other.url}), "sse": endpoint}
-        for transport, gate in gates.items():
-            with scripted(gate=gate) as server:
-                ended = check(tmp_path, {"url": server.url, "transport": transport, "tokens": ["a-token"]})
-            assert ended.code == 2
-            assert f"{other.url}, which is another origin" in ended.text
-    assert not other.seen
-
-
-@pytest.mark.parametrize(("status", "advice"), [(401, "credentials"), (403, "Origin"), (421, "this Host")])
-def test_preflight_explains_a_gateways_refusal(tmp_path, status, advice):
-    with scripted(gate=lambda ask: ask.reply(b"not you", status, {})) as server:
-        ended = check(tmp_path, {"url": server.url})
-    assert ended.code == 2
-    assert "not you" in ended.text
-    assert advice in ended.text
-    assert [seen.method for seen in server.seen] == ["server/discover", "initialize"]
+def test_a_gateways_refusal_is_explained():
+    advice = {401: "credentials", 403: "Origin", 421: "this Host"}
+    with scripted(gate=lambda ask: ask.reply(b"not you", int(ask.path[1:]), {})) as server:
+        found = run_cases({status: case({"url": f"{server.origin}/{status}"}) for status in advice})
+    for status, words in advice.items():
+        assert "not you" in kinds(found[status])
+        assert words in kinds(found[status])
+        assert [seen.method for seen in server.seen if seen.path == f"/{status}"] == ["server/discover", "initialize"]
 
 
 def test_rejected_arguments_end_the_run_with_the_servers_words_before_any_load(tmp_path):

@@ -9,6 +9,7 @@ from collections import Counter, defaultdict
 import pytest
 import trustme
 
+from tests.client.cases import case, kinds, run_cases
 from tests.servers.scripted import fine, scripted, streamed
 from tests.servers.scripted_gateways import proxy
 from tests.transport.plans import assert_all_ok, check, run_tools, warned
@@ -52,7 +53,7 @@ def test_mutual_tls_through_a_proxy_reuses_its_connections_for_json_and_streams(
         target = {"ca_file": "ca.pem", "cert_file": "client.pem", "tokens": ["a-token"]}
         env = {"HTTPS_PROXY": f"http://{LOGIN_IN_URL}@127.0.0.1:{relay.port}", "NO_PROXY": "other.test"}
         entry = {"args": {"text": "{{ payload(100KiB) }}"}}
-        ended = run_tools(tmp_path, server, target=target, env=env, entry=entry, concurrency=1, duration="2s")
+        ended = run_tools(tmp_path, server, target=target, env=env, entry=entry, concurrency=1)
     assert_all_ok(ended)
     assert len({seen.connection for seen in server.seen}) <= 6 < server.calls().total()
     assert ended.summary["counters"]["connections_opened"] == len(relay.seen)
@@ -61,20 +62,20 @@ def test_mutual_tls_through_a_proxy_reuses_its_connections_for_json_and_streams(
     assert not any("Proxy-Authorization" in seen.headers for seen in server.seen)
 
 
-@pytest.mark.parametrize(
-    ("host", "target", "words"),
-    [
-        ("127.0.0.1", {}, "set target.ca_file"),
-        ("other.test", {"ca_file": "ca.pem"}, "mismatch"),
-        ("127.0.0.1", {"ca_file": "ca.pem"}, "wants a client certificate"),
-    ],
-)
-def test_a_refused_certificate_is_explained_and_nothing_is_sent(tmp_path, authority, host, target, words):
-    with scripted(tls=tls_for(authority, host, mutual=True)) as server:
-        ended = check(tmp_path, {"url": server.url} | target)
-    assert ended.code == 2
-    assert words in ended.text
-    assert not server.seen
+def test_a_refused_certificate_is_explained_and_nothing_is_sent(tmp_path, authority):
+    trusting = {"ca_file": str(tmp_path / "ca.pem")}
+    with (
+        scripted(tls=tls_for(authority, mutual=True)) as server,
+        scripted(tls=tls_for(authority, "other.test")) as misnamed,
+    ):
+        cases = {
+            "set target.ca_file": case({"url": server.url}),
+            "mismatch": case({"url": misnamed.url} | trusting),
+            "wants a client certificate": case({"url": server.url} | trusting),
+        }
+        for words, found in run_cases(cases).items():
+            assert words in kinds(found)
+    assert not server.seen + misnamed.seen
 
 
 def test_plain_http_goes_through_the_proxy_unless_no_proxy_exempts_it(tmp_path):

@@ -7,6 +7,7 @@ import pytest
 from cryptography.hazmat.primitives.asymmetric import ec
 from cryptography.hazmat.primitives.serialization import Encoding, NoEncryption, PrivateFormat
 
+from tests.client.cases import case, kinds, run_cases
 from tests.servers.scripted import scripted
 from tests.servers.scripted_gateways import Issuer, proxy
 from tests.transport.plans import assert_all_ok, check, outcomes, run_tools
@@ -49,7 +50,7 @@ def test_a_revoked_token_fails_calls_and_is_replaced_using_a_signed_assertion(tm
     env = {"KEY": key.private_bytes(Encoding.PEM, PrivateFormat.PKCS8, NoEncryption()).decode()}
     oauth = {"client_id": "client", "private_key": "${KEY}", "algorithm": "ES256"}
     with protected(issuer, {"tool": revoke_once}) as (server, _):
-        summary = run_tools(tmp_path, server, target={"oauth": oauth}, env=env, rate=100, duration="2s").summary
+        summary = run_tools(tmp_path, server, target={"oauth": oauth}, env=env, rate=100).summary
     assert outcomes(summary) == {"tool": {"ok", "http_401"}}
     assert server.calls().total() == summary["totals"]["sent"]
     assert server.asked("DELETE")[-1].headers["Authorization"] not in revoked
@@ -63,7 +64,7 @@ def test_a_named_token_url_needs_no_discovery_and_may_want_the_secret_in_the_for
 
 
 @pytest.mark.parametrize("lure", ["another issuer", "another token endpoint", "itself", "not the named issuer"])
-def test_a_server_cannot_lure_the_secret_to_a_place_that_the_plan_does_not_name(tmp_path, lure):
+def test_a_server_cannot_lure_the_secret_to_a_place_that_the_plan_does_not_name(lure):
     """All requests go through a proxy of the test's, which leads every host name to the one scripted server."""
     issuer, oauth = Issuer(secret=SECRET), CLIENT
 
@@ -81,9 +82,8 @@ def test_a_server_cannot_lure_the_secret_to_a_place_that_the_plan_does_not_name(
             url = "http://thief.test/mcp"
         elif lure == "not the named issuer":
             oauth = CLIENT | {"issuer": "http://honest.test"}
-        ended = check(tmp_path, {"url": url, "oauth": oauth, "proxy": relay.origin})
-    assert ended.code == 2
-    assert "thief.test" in ended.text
-    assert "target.oauth.issuer" in ended.text
+        refusal = kinds(run_cases({lure: case({"url": url, "oauth": oauth, "proxy": relay.origin})})[lure])
+    assert "thief.test" in refusal
+    assert "target.oauth.issuer" in refusal
     assert not [seen.path for seen in relay.seen if "token" in seen.path or seen.verb == "CONNECT"]
     assert not any("Authorization" in seen.headers or b"client_secret" in seen.body for seen in server.seen)
