@@ -7,15 +7,15 @@ from typing import Literal
 from msgspec import Struct
 
 from loadgen.client.answers import capabilities
-from loadgen.client.dialects import Dialects
+from loadgen.client.encoders import RequestEncoders
 from loadgen.client.fast import FastSession
 from loadgen.client.negotiation import begin, is_stateless_refusal, negotiate
 from loadgen.client.session import MAX_SKIPPED, Session
 from loadgen.metrics.meter import Meter
 from loadgen.plan.model import Target
 from loadgen.protocol.catalog import Catalog
-from loadgen.protocol.dialect import HANDSHAKE_REVISIONS, STATELESS_REVISION
 from loadgen.protocol.failure import Failure, Kind, excerpt
+from loadgen.protocol.revision import HANDSHAKE_REVISIONS, STATELESS_REVISION
 from loadgen.transport.http.client import HttpClient
 from loadgen.transport.http.credentials import Credential
 from loadgen.transport.http.legacy import LegacySse
@@ -58,7 +58,7 @@ class Connector:
         """The process ids of the stdio servers now running."""
         self._skipped: deque[bytes] = deque(maxlen=MAX_SKIPPED)
         self._on_secret = on_secret
-        self.dialects = Dialects(capabilities(target.answers), meter, over_http=self.origin is not None)
+        self.encoders = RequestEncoders(capabilities(target.answers), meter, over_http=self.origin is not None)
         self._credentials = [Credential(token) for token in target.tokens] or [Credential()]
         if target.oauth:
             self._credentials = [ClientCredentials(target, meter, on_secret)]
@@ -119,20 +119,20 @@ class Connector:
         if self.origin and route.redirected_path:
             self.origin.path = route.redirected_path
         mirrors = route.transport == "http" and route.revision == STATELESS_REVISION
-        return self.dialects.learn(catalog.tools) if mirrors else {}
+        return self.encoders.learn(catalog.tools) if mirrors else {}
 
     def open(self, route: Route, number: int) -> Session:
         """`number` counts the sessions of the whole fleet, and picks the token. Blocks. Raises Failure."""
         if not self._new_sdk_session:
             return self._opened(self._fast_session(route.transport, number), begin, route.revision)
         carrier = self._http_client(number) or Stdio(self.target, self.meter, self.children)
-        session = self._new_sdk_session(self.target, self.meter, carrier, self.dialects, route.transport == "sse")
+        session = self._new_sdk_session(self.target, self.meter, carrier, self.encoders, route.transport == "sse")
         return self._opened(session, begin, route.revision)
 
     def _fast_session(self, name: TransportName, number: int) -> FastSession:
         client = self._http_client(number)
         transport = _HTTP_TRANSPORTS[name](client) if client else Stdio(self.target, self.meter, self.children)
-        return FastSession(self.target, self.meter, transport, self.dialects, client.session_headers if client else {})
+        return FastSession(self.target, self.meter, transport, self.encoders, client.session_headers if client else {})
 
     def _opened[S: Session](self, session: S, handshake: Callable[[S, str], None], revision: str) -> S:
         session.skipped = self._skipped

@@ -7,15 +7,15 @@ from gevent.lock import Semaphore
 from msgspec.structs import replace
 
 from loadgen.client.answers import answer
-from loadgen.client.dialects import Dialects
+from loadgen.client.encoders import RequestEncoders
 from loadgen.client.rounds import finish
 from loadgen.client.session import Call, Session
 from loadgen.metrics.meter import Count, Meter
 from loadgen.plan.model import Target
 from loadgen.protocol import messages
-from loadgen.protocol.dialect import notification, response
 from loadgen.protocol.failure import Failure, Kind, excerpt, unencodable
 from loadgen.protocol.messages import UNDECODABLE, UNENCODABLE, Message, decode
+from loadgen.protocol.revision import notification, response
 from loadgen.transport.base import Transport
 
 _NEVER_CANCELLED = ("initialize", "server/discover")
@@ -26,14 +26,19 @@ _MAX_BACKGROUND_SENDS = 64
 
 class FastSession(Session):
     def __init__(
-        self, target: Target, meter: Meter, transport: Transport, dialects: Dialects, session_headers: dict[str, str]
+        self,
+        target: Target,
+        meter: Meter,
+        transport: Transport,
+        encoders: RequestEncoders,
+        session_headers: dict[str, str],
     ) -> None:
         super().__init__(target, meter)
         self.transport = transport
         self.late_discovery: object = None
         """The result of a discovery that had timed out."""
-        self._dialects = dialects
-        self._dialect = dialects.of("")
+        self._encoders = encoders
+        self._encoder = encoders.of("")
         self._session_headers = session_headers
         self._background_sends = Semaphore(_MAX_BACKGROUND_SENDS)
         self._last_id = 0
@@ -49,9 +54,9 @@ class FastSession(Session):
         wire = request.wire
         try:
             if request.progress:
-                wire = self._dialect.encode(request, request_id)
-            elif wire is None or wire.cache_key is not self._dialect.cache_key:
-                wire = request.wire = self._dialect.encode(request)
+                wire = self._encoder.encode(request, request_id)
+            elif wire is None or wire.cache_key is not self._encoder.cache_key:
+                wire = request.wire = self._encoder.encode(request)
             self.transport.send(request_id, b'{"jsonrpc":"2.0","id":%d,%b' % (request_id, wire.after_id), wire)
         except UNENCODABLE as error:
             self.transport.abandon(request_id)
@@ -85,7 +90,7 @@ class FastSession(Session):
                 self.meter.count(Count.STRAY_REPLIES)
             return False
         if message.error is not None:
-            self._dialects.fail(self, call, messages.error_failure(message.error))
+            self._encoders.fail(self, call, messages.error_failure(message.error))
         elif type(message.result) is dict and message.jsonrpc == "2.0":
             finish(self, call, message.result)
         else:
@@ -113,7 +118,7 @@ class FastSession(Session):
 
     def fail(self, request_id: int, failure: Failure) -> None:
         if call := self.pending.pop(request_id, None):
-            self._dialects.fail(self, call, failure)
+            self._encoders.fail(self, call, failure)
 
     def fail_all(self, failure: Failure) -> None:
         for request_id in list(self.pending):
@@ -126,7 +131,7 @@ class FastSession(Session):
         if call.request.method == "server/discover":
             self._timed_out_discovery = call.id
         # In the stateless era, closing a request's stream cancels it. In the handshake era it does not.
-        cancelled = self._dialect.stateless and self.transport.has_stream_per_request
+        cancelled = self._encoder.stateless and self.transport.has_stream_per_request
         can_send = not self.lost and len(self.background) < _MAX_QUEUED_CANCELLATIONS
         if can_send and not cancelled and call.request.method not in _NEVER_CANCELLED:
             self.background.spawn(self._notify, notification("notifications/cancelled", {"requestId": call.id}))
@@ -140,18 +145,18 @@ class FastSession(Session):
     def _notify(self, body: bytes) -> None:
         # If it is not delivered, the call that it concerns shows that.
         with suppress(Failure), self._background_sends:
-            self.transport.tell(body)
+            self.transport.notify(body)
 
     def connect(self) -> None:
         self.transport.open(self)
 
     def use_revision(self, revision: str) -> None:
         self.revision = revision
-        self._dialect = self._dialects.of(revision)
+        self._encoder = self._encoders.of(revision)
         self.transport.use_revision(revision)
 
     def send_initialized(self) -> None:
-        self.transport.tell(notification("notifications/initialized"))
+        self.transport.notify(notification("notifications/initialized"))
 
     def open_get_stream(self) -> None:
         self.transport.listen()

@@ -4,10 +4,10 @@ from msgspec.structs import replace
 
 from loadgen.client.session import Session
 from loadgen.protocol.catalog import Catalog
-from loadgen.protocol.dialect import META, STATELESS_REVISION
 from loadgen.protocol.failure import Failure, Kind
 from loadgen.protocol.messages import LISTS, METHOD_NOT_FOUND, encode, member, object_in
 from loadgen.protocol.request import Json, Request
+from loadgen.protocol.revision import META, STATELESS_REVISION
 from loadgen.transport.budget import Share
 
 MAX_PAGES = 1000

@@ -9,7 +9,6 @@ from loadgen.client.answers import capabilities
 from loadgen.client.fast import FastSession
 from loadgen.client.session import Session
 from loadgen.metrics.meter import Phase
-from loadgen.protocol.dialect import CLIENT_INFO, HANDSHAKE_REVISIONS, STATELESS_REVISION
 from loadgen.protocol.failure import Failure, Kind
 from loadgen.protocol.messages import (
     HEADER_MISMATCH,
@@ -19,6 +18,7 @@ from loadgen.protocol.messages import (
     list_in,
 )
 from loadgen.protocol.request import Json, Request
+from loadgen.protocol.revision import CLIENT_INFO, HANDSHAKE_REVISIONS, STATELESS_REVISION
 
 # An older stdio server may ignore the probe. A newer one that is merely slow shows itself once it has started.
 _STDIO_PROBE_S = 3.0

@@ -7,10 +7,10 @@ import gevent
 from loadgen.client.negotiation import ensure_get_stream
 from loadgen.client.session import Call, Outcome, Session
 from loadgen.metrics.meter import Count
-from loadgen.protocol.dialect import STATELESS_REVISION
 from loadgen.protocol.failure import Failure, Kind
 from loadgen.protocol.messages import METHOD_NOT_FOUND, list_in, member
 from loadgen.protocol.request import Json, Request
+from loadgen.protocol.revision import STATELESS_REVISION
 from loadgen.transport.base import Promise
 
 _LIST_CHANGES = ("toolsListChanged", "promptsListChanged", "resourcesListChanged")

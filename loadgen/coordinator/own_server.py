@@ -57,5 +57,5 @@ def reference_server(*flags: str, tls: bool, env: Mapping[str, str] | None = Non
         command += ["--tls", "--ca-out", ca_file] if ca_file else []
         with child_server(what, command, child_environment(dict(env or {})), PACKAGE_HOME) as (child, first_words):
             if not (url := first_words.wait(START_TIMEOUT_S)):
-                raise CannotStart(f"{what} did not start: {child.last_words()}")
+                raise CannotStart(f"{what} did not start: {child.describe_exit()}")
             yield Target(url=url.decode().strip(), ca_file=ca_file, proxy=False, pid=child.pid, transport="auto")

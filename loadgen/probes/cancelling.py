@@ -12,7 +12,7 @@ from loadgen.probes.aids import Use
 from loadgen.probes.subject import Flight, Subject, comes_true
 from loadgen.probes.verdict import NotApplicable, NotTested, Verdict, worst
 from loadgen.probes.wire import need_streamable, opened
-from loadgen.protocol.dialect import STATELESS_REVISION, notification
+from loadgen.protocol.revision import STATELESS_REVISION, notification
 
 LEAST_WORK_S = 0.8
 _NAME_A_GAUGE = "Name a tool that counts the calls running with --running-tool."
@@ -112,7 +112,9 @@ def _trial(subject: Subject, revision: str, use: Use, *, hang_up: bool) -> Itera
             wire, posts = stack.enter_context(opened(subject, revision)), []
             yield _Trial(
                 lambda: posts.append(wire.post(use.request())),
-                lambda: posts[0].hang_up() if hang_up else wire.tell("notifications/cancelled", requestId=posts[0].id),
+                lambda: (
+                    posts[0].hang_up() if hang_up else wire.notify("notifications/cancelled", requestId=posts[0].id)
+                ),
                 lambda: posts[0].served,
                 running,
                 sessionless=not wire.session_id,
@@ -123,7 +125,7 @@ def _trial(subject: Subject, revision: str, use: Use, *, hang_up: bool) -> Itera
             # The call is left pending, so that a result which still comes is seen.
             yield _Trial(
                 lambda: flights.append(Flight(session, use.request())),
-                lambda: session.transport.tell(
+                lambda: session.transport.notify(
                     notification("notifications/cancelled", {"requestId": flights[0].call.id})
                 ),
                 lambda: flights[0].took_s is not None and isinstance(flights[0].outcome(0), dict),

@@ -60,7 +60,7 @@ def commanded(command: str, plan: Plan, aids: Aids) -> Iterator[tuple[Plan, Aids
         if child.wait(0) is not None:
             redact = Redactor()
             learn_secrets(redact, plan, os.environ)
-            raise CannotStart(f"--start: {redact.safe(child.last_words())}")
+            raise CannotStart(f"--start: {redact.safe(child.describe_exit())}")
         if not owners(child.pid):
             raise CannotStart(f"--start: Nothing listens on port {port} after {START_TIMEOUT_S:g} s.")
         yield _aimed(plan, pid=child.pid), replace(aids, server_pid=child.pid)

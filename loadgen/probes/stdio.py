@@ -83,7 +83,7 @@ def _exercised(subject: Subject) -> Iterator[_Watched]:
     need_stdio(subject)
     use, meter = subject.ordinary, Meter()
     pipes = _Pipes(subject.target, meter, set())
-    with closing(_Watched(subject.target, meter, pipes, subject.connector.dialects, {})) as session:
+    with closing(_Watched(subject.target, meter, pipes, subject.connector.encoders, {})) as session:
         pipes.open(session)
         try:
             negotiate(session, subject.route.revision)

@@ -8,8 +8,8 @@ from loadgen.probes.aids import Use
 from loadgen.probes.subject import Subject, comes_true
 from loadgen.probes.verdict import Blocked, NotApplicable, NotTested, Verdict, worst
 from loadgen.probes.wire import Exchange, Heard, Wire, need_streamable, opened
-from loadgen.protocol.dialect import STATELESS_REVISION
 from loadgen.protocol.failure import excerpt
+from loadgen.protocol.revision import STATELESS_REVISION
 from loadgen.text import some
 from loadgen.transport.base import backoff_s
 

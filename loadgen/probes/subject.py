@@ -23,9 +23,9 @@ from loadgen.plan.resolution import resolve
 from loadgen.probes.aids import Aids, Gauge, Use, with_reference_tools, with_result_checks
 from loadgen.probes.verdict import Blocked, NotApplicable, NotTested
 from loadgen.protocol.catalog import Catalog, hinted
-from loadgen.protocol.dialect import HANDSHAKE_REVISIONS, STATELESS_REVISION
 from loadgen.protocol.failure import Failure, Kind, advice_for
 from loadgen.protocol.request import Json, Request
+from loadgen.protocol.revision import HANDSHAKE_REVISIONS, STATELESS_REVISION
 from loadgen.secrets.redaction import Redactor
 from loadgen.transport.http.trust import tls_context
 from loadgen.workload.mix import Mix, templated

@@ -13,10 +13,10 @@ from gevent.pool import Group
 
 from loadgen.probes.subject import LIST_TOOLS, Subject, comes_true
 from loadgen.probes.verdict import Blocked, NotApplicable, NotTested
-from loadgen.protocol.dialect import CLIENT_INFO, STATELESS_REVISION, Dialect, notification
 from loadgen.protocol.failure import Failure, excerpt, too_large
 from loadgen.protocol.messages import UNDECODABLE, Message, decode, judge
 from loadgen.protocol.request import Request
+from loadgen.protocol.revision import CLIENT_INFO, STATELESS_REVISION, RequestEncoder, notification
 from loadgen.protocol.sse import MESSAGE, SseParser
 from loadgen.transport.http.client import POST_HEADERS, STREAM_HEADERS
 from loadgen.transport.http.dialer import proxy_for
@@ -215,7 +215,7 @@ class Wire:
 
     def post(self, request: Request, padding: int = 0) -> Exchange:
         request_id = next(self._ids)
-        dialect = Dialect(self.revision, {}, self._subject.connector.dialects.mirrored)
+        dialect = RequestEncoder(self.revision, {}, self._subject.connector.encoders.mirrored)
         _, rest, lines = dialect.write(request, request_id if request.progress else None)
         headers = dict(line.split(": ", 1) for line in lines.decode().splitlines())
         body = b'{"jsonrpc":"2.0",%b"id":%d,%b' % (b" " * padding, request_id, rest)

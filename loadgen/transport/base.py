@@ -53,7 +53,7 @@ class Transport:
     def send(self, request_id: int, body: bytes, wire: Wire) -> None:
         """`body` is the whole message. `wire` has its headers."""
 
-    def tell(self, body: bytes) -> None:
+    def notify(self, body: bytes) -> None:
         """Send a notification or a response, and block until it is accepted. Raises Failure."""
 
     def abandon(self, request_id: int) -> None:

@@ -23,9 +23,9 @@ keys.KEY.pair = lambda role: zmq.curve_keypair() if role == b"worker" else pair(
 
 def test_only_a_holder_of_the_key_joins_and_the_plan_and_rows_cannot_be_read_on_the_way(fleet):
     (fleet.master_folder / "users.csv").write_text("token\nhush-row\n")
-    with capacity_server() as server, relay_to(urlsplit(server.url).port) as relay, relay_to(fleet.port) as wire:
+    with capacity_server() as server, relay_to(urlsplit(server.url).port) as tap, relay_to(fleet.port) as wire:
         headers = {"Authorization": "Bearer hush-literal", "X-Api-Key": "{{ users.token }}"}
-        target = {"url": f"http://127.0.0.1:{relay.port}/mcp", "headers": headers}
+        target = {"url": f"http://127.0.0.1:{tap.port}/mcp", "headers": headers}
         master = fleet.master({"target": target, "data": {"users": "users.csv"}, "load": BRIEF}, 1)
         strangers = [
             fleet.worker(env={"LOADGEN_FLEET_KEY": None}),
@@ -43,7 +43,7 @@ def test_only_a_holder_of_the_key_joins_and_the_plan_and_rows_cannot_be_read_on_
 
     assert ended.text.count("A connection to the master was refused") == 1
     assert (len(ended.summary["workers"]), ended.summary["steps"][0]["ok"]) == (1, 10)
-    assert set(re.findall(rb"hush-\w+", relay.everything)) == {b"hush-literal", b"hush-row"}
+    assert set(re.findall(rb"hush-\w+", tap.everything)) == {b"hush-literal", b"hush-row"}
     assert len(wire.everything) > 5000
     assert not re.search(rb"hush-|mcp_order|tools/call|heartbeat|" + KEY.encode(), wire.everything)
     assert "hush-" not in ended.text + "".join(file.read_text() for file in ended.folder.iterdir())
@@ -59,11 +59,11 @@ def test_a_worker_with_a_key_does_not_obey_a_master_that_has_none(fleet):
 
 
 def test_forked_workers_make_their_own_key(fleet):
-    with capacity_server() as server, relay_to(urlsplit(server.url).port) as relay, relay_to(fleet.port) as wire:
+    with capacity_server() as server, relay_to(urlsplit(server.url).port) as tap, relay_to(fleet.port) as wire:
         command = [
             *LOADGEN,
             "run",
-            f"http://127.0.0.1:{relay.port}/mcp",
+            f"http://127.0.0.1:{tap.port}/mcp",
             "--processes",
             2,
             "--mcp-rate",
@@ -75,7 +75,7 @@ def test_forked_workers_make_their_own_key(fleet):
         command += ["--master-bind-port", fleet.port, "--master-port", wire.port]
         summary = run(command, fleet.master_folder, env={"LOADGEN_FLEET_KEY": None}).summary
     assert [worker["send_lag_ms"]["count"] for worker in summary["workers"]] == [10, 10]
-    assert relay.everything.count(b"Bearer hush-literal") >= summary["totals"]["sent"]
+    assert tap.everything.count(b"Bearer hush-literal") >= summary["totals"]["sent"]
     assert len(wire.everything) > 5000
     assert not re.search(rb"hush-|mcp_order", wire.everything)
 

@@ -23,9 +23,9 @@ from loadgen.client.sdk.network import Network
 from loadgen.client.sdk.replies import BROKEN, BoundedResponse, broken
 from loadgen.client.session import Session
 from loadgen.metrics.meter import Count
-from loadgen.protocol.dialect import STATELESS_REVISION
 from loadgen.protocol.failure import Failure, Kind, excerpt
 from loadgen.protocol.mirror import Mirrored, mirror_headers
+from loadgen.protocol.revision import STATELESS_REVISION
 from loadgen.transport.base import Promise
 from loadgen.transport.http.client import DELETE_TIMEOUT_S, HttpClient, lost_session
 from loadgen.transport.http.dialer import authority_of

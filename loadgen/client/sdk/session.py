@@ -8,7 +8,7 @@ from mcp import ClientSession
 from mcp.shared.message import SessionMessage
 from pydantic import ValidationError
 
-from loadgen.client.dialects import Dialects
+from loadgen.client.encoders import RequestEncoders
 from loadgen.client.rounds import finish
 from loadgen.client.sdk.errors import call_failure, failure_of, rejection, unread_message
 from loadgen.client.sdk.http import HttpLink
@@ -20,10 +20,10 @@ from loadgen.client.sdk.streams import Inbound, Incoming, Outbound
 from loadgen.client.session import CLOSE_GRACE_S, Call, Session
 from loadgen.metrics.meter import Count, Meter
 from loadgen.plan.model import Target
-from loadgen.protocol.dialect import STATELESS_REVISION, meta_for, params_in
 from loadgen.protocol.failure import Failure, Kind, excerpt, unencodable
 from loadgen.protocol.messages import UNENCODABLE, as_request_id, encode, encode_exactly, id_of_broken_reply, member
 from loadgen.protocol.request import Json, Request
+from loadgen.protocol.revision import STATELESS_REVISION, meta_for, params_in
 from loadgen.transport.base import Promise
 from loadgen.transport.http.client import HttpClient
 from loadgen.transport.stdio.transport import Stdio
@@ -35,13 +35,13 @@ class SdkSession(Session):
     _client: ClientSession
 
     def __init__(
-        self, target: Target, meter: Meter, carrier: HttpClient | Stdio, dialects: Dialects, legacy: bool
+        self, target: Target, meter: Meter, carrier: HttpClient | Stdio, encoders: RequestEncoders, legacy: bool
     ) -> None:
         super().__init__(target, meter)
         self._link = (
-            StdioLink(carrier) if isinstance(carrier, Stdio) else HttpLink(carrier, dialects.mirrored, legacy=legacy)
+            StdioLink(carrier) if isinstance(carrier, Stdio) else HttpLink(carrier, encoders.mirrored, legacy=legacy)
         )
-        self._dialects = dialects
+        self._encoders = encoders
         self._loop = process_loop()
         self._sdk_calls: dict[Call, SdkCall] = {}
         self._tasks: set[asyncio.Task[None]] = set()
@@ -114,7 +114,7 @@ class SdkSession(Session):
             del self._sdk_calls[call]
             self.pending.pop(call.id, None)
             if failure:
-                self._dialects.fail(self, call, self.lost or failure)
+                self._encoders.fail(self, call, self.lost or failure)
             else:
                 finish(self, call, sdk_call.result)
 

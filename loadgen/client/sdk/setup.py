@@ -14,8 +14,8 @@ from pydantic import BaseModel, TypeAdapter
 from loadgen.client.answers import answer
 from loadgen.client.sdk.loop import process_loop
 from loadgen.plan.model import Answers
-from loadgen.protocol.dialect import CLIENT_INFO, STATELESS_REVISION
 from loadgen.protocol.request import Json
+from loadgen.protocol.revision import CLIENT_INFO, STATELESS_REVISION
 
 AnyRequest = types.Request[Json, str]
 

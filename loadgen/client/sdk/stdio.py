@@ -34,7 +34,7 @@ class StdioLink(Link):
         yield self, self
 
     async def send(self, item: SessionMessage) -> None:
-        self._pipes.tell(item.message.model_dump_json(by_alias=True, exclude_unset=True).encode())
+        self._pipes.notify(item.message.model_dump_json(by_alias=True, exclude_unset=True).encode())
 
     async def aclose(self) -> None:
         """The child's input is closed with the child."""

@@ -30,7 +30,7 @@ class HttpTransport(Transport):
         headers = headers | {name: value for name, value in session.items() if value}
         return self.client.head(method, location or self.origin.location, headers)
 
-    def tell(self, body: bytes) -> None:
+    def notify(self, body: bytes) -> None:
         self.await_status(self.post_head, body, self.timeout_s)
 
     def await_status(self, head: bytes, body: bytes, timeout_s: float) -> None:

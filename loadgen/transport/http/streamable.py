@@ -5,9 +5,9 @@ from itertools import count
 import gevent
 
 from loadgen.metrics.meter import Count
-from loadgen.protocol.dialect import STATELESS_REVISION
 from loadgen.protocol.failure import Failure, Kind, excerpt
 from loadgen.protocol.request import Wire
+from loadgen.protocol.revision import STATELESS_REVISION
 from loadgen.protocol.sse import MESSAGE, SseParser
 from loadgen.transport.base import Receiver, backoff_s
 from loadgen.transport.http.base import HttpTransport, ReplyReader
@@ -37,9 +37,9 @@ class StreamableHttp(HttpTransport):
         reader = self.readers[request_id] = _AnswerReader(self, request_id)
         self.client.send(reader, self.post_head, body, wire)
 
-    def tell(self, body: bytes) -> None:
+    def notify(self, body: bytes) -> None:
         try:
-            super().tell(body)
+            super().notify(body)
         except Failure as failure:
             raise self._as_lost_session(failure) or failure from None
 

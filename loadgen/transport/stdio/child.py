@@ -124,7 +124,7 @@ class Child:
         except subprocess.TimeoutExpired:
             return None
 
-    def last_words(self) -> str:
+    def describe_exit(self) -> str:
         """How it ended, and the last lines of its stderr. Blocks for a moment."""
         code = self.wait(0.2)
         self._drain.join(0.05)

@@ -57,7 +57,7 @@ class Stdio(Transport):
             if len(self._channel.unsent) > _MAX_UNREAD_BYTES:
                 self.receiver.lose(Failure(Kind.CONNECTION_LOST, "the server has stopped reading its input"))
 
-    def tell(self, body: bytes) -> None:
+    def notify(self, body: bytes) -> None:
         self.send(0, body, None)
 
     def _on_data(self, data: memoryview) -> None:
@@ -111,7 +111,7 @@ class Stdio(Transport):
     def _report_end(self) -> None:
         assert self.child
         if not self._closing:
-            reason = self.child.last_words()
+            reason = self.child.describe_exit()
             if not self._closing:
                 self.receiver.lose(Failure(Kind.CHILD_EXIT, reason))
 

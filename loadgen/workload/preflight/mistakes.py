@@ -3,7 +3,7 @@
 from loadgen.errors import CannotStart
 from loadgen.plan.model import Entry, Plan
 from loadgen.protocol.catalog import Catalog, hinted
-from loadgen.protocol.dialect import HANDSHAKE_REVISIONS, STATELESS_REVISION
+from loadgen.protocol.revision import HANDSHAKE_REVISIONS, STATELESS_REVISION
 from loadgen.text import did_you_mean, printable
 from loadgen.workload.data.table import DataTable
 from loadgen.workload.flow import CompiledFlow

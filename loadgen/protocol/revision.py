@@ -16,7 +16,7 @@ CLIENT_INFO = {"name": "mcp-loadgen", "version": __version__}
 _TASK_TTL_MS = 600_000
 
 
-class Dialect:
+class RequestEncoder:
     """Sessions of one revision share a dialect, and so share the bytes of a request that never changes."""
 
     def __init__(self, revision: str, capabilities: Json, mirrored: dict[str, list[Mirrored]] | None) -> None:

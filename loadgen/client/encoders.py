@@ -1,4 +1,4 @@
-"""The dialects that a worker's sessions with one target share, kept in step with the server's list of tools."""
+"""The encoders that a worker's sessions with one target share, kept in step with the server's list of tools."""
 
 from contextlib import suppress
 from time import perf_counter
@@ -8,30 +8,30 @@ import gevent
 from loadgen.client.listing import read_list
 from loadgen.client.session import Call, Session
 from loadgen.metrics.meter import Meter
-from loadgen.protocol.dialect import STATELESS_REVISION, Dialect
 from loadgen.protocol.failure import Failure
 from loadgen.protocol.messages import HEADER_MISMATCH
 from loadgen.protocol.mirror import Mirrored, mirrored_arguments
 from loadgen.protocol.request import Json
+from loadgen.protocol.revision import STATELESS_REVISION, RequestEncoder
 
 # A gateway that strips headers fails every call, and listing after each would double the load.
 _PAUSE_BETWEEN_LISTINGS_S = 1.0
 
 
-class Dialects:
+class RequestEncoders:
     def __init__(self, capabilities: Json, meter: Meter, *, over_http: bool) -> None:
         self.mirrored: dict[str, list[Mirrored]] = {}
         """By tool, the arguments that become headers. It is changed in place."""
         self._capabilities = capabilities
         self._meter = meter
         self._over_http = over_http
-        self._by_revision: dict[str, Dialect] = {}
+        self._by_revision: dict[str, RequestEncoder] = {}
         self._next_listing = 0.0
 
-    def of(self, revision: str) -> Dialect:
+    def of(self, revision: str) -> RequestEncoder:
         if revision not in self._by_revision:
             mirrored = self.mirrored if self._over_http else None
-            self._by_revision[revision] = Dialect(revision, self._capabilities, mirrored)
+            self._by_revision[revision] = RequestEncoder(revision, self._capabilities, mirrored)
         return self._by_revision[revision]
 
     def learn(self, tools: list[Json]) -> dict[str, str]:
