@@ -43,19 +43,15 @@ class RequestBuilder:
         headers: dict[str, str],
         variables: Collection[str] = (),
     ) -> None:
-        self.entry = entry
+        self.entry, self._catalog = entry, catalog
         self.templates = templates = Templates(sources, variables)
-        self._method = method_of(entry)
-        self._retry = Retry(entry.retry.attempts, entry.retry.backoff) if entry.retry else None
-        self._is_reference = bool(entry.tool) and catalog.server.get("name") == SERVER_NAME
         generated = generated_for(entry, catalog, sources.seed)
         self._pool = generated.sets if generated else None
-        arguments = self._arguments(catalog)
-        self._params = self._params_around(arguments, catalog)
+        self._params = self._params_around(self._arguments(catalog), catalog)
         self._headers = compiled_headers(headers, templates)
         templates.in_expectations = True
         self._test = entry_test(entry, templates, catalog.tool(entry.tool or ""))
-        self._default_test = default_test(self._method, checked_schema(entry, catalog), guess=entry.expect is None)
+        self._is_fixed = not (templates.rows or templates.variables_read or templates.draws.keys() - {_DRAWN_ARGUMENTS})
 
     def in_flow(self) -> Callable[[Scope], Request]:
         """Makes a request from a scope that holds the flow's rows and variables, and that it may write to."""
@@ -69,17 +65,14 @@ class RequestBuilder:
         build = self._builder(self.templates.rows | self.templates.draws)
         return cycle([build() for _ in self._pool or [{}]]).__next__ if self._is_fixed else build
 
-    @property
-    def _is_fixed(self) -> bool:
-        templates = self.templates
-        return not (templates.rows or templates.variables_read or templates.draws.keys() - {_DRAWN_ARGUMENTS})
-
     def _builder(self, drawing: dict[str, Callable[[], Any]]) -> Callable[..., Request]:
-        method, retry, test, draws = self._method, self._retry, self._test, list(drawing.items())
-        name, progress, task = self.entry.label, self.entry.progress, self.entry.task
+        entry, test, draws = self.entry, self._test, list(drawing.items())
+        method, name, progress, task = method_of(entry), entry.label, entry.progress, entry.task
+        retry = Retry(entry.retry.attempts, entry.retry.backoff) if entry.retry else None
         render_params = renderer(self._params)
         render_headers = None if self._headers is None else renderer(self._headers)
-        is_reference, default = self._is_reference, self._default_test
+        is_reference = bool(entry.tool) and self._catalog.server.get("name") == SERVER_NAME
+        default = default_test(method, checked_schema(entry, self._catalog), guess=entry.expect is None)
 
         def build(scope: Scope | None = None) -> Request:
             if scope is None:
@@ -133,9 +126,7 @@ class RequestBuilder:
         if self._pool is None:
             given = set(self.entry.args or {})
             needed = uri_variables(re.sub(r"\{[?&;/#.][^{}]*\}", "", uri))
-            self.templates.mistakes += [
-                f"args: give a value for {{{name}}} in the URI" for name in needed if name not in given
-            ]
+            self.templates.mistakes += [f"args.{name}: the URI needs this" for name in needed if name not in given]
             self.templates.mistakes += [f"args.{name}: the URI has no such variable" for name in given - set(variables)]
         template = URITemplate(uri)
         return _applied(lambda given: {"uri": template.expand(_uri_values(given))}, arguments)

@@ -39,8 +39,8 @@ class Schema:
                 continue
             part, rest = dict(mapping(parts[0])), parts[1:]
             rest += listing(part.pop("allOf", None))
-            if "$ref" in part:
-                rest.append(self._referred(part.pop("$ref")))
+            if isinstance(reference := part.pop("$ref", None), str) and reference.startswith("#"):
+                rest.append(pointed_at(self.root, reference[1:]))
             if "anyOf" in part and "oneOf" in part:
                 rest.append({"oneOf": part.pop("oneOf")})
             branches = listing(part.pop("anyOf", None) or part.pop("oneOf", None))[:_MAX_PARTS]
@@ -73,11 +73,6 @@ class Schema:
 
     def _of_type(self, kind: str) -> list[Json]:
         return [flat for flat in self.alternatives() if kind in types_of(flat)]
-
-    def _referred(self, reference: Any) -> Any:
-        if not isinstance(reference, str) or not reference.startswith("#"):
-            return {}
-        return pointed_at(self.root, reference[1:])
 
 
 def pointed_at(node: Any, pointer: str) -> Any:

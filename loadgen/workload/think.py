@@ -34,9 +34,7 @@ def mean_think_s(think: Think) -> float:
 
 
 def _bounds(think: Think) -> tuple[float, float]:
-    if think.max is not None:
-        return think.min, think.max
-    return think.min, max(think.min, 2 * think.mean - think.min) if think.distribution == "uniform" else math.inf
+    return think.min, math.inf if think.max is None else think.max
 
 
 def _is_constant(think: Think) -> bool:

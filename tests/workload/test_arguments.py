@@ -7,7 +7,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from loadgen.workload.generate.arguments import generate, generate_checked
+from loadgen.workload.generate.arguments import generate_checked
 
 
 def holding(schema, **more):
@@ -54,14 +54,14 @@ SCHEMAS = st.recursive(
 @given(SCHEMAS, st.integers(0, 9))
 def test_generated_arguments_follow_the_schema(schema, seed):
     oracle = jsonschema.Draft202012Validator(holding(schema), format_checker=jsonschema.FormatChecker())
-    for arguments in generate(holding(schema), Random(seed), 4):
+    for arguments in generate_checked(holding(schema), Random(seed), 4).sets:
         oracle.validate(arguments)
 
 
 def test_arguments_are_varied_and_seeded_and_begin_with_the_default():
     schema = holding({"type": "integer", "default": 1000, "maximum": 10**12})
-    pool = generate(schema, Random(1), 16)
-    assert pool == generate(schema, Random(1), 16) != generate(schema, Random(2), 16)
+    pool = generate_checked(schema, Random(1), 16).sets
+    assert pool == generate_checked(schema, Random(1), 16).sets != generate_checked(schema, Random(2), 16).sets
     assert pool[0] == {"x": 1000}
     assert len({each["x"] for each in pool}) == 16
     assert max(each["x"] for each in pool) == 1000
@@ -70,7 +70,7 @@ def test_arguments_are_varied_and_seeded_and_begin_with_the_default():
 def test_a_recursive_schema_ends():
     node = objects({"children": {"type": "array", "items": {"$ref": "#/$defs/node"}}, "up": {"$ref": "#/$defs/node"}})
     schema = holding({"$ref": "#/$defs/node"}, **{"$defs": {"node": node}})
-    pool = generate(schema, Random(0), 8)
+    pool = generate_checked(schema, Random(0), 8).sets
     assert len(pool) > 1
     assert all(jsonschema.Draft202012Validator(schema).is_valid(each) for each in pool)
 
@@ -95,7 +95,7 @@ def test_a_recursive_schema_ends():
     ids=lambda schema: str(schema)[:40],
 )
 def test_a_hostile_schema_gives_a_modest_guess(schema):
-    pool = generate(holding(schema), Random(0), 2)
+    pool = generate_checked(holding(schema), Random(0), 2).sets
     assert pool
     assert len(json.dumps(pool)) < 10_000
 
@@ -133,5 +133,5 @@ def test_a_pattern_makes_up_no_address():
 
 def test_generated_arguments_meet_dependencies_and_contains():
     tags = {"type": "array", "items": {"type": "string"}, "contains": {"const": "main"}}
-    (arguments,) = generate(holding(tags, dependentRequired={"x": ["y"]}), Random(0), 1)
+    (arguments,) = generate_checked(holding(tags, dependentRequired={"x": ["y"]}), Random(0), 1).sets
     assert (arguments["x"], list(arguments)) == (["main"], ["x", "y"])

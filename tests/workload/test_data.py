@@ -114,14 +114,14 @@ def test_cells_take_the_types_of_the_schema(planned):
 
 
 @settings(derandomize=True, deadline=None, max_examples=30)
-@given(st.lists(st.text("012,.-e []", max_size=6), min_size=20), st.sampled_from(["", ".", ","]))
-def test_one_cell_of_each_shape_stands_for_the_rest(cells, mark):
+@given(st.lists(st.text("012,.-e []", max_size=6), min_size=20), st.sampled_from(["1", "0.5", "0,5"]))
+def test_one_cell_of_each_shape_stands_for_the_rest(cells, other_cell):
     for kind in ("integer", "number", "boolean", "array"):
         verdicts = {}
         for cell in cells:
             converts = False
             with suppress(ValueError):
-                converts = converter({kind}, mark=mark)(cell) is not None
+                converts = converter({kind}, shapes=[shape(other_cell)])(cell) is not None
             assert verdicts.setdefault(shape(cell), converts) == converts, cell
 
 

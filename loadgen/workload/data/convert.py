@@ -37,7 +37,7 @@ def shape(value: Any) -> str:
     if type(value) is not str:
         if type(value) is float:
             return "whole" if value.is_integer() else "fraction"
-        return "a bit" if type(value) is int and value in (0, 1) else f"a JSON {json_type(value)}"
+        return "a JSON 0 or 1" if type(value) is int and value in (0, 1) else f"a JSON {json_type(value)}"
     found = _spelling(value)
     if "point" in found or "comma" in found:
         number = _number(value, "," if "comma" in found else ".")
@@ -53,9 +53,16 @@ def _decimal_mark(shapes: Collection[str]) -> str:
     return {"point": ".", "comma": ","}[spellings.pop()] if len(spellings) == 1 else ""
 
 
-def converter(types: set[str], *, optional: bool = False, mark: str = "") -> Callable[[Any], Any]:
-    """The function raises ValueError, with the reason, for a value that can be none of the types."""
+def converter(
+    types: set[str], text_format: str = "", shapes: Collection[str] = (), *, optional: bool = False
+) -> Callable[[Any], Any]:
+    """The function raises ValueError, with the reason, for a value that does not fit. `shapes` are a column's."""
     accepted = types | {"integer"} if "number" in types else types
+    mark = _decimal_mark(shapes)
+    if shapes and text_format in DATE_FORMATS and types - {"null"} == {"string"}:
+        as_date, empty = date_converter(text_format, shapes), None if "null" in types else LEFT_OUT
+        may_be_empty = optional or "null" in types
+        return lambda value: empty if may_be_empty and _spelling(as_text(value)) == "empty" else as_date(value)
 
     def convert(value: Any) -> Any:
         if type(value) is str:
@@ -85,22 +92,6 @@ def converter(types: set[str], *, optional: bool = False, mark: str = "") -> Cal
             grouped, decimal = re.sub("[.,]", "", text), float(text.replace(",", "."))
             raise ValueError(f"could be {grouped} or {decimal:g}; write it without a thousands mark")
         raise ValueError(f"is not of type {' or '.join(sorted(types))}")
-
-    return convert
-
-
-def cell_converter(
-    types: set[str], text_format: str, shapes: Collection[str], *, optional: bool
-) -> Callable[[Any], Any]:
-    """For a column whose cells have these shapes."""
-    if text_format not in DATE_FORMATS or types - {"null"} != {"string"}:
-        return converter(types, optional=optional, mark=_decimal_mark(shapes))
-    as_date = date_converter(text_format, shapes)
-
-    def convert(value: Any) -> Any:
-        if (optional or "null" in types) and as_text(value).strip().lower() in ("", "null"):
-            return None if "null" in types else LEFT_OUT
-        return as_date(value)
 
     return convert
 

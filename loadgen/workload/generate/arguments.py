@@ -37,10 +37,6 @@ class _TooBig(Exception):
     pass
 
 
-def generate(schema: Json, rng: Random, count: int) -> list[Json]:
-    return generate_checked(schema, rng, count).sets
-
-
 def generate_checked(schema: Json, rng: Random, count: int) -> Generated:
     """Up to `count` sets, each checked against the schema if that can be read."""
     if not any(

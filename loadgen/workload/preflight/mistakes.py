@@ -41,11 +41,8 @@ def template_mistakes(
         ]
     found: list[tuple[int | None, str]] = [(None, mistake) for mistake in shared]
     for index, entry in enumerate(plan.workload):
-        calls = (
-            CompiledFlow(entry, catalog, sources, {}).calls
-            if entry.flow
-            else {"": RequestBuilder(entry, catalog, sources, {})}
-        )
+        flow = CompiledFlow(entry, catalog, sources, {})
+        calls = flow.calls or {"": RequestBuilder(entry, catalog, sources, {})}
         for where, call in calls.items():
             taken = [name for name in call.entry.save if name in tables or name in USAGE]
             mistakes = [f"save.{name}: this is the name of a table or a built-in value." for name in taken]

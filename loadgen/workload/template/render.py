@@ -12,7 +12,7 @@ from typing import Any
 from loadgen.protocol.failure import Failure, Kind
 from loadgen.secrets.masking import masked
 from loadgen.text import did_you_mean, printable
-from loadgen.workload.data.convert import LEFT_OUT, cell_converter, converter
+from loadgen.workload.data.convert import LEFT_OUT, converter
 from loadgen.workload.data.table import folded
 from loadgen.workload.schema import Schema
 from loadgen.workload.template.sources import USAGE, Constant, ValueSources
@@ -118,7 +118,7 @@ class Templates:
         source, examples, shapes = self._source(expression)
         if not (types := schema.types()):
             return source
-        convert = cell_converter(types, schema.format() if shapes else "", shapes, optional=optional)
+        convert = converter(types, schema.format(), shapes, optional=optional)
         unchanged = bool(examples)
         for origin, example in examples:
             try:
