@@ -210,7 +210,7 @@ class Wire:
         if session_id := greeting.headers.get("mcp-session-id"):
             self._subject.redact.add(session_id)
             self.session_id = session_id
-        told = self.tell("notifications/initialized")
+        told = self.notify("notifications/initialized")
         return None if told.status in (200, 202, 204) else told
 
     def post(self, request: Request, padding: int = 0) -> Exchange:
@@ -224,7 +224,7 @@ class Wire:
     def ask(self, request: Request = LIST_TOOLS, padding: int = 0) -> Exchange:
         return self.post(request, padding).answered(self._deadline_s)
 
-    def tell(self, method: str, **params: Any) -> Exchange:
+    def notify(self, method: str, **params: Any) -> Exchange:
         return self._send("POST", POST_HEADERS, notification(method, params)).answered(self._deadline_s)
 
     def listen(self) -> Exchange:
