@@ -6,7 +6,7 @@ from typing import Literal, NamedTuple
 from loadgen.metrics import fmt
 from loadgen.summary.model import KneeSummary, StepFigures
 
-_SPENT_SHARE = 0.85
+_FULL_SHARE = 0.85
 _IDLE_SHARE = 0.5
 
 RULES = {
@@ -23,7 +23,7 @@ type Cause = Literal["generator", "limiter", "machine", "core", "waiting", "uncl
 
 class Diagnosis(NamedTuple):
     step: StepFigures
-    """The one that gave way."""
+    """The step that failed."""
     cause: Cause
     answer: str
     evidence: str
@@ -34,7 +34,7 @@ def lightest_step(summary: KneeSummary) -> StepFigures | None:
 
 
 def diagnose(summary: KneeSummary) -> Diagnosis | None:
-    """None where nothing gave way, or not in a way that repeated."""
+    """None where no step failed, or the failure did not repeat."""
     knee = summary.knee
     if not knee or knee.outcome == "unstable" or not (step := summary.step_at(knee.failed_step)):
         return None
@@ -61,16 +61,16 @@ def _by_cpu(summary: KneeSummary, step: StepFigures, used: float) -> Diagnosis:
     cores = environment.cores if environment.network != "remote" else None
     ours = fmean([point.generator_cpu_cores or 0.0 for point in busiest.slices] or [0.0])
     # More than all of the cores means a fleet on several machines.
-    if cores and used >= _IDLE_SHARE and _SPENT_SHARE * cores <= used + ours <= 1.1 * cores:
+    if cores and used >= _IDLE_SHARE and _FULL_SHARE * cores <= used + ours <= 1.1 * cores:
         evidence = f"{seen} and the generator {fmt.number(ours)}, of the {cores} that they share."
-        return Diagnosis(step, "machine", "The machine's CPU was spent", evidence)
+        return Diagnosis(step, "machine", "The machine ran out of CPU", evidence)
     # With a process for each session, a sum that comes to one core is a coincidence.
-    if _SPENT_SHARE <= used / processes <= 1.15 and summary.target.children_per_worker != "per-session":
+    if _FULL_SHARE <= used / processes <= 1.15 and summary.target.children_per_worker != "per-session":
         evidence = f"{seen}. One core a process is the ceiling of an event loop or an interpreter lock."
         return Diagnosis(step, "core", "The server kept a whole core busy", evidence)
-    if cores and (environment.machine_cpu_cores or 0) >= _SPENT_SHARE * cores:
+    if cores and (environment.machine_cpu_cores or 0) >= _FULL_SHARE * cores:
         evidence = f"{seen}, but the machine was busy with other work, so it may have been waiting for a core."
-        return Diagnosis(step, "unclear", "The CPU figures do not settle it", evidence)
+        return Diagnosis(step, "unclear", "The CPU figures are inconclusive", evidence)
     if used / processes < _IDLE_SHARE:
         evidence = (
             f"{seen}. Look for a pool, a lock, a slow dependency or a CPU quota; processes that were not sampled "
@@ -78,4 +78,4 @@ def _by_cpu(summary: KneeSummary, step: StepFigures, used: float) -> Diagnosis:
         )
         return Diagnosis(step, "waiting", "The server was mostly waiting", evidence)
     evidence = f"{seen}. Compare that with the cores that it may use."
-    return Diagnosis(step, "unclear", "The CPU figures do not settle it", evidence)
+    return Diagnosis(step, "unclear", "The CPU figures are inconclusive", evidence)

@@ -10,11 +10,15 @@ from typing import NamedTuple
 
 from loadgen.metrics import fmt
 from loadgen.metrics.growth import PARTS, Samples, after, steady_rise
+from loadgen.metrics.tally import Series
 from loadgen.strategy import wording
 from loadgen.strategy.base import WHOLE_RUN, Objective
-from loadgen.strategy.knee.rules import SLACK_S, SLOWDOWN, backlog
 from loadgen.strategy.step import StepResult
 
+BACKLOG_SHARE = 0.03
+SLOWDOWN = 3
+SLACK_S = 0.01
+"""Latency beyond SLOWDOWN times the usual, plus this, shows a queue."""
 FEWEST_WAITING = 5
 EVEN_PACE_SHARE = 0.3
 LEAST_WAIT_RISE = 0.02
@@ -49,15 +53,22 @@ def _unexplained(result: StepResult) -> str | None:
     return shortfall(result) if steady_rise(in_flight, 2 * EVEN_PACE_SHARE) > chance else None
 
 
+def unanswered(result: StepResult, series: Series, spare: float = 0.0) -> str | None:
+    sent, answered = result.series[series].sent, result.ended.get(series, 0)
+    if sent - answered <= spare + max(BACKLOG_SHARE * sent, math.sqrt(sent)):
+        return None
+    return f"`{series.label}` answered only {answered / sent:.0%} of what was sent"
+
+
 def shortfall(result: StepResult, spare_share: float = 0.0) -> str | None:
-    """Far fewer answers came within the window than calls were sent."""
+    """Describes a call or flow that got far fewer answers within the window than it sent."""
     if result.step.mode != "rate":
         return None
     for series, tally in result.series.items():
-        # Calls still on their way at the end are no backlog if the window opened before the pipe had filled.
+        # If the warm-up was shorter than the quickest call, the window's first moments could hold no answer.
         filling_s = max(0.0, tally.latency.min_s - result.step.warmup_s) if tally.ok else 0.0
         filling = tally.sent * filling_s / result.seconds if result.seconds else tally.sent
-        if short := backlog(result, series, spare=filling + spare_share * tally.sent):
+        if short := unanswered(result, series, spare=filling + spare_share * tally.sent):
             return short
     return None
 
@@ -71,7 +82,7 @@ def growing(result: StepResult) -> Backlog | None:
 def _waits_lengthen(result: StepResult) -> Backlog | None:
     """A tool's answers fell behind, and even its quickest came later and later, as they do behind a queue."""
     for series, samples in result.trends.quickest_s.items():
-        if series not in result.series or not backlog(result, series):
+        if series not in result.series or not unanswered(result, series):
             continue
         tally, (last_at_s, last_s) = result.series[series], samples[-1]
         behind = tally.sent - result.ended.get(series, 0)

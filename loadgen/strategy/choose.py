@@ -6,8 +6,8 @@ from loadgen.errors import CannotStart
 from loadgen.metrics import fmt
 from loadgen.plan.model import Load, Plan, Stage
 from loadgen.strategy.base import Strategy
-from loadgen.strategy.ceiling import Ceiling
 from loadgen.strategy.fixed import FixedLoad
+from loadgen.strategy.knee.ceiling import Ceiling
 from loadgen.strategy.knee.search import KneeSearch
 from loadgen.strategy.step import Mode, Step
 
@@ -30,7 +30,7 @@ def strategy_for(plan: Plan, *, nearby: bool) -> Strategy:
 
 
 def refuse_beyond_reach(load: Load, workers: int) -> None:
-    """Far past what a worker can send, it could not even count the calls that it drops, or hold the sessions."""
+    """Refuses a load at which a worker could not even count the calls that it drops, or hold the sessions."""
     sessions: tuple[Mode, float] = ("concurrency", load.sessions)
     for mode, amount in filter(None, [sessions, _named_load(load), *map(_named_load, load.stages)]):
         most = MOST_RATE_A_WORKER if mode == "rate" else MOST_SESSIONS_A_WORKER

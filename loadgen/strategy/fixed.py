@@ -4,9 +4,9 @@ from collections.abc import Iterator, Sequence
 
 from loadgen.errors import ExitCode
 from loadgen.metrics import fmt
-from loadgen.metrics.meter import Count, Readings
-from loadgen.metrics.tally import Tally, add_counts
-from loadgen.plan.model import Plan, Slo
+from loadgen.metrics.meter import Count
+from loadgen.metrics.tally import Tally, add_counts, tally_in
+from loadgen.plan.model import Plan
 from loadgen.strategy import backlog, generator, leaks, wording
 from loadgen.strategy.base import WHOLE_RUN, Conclusion, Judgement, Objective
 from loadgen.strategy.objectives import DEFAULT_ERROR_SHARE, Objectives, describe_all, flow_warnings, share_objective
@@ -14,12 +14,12 @@ from loadgen.strategy.recovery import recoveries, recovery_objective
 from loadgen.strategy.step import Step, StepResult
 
 OPEN_LOOP = (
-    "Open loop: turns are sent on a schedule whatever the server does, and each is timed from when it was due. "
+    "Open loop: iterations are sent on a schedule whatever the server does, and each is timed from when it was due. "
     "Only ok calls enter latency and goodput."
 )
 CLOSED_LOOP = (
-    "Closed loop: each session waits for an answer before its next turn, so a slower server is offered less "
-    "and its stalls touch few calls. Only ok calls enter latency and goodput."
+    "Closed loop: each session waits for an answer before its next iteration, so a slower server is offered less "
+    "and a stall affects few calls. Only ok calls enter latency and goodput."
 )
 NOTICEABLE_LAG_S = 0.005
 
@@ -32,11 +32,8 @@ class FixedLoad:
         self._steps = steps
         self._objectives = Objectives(plan, default_errors=DEFAULT_ERROR_SHARE)
         self._flows = any(entry.flow for entry in plan.workload)
-        self._only_listens = bool(plan.subscribe) and not plan.workload and not self._judges_calls(plan.slo)
-
-    @staticmethod
-    def _judges_calls(slo: Slo) -> bool:
-        return bool(slo.percentiles) or slo.errors is not None or slo.goodput is not None
+        judges_calls = plan.slo.percentiles or plan.slo.errors is not None or plan.slo.goodput
+        self._only_listens = bool(plan.subscribe) and not plan.workload and not judges_calls
 
     def announce(self) -> str:
         loads = ", then ".join(
@@ -67,7 +64,7 @@ class FixedLoad:
         return Judgement(None, unknown) if unknown else Judgement(True)
 
     def conclude(self, history: Sequence[StepResult]) -> Conclusion:
-        """Also of a run that was stopped before its last step, given at least one."""
+        """The history may lack the last steps, if the run was stopped, but has at least one."""
         recovered, growth = tuple(recoveries(history)), leaks.growth_in(history)
         objectives, whole = self._assess(history), _combined(history)
         objectives += tuple(backlog.backlog_objective(history)) or tuple(recovery_objective(history))
@@ -117,13 +114,13 @@ class FixedLoad:
             return ExitCode.FELL_SHORT, f"Fell short under {load}: {missed}.{errors}"
         listened = self._only_listens and not whole.series and whole.seconds
         if calls.error_share is None and not listened:
-            return ExitCode.INVALID, f"No data: no call was measured under {load}."
+            return ExitCode.INVALID, f"No data: no call ended under {load}. Run longer, or raise the load."
         if calls.not_ok and not calls.ok:
             return ExitCode.FELL_SHORT, f"Fell short under {load}: no call succeeded{fmt.mostly(calls)}."
         if unknown := describe_all(objectives, "no_data"):
             return ExitCode.INVALID, f"Not every objective could be judged under {load}: {unknown}."
         if listened:
-            return _listening_verdict(history)
+            return _listening_verdict(whole, history[-1].open_sessions)
         return ExitCode.OK, f"Met its objectives under {load}: {wording.performance(whole)}."
 
     def _generator_limit(self, result: StepResult) -> str | None:
@@ -160,11 +157,11 @@ class FixedLoad:
             if dropped := result.calls.dropped:
                 or_late = ", or with the generator far behind" if generator.dropped_after_freeze(result) else ""
                 yield (
-                    f"{where}{fmt.counted(dropped, 'call')} fell due with {result.in_flight_cap:,} already in "
+                    f"{where}{fmt.counted(dropped, 'call')} came due with {result.in_flight_cap:,} already in "
                     f"flight (load.max_in_flight){or_late}. They were dropped, and count as errors."
                 )
         if (crashes := sum(result.crashes for result in history)) and self._objectives.forgives_crashes:
-            yield f"{wording.crash(crashes)}. Its lost calls count towards slo.errors."
+            yield f"{wording.crash(crashes)}. The calls that it lost count towards slo.errors."
 
     def _describe_load(self, history: Sequence[StepResult]) -> str:
         step, seconds = history[0].step, sum(result.seconds for result in history)
@@ -178,7 +175,7 @@ def _length(seconds: float) -> str:
 
 
 def _outage_s(result: StepResult) -> float:
-    """Calls that hang near the end time out after the window, where the engine's own figure no longer looks."""
+    """Calls that hang near the end time out after the window, so `outage_s` misses them."""
     if not result.timeline or not result.calls.timed_out:
         return result.outage_s
     last_ok_s = max((end_s for end_s, tally in result.timeline if tally.ok), default=0.0)
@@ -194,8 +191,9 @@ def _combined(history: Sequence[StepResult]) -> StepResult:
         whole.seconds += result.seconds
         whole.crashes += result.crashes
         add_counts(whole.ended_ok, result.ended_ok)
+        whole.readings.add(result.readings)
         for series, tally in result.series.items():
-            whole.series.setdefault(series, Tally()).add(tally)
+            tally_in(whole.series, series).add(tally)
     return whole
 
 
@@ -208,16 +206,11 @@ def _goodput_held_down(history: Sequence[StepResult], objectives: Sequence[Objec
 
 
 def _describe_recovery(stage: str, seconds: float) -> str:
-    if not seconds:
-        return f"It was as before straight after {stage}."
-    return f"It recovered {fmt.duration(seconds)} after {stage}."
+    return f"The server recovered {fmt.duration(seconds) if seconds else 'at once'} after {stage}."
 
 
-def _listening_verdict(history: Sequence[StepResult]) -> tuple[ExitCode, str]:
-    readings, seconds = Readings(), sum(result.seconds for result in history)
-    for result in history:
-        readings.add(result.readings)
-    updates, sessions = readings.count(Count.RESOURCE_UPDATES), history[-1].open_sessions
+def _listening_verdict(whole: StepResult, sessions: int) -> tuple[ExitCode, str]:
+    readings, seconds, updates = whole.readings, whole.seconds, whole.readings.count(Count.RESOURCE_UPDATES)
     heard = (
         f"Listened with {fmt.counted(sessions, 'session')} for {fmt.duration(seconds)}: "
         f"{fmt.counted(updates, 'update')}, {updates / seconds / max(1, sessions):.3g} a second for each."

@@ -16,7 +16,7 @@ STARVED_SHARE = 1 / 3
 LATE_S = 0.02
 STALE_S = 0.9
 MATERIAL_SHARE = 0.2
-"""Lag under this share of a limit is not why it was missed: at a knee, any lag at all would tip the balance."""
+"""Lag under this share of a limit is not blamed for missing it, or else any lag would be at a knee."""
 
 ADVICE = "Add workers (--processes) or machines."
 
@@ -63,14 +63,14 @@ def own_failures(result: StepResult) -> str | None:
 
 
 def capped(result: StepResult, needed: float) -> str | None:
-    """Turns were dropped at a cap that is under what even a healthy server needs in flight."""
+    """Iterations were dropped at a cap that is under what even a healthy server needs in flight."""
     if result.in_flight_cap >= needed or not (_dropped(result) or result.in_flight >= result.in_flight_cap):
         return None
     return f"load.max_in_flight allows {result.in_flight_cap:,} in flight, which is too few for this rate"
 
 
 def dropped_after_freeze(result: StepResult) -> str | None:
-    """A worker stood still for so long that the turns due meanwhile went stale, or filled the cap by themselves."""
+    """A worker froze for so long that the iterations due meanwhile were too late to send, or alone filled the cap."""
     for name, worker in result.workers.items():
         frozen_s = max(worker.send_lag.max_s, worker.loop_lag.max_s)
         if _dropped(result) and (frozen_s > STALE_S or frozen_s * result.step.load > result.in_flight_cap):

@@ -5,8 +5,8 @@ from collections.abc import Iterator, Sequence
 from itertools import takewhile
 
 from loadgen.metrics.tally import Tally
+from loadgen.strategy.backlog import SLACK_S, SLOWDOWN
 from loadgen.strategy.base import WHOLE_RUN, Objective, Recovery
-from loadgen.strategy.knee.rules import SLACK_S, SLOWDOWN
 from loadgen.strategy.step import StepResult
 
 CALM_SLICES = 3
@@ -27,9 +27,9 @@ def recovery_objective(history: Sequence[StepResult]) -> Iterator[Objective]:
     last = [*recoveries(history)][-1:]
     if not last or last[0].seconds is not None:
         return
-    place = max(index for index, result in enumerate(history) if result.step.purpose == last[0].stage)
-    after = history[place + 1 :]
-    if after and all(_is_lighter(result, history[place]) for result in after):
+    index = max(index for index, result in enumerate(history) if result.step.purpose == last[0].stage)
+    after = history[index + 1 :]
+    if after and all(_is_lighter(result, history[index]) for result in after):
         detail = f"latency and errors had not recovered from {last[0].stage} by the end"
         seen = any(tally.offered for result in after for _, tally in result.timeline)
         yield Objective(WHOLE_RUN, "recovery", "", 0, 1 if seen else None, "fail" if seen else "no_data", detail)

@@ -1,18 +1,17 @@
-"""When turns are due, and how long agents think.
+"""When iterations are due.
 
-A step's turns are numbered across the fleet, and turn k is due when the integral of the rate reaches k. Workers take
-the numbers in rotation, so their turns add up exactly and the fleet never fires in bursts.
+A step's iterations are numbered across the fleet, and number k is due when the integral of the rate reaches k. Workers
+take the numbers in rotation, so their shares add up exactly and the fleet never sends in bursts.
 """
 
 import math
 import random
-from collections.abc import Callable, Iterable, Iterator
-from itertools import chain, count, repeat
-from statistics import NormalDist
+from collections.abc import Iterable, Iterator
+from itertools import chain, count
 from typing import Literal
 
-from loadgen.plan.model import Think
 from loadgen.strategy.step import Step
+from loadgen.workload.think import think_times as think_times  # TEMP
 
 
 def share(total: int, index: int, workers: int) -> int:
@@ -21,7 +20,7 @@ def share(total: int, index: int, workers: int) -> int:
 
 
 def iterations_for(step: Step, index: int, workers: int) -> float:
-    """One worker's part of a step's turns. A closed loop's go by sessions, of which a worker may have none."""
+    """One worker's part of a step's iterations. A closed loop's go by sessions, of which a worker may have none."""
     if step.iterations is None:
         return math.inf
     takers = workers if step.mode == "rate" else math.ceil(step.load)
@@ -38,9 +37,9 @@ def load_at(step: Step, elapsed_s: float) -> float:
 
 
 def due_times(step: Step, index: int, workers: int, arrivals: Literal["even", "poisson"], seed: int) -> Iterator[float]:
-    """Seconds from the step's start, warm-up included, at which this worker's turns are due.
+    """Seconds from the step's start, warm-up included, at which this worker's iterations are due.
 
-    Poisson arrivals are drawn given their number, so a finite step offers exactly as many turns as an even one.
+    Poisson arrivals are drawn given their number, so a finite step offers exactly as many iterations as an even one.
     """
     start_rate = step.load if step.ramp_from is None else step.ramp_from
     endless = math.isinf(step.seconds)
@@ -60,15 +59,15 @@ def due_times(step: Step, index: int, workers: int, arrivals: Literal["even", "p
     elif math.isinf(window_closes):
         marks = count(index, workers)
     else:
-        marks = range(index, _turns_before(window_closes), workers)
+        marks = range(index, _iterations_before(window_closes), workers)
 
     if not slope:
         return (mark / start_rate for mark in marks)
     return _along_ramp(marks, start_rate, slope, step.warmup_s)
 
 
-def _turns_before(mark: float) -> int:
-    # The rounding keeps 0.1 x 30 at three turns, where binary fractions would make it four.
+def _iterations_before(mark: float) -> int:
+    # The rounding keeps 0.1 x 30 at three iterations, where binary fractions would make it four.
     return math.ceil(round(mark, 6))
 
 
@@ -79,7 +78,7 @@ def _scattered(start: float, end: float, index: int, workers: int, rng: random.R
         while True:
             mark += rng.expovariate(1 / workers)
             yield mark
-    iterations = share(_turns_before(end), index, workers) - share(_turns_before(start), index, workers)
+    iterations = share(_iterations_before(end), index, workers) - share(_iterations_before(start), index, workers)
     for left in range(iterations, 0, -1):
         mark += (end - mark) * (1 - uniform() ** (1 / left))
         yield mark
@@ -94,51 +93,3 @@ def _along_ramp(marks: Iterable[float], start_rate: float, slope: float, warmup_
         else:
             # This form of the quadratic's root loses no digits on a gentle slope.
             yield warmup_s + 2 * into / (start_rate + math.sqrt(max(0.0, start_rate * start_rate + 2 * slope * into)))
-
-
-def think_times(think: Think, rng: random.Random) -> Callable[[], float]:
-    """A source of pauses, in seconds. A draw outside `min` and `max` is moved to that bound."""
-    low, high = _bounds(think)
-    if think.distribution == "uniform":
-        return lambda: rng.uniform(low, high)
-    if _is_constant(think):
-        return repeat(mean_think_s(think)).__next__
-    if think.distribution == "exponential":
-        per_s = 1 / think.mean
-        return lambda: min(max(rng.expovariate(per_s), low), high)
-    mu = _log_median(think)
-    return lambda: min(max(rng.lognormvariate(mu, think.sigma), low), high)
-
-
-def mean_think_s(think: Think) -> float:
-    """The mean of what `think_times` draws, with the effect of the bounds."""
-    low, high = _bounds(think)
-    if think.distribution == "uniform":
-        return (low + high) / 2
-    if _is_constant(think):
-        return min(max(think.mean, low), high)
-    return low + _mean_excess_s(think, low) - _mean_excess_s(think, high)
-
-
-def _bounds(think: Think) -> tuple[float, float]:
-    if think.max is not None:
-        return think.min, think.max
-    return think.min, max(think.min, 2 * think.mean - think.min) if think.distribution == "uniform" else math.inf
-
-
-def _is_constant(think: Think) -> bool:
-    return think.distribution == "fixed" or not think.mean or (think.distribution == "lognormal" and not think.sigma)
-
-
-def _log_median(think: Think) -> float:
-    return math.log(think.mean) - think.sigma**2 / 2
-
-
-def _mean_excess_s(think: Think, bound_s: float) -> float:
-    """The mean of max(0, draw - bound)."""
-    if math.isinf(bound_s):
-        return 0.0
-    if think.distribution == "exponential" or not bound_s:
-        return think.mean * math.exp(-bound_s / think.mean)
-    above = (_log_median(think) - math.log(bound_s)) / think.sigma
-    return think.mean * NormalDist().cdf(above + think.sigma) - bound_s * NormalDist().cdf(above)

@@ -1,6 +1,6 @@
 """A step is a load to offer, and its result is what the workers measured.
 
-A *turn* is one pick from the workload: a single call, or a whole flow. A rate counts turns.
+An *iteration* is one pick from the workload: a single call, or a whole flow. A rate counts iterations.
 """
 
 from collections.abc import Mapping
@@ -21,7 +21,7 @@ QUICKEST = 10
 class Step(Struct, frozen=True):
     mode: Mode
     load: float
-    """Across the whole fleet: turns a second, or sessions in a closed loop."""
+    """Across the whole fleet: iterations a second, or sessions in a closed loop."""
     seconds: float
     """The scored window. It may be infinite."""
     purpose: str
@@ -29,15 +29,15 @@ class Step(Struct, frozen=True):
     warmup_s: float = 0.0
     """Unscored time at the same load, straight before the window."""
     iterations: int | None = None
-    """The window also ends once this many turns have begun in it."""
+    """The window also ends once this many iterations have begun in it."""
     scored: bool = True
     """False for a step that only informs the strategy, which the summary's steps leave out."""
     ramp_from: float | None = None
     """The load moves in a straight line from here to `load` over the window."""
     spacing_s: float = 0.0
-    """Closed loop: the least time from the start of a session's turn to the start of its next."""
+    """Closed loop: the least time from the start of a session's iteration to the start of its next."""
     max_calls_per_s: float | None = None
-    """Closed loop: turns are held back so that the whole fleet sends no more calls than this."""
+    """Closed loop: iterations are held back so that the whole fleet sends no more calls than this."""
     drain: bool = True
     """Whether the next step waits for this one's last answer. If not, this result fills in as they come."""
     entry: int | None = None
@@ -85,7 +85,7 @@ class StepResult:
 
     step: Step
     in_flight_cap: int
-    """Of the whole fleet. A turn that is due at the cap is dropped."""
+    """Of the whole fleet. An iteration that is due at the cap is dropped."""
     seconds: float = 0.0
     """Of the scored window so far."""
     elapsed_s: float = 0.0
@@ -98,7 +98,7 @@ class StepResult:
     warmup: Tally = field(default_factory=Tally)
     """The calls that were due before the window."""
     in_flight: int = 0
-    """Turns, at the latest report."""
+    """Iterations, at the latest report."""
     outage_s: float = 0.0
     """Scored time in stretches of a second or more in which calls failed and none succeeded."""
     crashes: int = 0
@@ -111,7 +111,7 @@ class StepResult:
     """At the window's latest report."""
     workers: dict[str, WorkerHealth] = field(default_factory=dict)
     stopped_early: str | None = None
-    """Why the strategy cut the step short."""
+    """Why the strategy stopped the step early."""
     timeline: list[tuple[float, Tally]] = field(default_factory=list)
     """The calls that ended in each slice of the window, with the slice's end in seconds from the window's start."""
     trends: Trends = field(default_factory=Trends)

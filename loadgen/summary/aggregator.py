@@ -24,7 +24,7 @@ _LEAST_OUTAGE_S = 1.0
 _POST_EVERY_S = 0.25
 _ALL_CALLS = Series("", "")
 
-type _Places = tuple[tuple[Timeline, int], ...]
+type _Slots = tuple[tuple[Timeline, int], ...]
 """The second that a worker report falls in, on each timeline that it belongs to."""
 
 
@@ -107,7 +107,7 @@ class Aggregator:
         self._totals: dict[Series, Tally] = {}
         self._timeline = Timeline(_RUN_SLOTS)
         self._on_calls = on_calls
-        self._unposted: dict[_Places, Slot] = {}
+        self._unposted: dict[_Slots, Slot] = {}
         self._posted_at = 0.0
 
     @property
@@ -122,13 +122,13 @@ class Aggregator:
         return self._timeline
 
     def post(self) -> None:
-        """Calls that belong in the same places are added up first, since a large fleet reports many such."""
-        for places, batch in self._unposted.items():
+        """Enters the pending calls in the totals and timelines. Batching them saves a large fleet's master work."""
+        for slots, batch in self._unposted.items():
             self._on_calls(batch.series)
             for series, tally in batch.series.items():
                 tally_in(self._totals, series).add_outcomes(tally)
-            for timeline, second in places:
-                # Only a step's slices are shown tool by tool, and a thousand slots for each tool would be dear.
+            for timeline, second in slots:
+                # Only a step's slices are shown tool by tool; the run's thousand slots would take too much memory.
                 by_tool = timeline is not self._timeline
                 timeline.slot(second).add_calls(batch.series if by_tool else {_ALL_CALLS: Tally.of_calls(batch.series)})
         self._unposted, self._posted_at = {}, perf_counter()
@@ -145,7 +145,7 @@ class Aggregator:
 
     @property
     def offered_per_s(self) -> float:
-        """By the latest worker reports of the workers that are in a step."""
+        """By the latest reports of the workers that are in a step."""
         present = (worker for worker in self.workers.values() if not worker.lost)
         return sum(worker.offered_per_s for worker in present if worker.latest and worker.latest.step is not None)
 
@@ -187,13 +187,13 @@ class Aggregator:
                 result.workers.setdefault(name, WorkerHealth()).send_lag.add(send_lag)
         if self.steps:
             self.steps[-1].result.crashes += report.readings.count(Count.CHILD_CRASHES)
-        places = () if report.step is None else self._take_interval(name, report, self.steps[report.step])
+        slots = () if report.step is None else self._take_interval(name, report, self.steps[report.step])
         for part in report.parts:
-            self._unposted.setdefault(places, Slot()).add_calls(part.tallies)
+            self._unposted.setdefault(slots, Slot()).add_calls(part.tallies)
         if perf_counter() - self._posted_at >= _POST_EVERY_S:
             self.post()
 
-    def _take_interval(self, name: str, report: WorkerReport, record: StepRecord) -> _Places:
+    def _take_interval(self, name: str, report: WorkerReport, record: StepRecord) -> _Slots:
         result = record.result
         result.elapsed_s = max(result.elapsed_s, report.elapsed_s)
         middle_s = report.elapsed_s - report.seconds / 2
@@ -242,7 +242,7 @@ class Aggregator:
         server.peak_descriptors = max(server.peak_descriptors or 0, usage.descriptors or 0) or None
 
     def refresh(self, record: StepRecord) -> StepResult:
-        """Bring up to date the parts of a result that are too dear to keep so with every worker report."""
+        """Bring up to date the parts of a result that cost too much to update with every report."""
         self.post()
         record.result.timeline = [(end_s, Tally.of_calls(slot.series)) for end_s, slot in record.slices.slots()]
         record.result.trends = record.slices.trends(with_latency=record.result.step.mode == "rate")

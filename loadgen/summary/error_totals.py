@@ -42,6 +42,6 @@ class ErrorTotals:
 
     def _fold_rarest(self) -> None:
         groups, self._groups = self.commonest_first(), {}
-        for place, group in enumerate(groups):
-            self._merge(group if place < MOST_GROUPS else replace(group, pattern=OTHER_MESSAGES))
+        for index, group in enumerate(groups):
+            self._merge(group if index < MOST_GROUPS else replace(group, pattern=OTHER_MESSAGES))
         self._fold_at = len(self._groups) + MOST_GROUPS

@@ -1,6 +1,6 @@
 """From the aggregator's tallies to the summary's figures."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from typing import Any
 
 from msgspec.structs import asdict, replace
@@ -10,6 +10,7 @@ from loadgen.metrics.histogram import Histogram
 from loadgen.metrics.meter import Phase
 from loadgen.metrics.tally import Tally
 from loadgen.metrics.window import OTHER
+from loadgen.strategy.step import WorkerHealth
 from loadgen.summary.aggregator import Aggregator, StepRecord, WorkerRecord
 from loadgen.summary.drift import drift_warnings
 from loadgen.summary.model import (
@@ -78,23 +79,18 @@ def _polling(summary: Summary) -> Iterator[str]:
     if task and waited and task.mean and waited.mean:
         yield (
             f"Up to {fmt.number(waited.mean)} ms of a task's mean {fmt.number(task.mean)} ms "
-            f"({fmt.percent(min(1.0, waited.mean / task.mean))}) is polling: the pause before the poll that found it "
-            "done."
+            f"({fmt.percent(min(1.0, waited.mean / task.mean))}) is polling: our pause before its last poll."
         )
 
 
 def _never_called(summary: Summary) -> Iterator[str]:
     """Of tools that were found by discovery. One that the plan names is an objective with no data."""
+    if summary.status != "complete" or isinstance(summary, MatrixSummary):
+        return
     called = {series.label for step in summary.steps for series in step.series}
     covered = called | {objective.scope for objective in summary.objectives}
-    workload = summary.target.workload
-    missing = [label for label in workload if label not in covered]
-    if (
-        summary.status == "complete"
-        and not isinstance(summary, MatrixSummary)
-        and OTHER not in called
-        and 0 < len(missing) < len(workload)
-    ):
+    missing = [label for label in summary.target.workload if label not in covered]
+    if OTHER not in called and 0 < len(missing) < len(summary.target.workload):
         yield f"The figures leave out what was never called in the scored time: {some(missing, 8)}."
 
 
@@ -134,9 +130,7 @@ def step_figures(record: StepRecord) -> StepFigures:
             )
             for series, tally in sorted(result.series.items())
         ],
-        generator_cpu_share=rounded(
-            max(filter(None, (each.cpu_share for each in result.workers.values())), default=None)
-        ),
+        generator_cpu_share=_peak_cpu_share(result.workers.values()),
         server_cpu_cores=rounded(record.whole.level("server_cpu_cores")),
         **timings(calls),
         **(asdict(record.judgement) if record.judgement else {}),
@@ -144,6 +138,10 @@ def step_figures(record: StepRecord) -> StepFigures:
     if record.settled and record.judgement:
         record.figures = figures
     return figures
+
+
+def _peak_cpu_share(healths: Iterable[WorkerHealth]) -> float | None:
+    return rounded(max(filter(None, (health.cpu_share for health in healths)), default=None))
 
 
 def _worker_figures(name: str, worker: WorkerRecord, scored: list[StepRecord]) -> WorkerFigures:
@@ -154,7 +152,7 @@ def _worker_figures(name: str, worker: WorkerRecord, scored: list[StepRecord]) -
         state="lost" if worker.lost else "ok",
         sent=worker.sent,
         cpu_share=rounded(sum(health.cpu_s for health in healths) / allowed_s) if allowed_s else None,
-        peak_cpu_share=rounded(max(filter(None, (health.cpu_share for health in healths)), default=None)),
+        peak_cpu_share=_peak_cpu_share(healths),
         peak_rss_bytes=worker.peak_rss_bytes or None,
         throttled_s=round(sum(health.throttled_s for health in healths), 3),
         send_lag_ms=Percentiles.of(Histogram.merged(health.send_lag for health in healths)),

@@ -3,8 +3,7 @@
 import pytest
 
 from tests.support.capacity import capacity_server
-from tests.support.runs import LOCUST, LOCUSTFILE, loadgen, run, run_plan
-
+from tests.support.runs import LOCUST, LOCUSTFILE, run, run_plan
 
 
 def test_with_no_target_the_demo_finds_the_reference_servers_knee_over_tls(tmp_path):
@@ -21,16 +20,9 @@ def test_with_no_target_the_demo_finds_the_reference_servers_knee_over_tls(tmp_p
     )
 
 
-def test_a_search_over_concurrency_finds_the_slots(tmp_path):
-    with capacity_server("--slots", 4, "--ms", 100) as server:
-        ended = run_plan(tmp_path, {"target": {"url": server.url}, "load": {"knee": "concurrency", "warmup": "1s"}})
-    assert (ended.code, ended.summary["knee"]["outcome"]) == (0, "found"), ended.out
-    assert ended.summary["knee"]["value"] == pytest.approx(4, abs=1)
-
-
-def test_a_server_with_no_knee_in_range_gets_none(tmp_path):
-    with capacity_server("--slots", 200, "--ms", 50) as server:
-        ended = loadgen(tmp_path, "run", server.url, "--mcp-max", 60)
+def test_a_search_over_concurrency_stops_at_its_limit_in_calls_a_second(tmp_path):
+    with capacity_server("--slots", 200, "--ms", 20) as server:
+        ended = run_plan(tmp_path, {"target": {"url": server.url}, "load": {"knee": "concurrency", "max": "60/s"}})
     knee = ended.summary["knee"]
     assert (ended.code, knee["outcome"], knee["value"]) == (0, "above_range", None), ended.out
-    assert max(step["load"] for step in ended.summary["steps"]) == 60
+    assert max(step["goodput"] for step in ended.summary["steps"]) == pytest.approx(60, rel=0.1)

@@ -13,8 +13,9 @@ from loadgen.metrics.histogram import Histogram
 from loadgen.metrics.tally import Series, Tally
 from loadgen.strategy.base import Conclusion
 from loadgen.strategy.choose import strategy_for
-from loadgen.strategy.schedule import due_times, think_times
+from loadgen.strategy.schedule import due_times
 from loadgen.strategy.step import QUICKEST, StepResult, Trends, WorkerHealth
+from loadgen.workload.think import think_times
 
 REPORT_S = 0.5
 BETWEEN_STEPS_S = 0.05
@@ -143,11 +144,11 @@ class Simulation:
     def __init__(self, plan, server, generator, seed):
         self.load, self.server, self.generator, self.rng = plan.load, server, generator, random.Random(seed)
         iterations = sorted(
-            ((turn + 0.5) / weight, Series("tools/call", name), factor)
+            ((iteration + 0.5) / weight, Series("tools/call", name), factor)
             for name, weight, factor in server.tools
-            for turn in range(weight)
+            for iteration in range(weight)
         )
-        self.iterations = cycle([turn[1:] for turn in iterations])
+        self.iterations = cycle([iteration[1:] for iteration in iterations])
         self.think = think_times(plan.load.think, self.rng)
         self.now, self.sequence = 0.0, 0
         self.in_flight = []

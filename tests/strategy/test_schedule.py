@@ -8,8 +8,9 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from loadgen.plan.model import Think
-from loadgen.strategy.schedule import due_times, iterations_for, load_at, mean_think_s, share, think_times
+from loadgen.strategy.schedule import due_times, iterations_for, load_at, share
 from loadgen.strategy.step import Step
+from loadgen.workload.think import mean_think_s, think_times
 
 quick = settings(derandomize=True, deadline=None, max_examples=80)
 rates = st.just(0.0) | st.floats(0.01, 200)
@@ -39,7 +40,7 @@ def test_a_fleet_keeps_the_schedule_of_one_worker(step, workers):
 
 @quick
 @given(steps, st.integers(1, 9), st.sampled_from(ARRIVALS))
-def test_turns_rise_within_the_step_and_number_the_area_under_its_rate(step, workers, arrivals):
+def test_iterations_rise_within_the_step_and_number_the_area_under_its_rate(step, workers, arrivals):
     start = step.load if step.ramp_from is None else step.ramp_from
     schedules = fleet(step, workers, arrivals)
     assert abs(sum(map(len, schedules)) - start * step.warmup_s - (start + step.load) / 2 * step.seconds) <= 1
@@ -73,7 +74,7 @@ def test_poisson_gaps_are_exponential_and_follow_the_seed(seconds):
 
 
 @pytest.mark.parametrize("arrivals", ARRIVALS)
-def test_no_turn_is_ever_due_at_rate_zero(arrivals):
+def test_no_iteration_is_ever_due_at_rate_zero(arrivals):
     assert fleet(Step("rate", 0, math.inf, "test", 1), 2, arrivals) == [[], []]
 
 
@@ -94,7 +95,7 @@ def test_think_times_keep_their_bounds_and_their_stated_mean(distribution, bound
 
 @pytest.mark.parametrize("workers", [1, 2, 3, 7])
 @pytest.mark.parametrize("sessions", [1, 2, 8, 33])
-def test_a_closed_loops_turns_all_go_to_workers_that_have_a_session(workers, sessions):
+def test_a_closed_loops_iterations_all_go_to_workers_that_have_a_session(workers, sessions):
     step = Step("concurrency", sessions, 1, "round", iterations=200)
     iterations = [iterations_for(step, index, workers) for index in range(workers)]
     assert sum(iterations) == 200

@@ -40,7 +40,7 @@ class Axis:
     reach: float = 0.0
     """A linear axis goes at least this far, so that noise near zero looks like what it is."""
 
-    def place(self, value: float | None) -> float | None:
+    def position(self, value: float | None) -> float | None:
         if value is None or not math.isfinite(value) or (self.scale == "log" and value <= 0):
             return None
         return math.log10(value) if self.scale == "log" else value
@@ -48,9 +48,9 @@ class Axis:
     def describe(self, value: float) -> str:
         return (self.label or (fmt.clock if self.scale == "clock" else fmt.number))(value)
 
-    def ruler(self, places: Sequence[float], *, tight: bool = False) -> Ruler:
+    def ruler(self, positions: Sequence[float], *, tight: bool = False) -> Ruler:
         """Unless `tight`, it runs on to the next round value."""
-        low, high = min(places), max(places)
+        low, high = min(positions), max(positions)
         if self.ticks:
             values = list(self.ticks[:: math.ceil(len(self.ticks) / _MOST_TICKS)])
         elif self.scale == "log" and tight and 0 < high - low < 0.5:
@@ -60,7 +60,7 @@ class Axis:
         else:
             values = _even_ticks(min(low, 0), max(high, self.reach), on_clock=self.scale == "clock")
         label = self.label or (fmt.clock if self.scale == "clock" else short)
-        ticks = [(place, label(value)) for value in values if (place := self.place(value)) is not None]
+        ticks = [(position, label(value)) for value in values if (position := self.position(value)) is not None]
         if tight and len(ticks) > 3 and ticks[-1][0] > high + (high - low) * 0.05:
             ticks.pop()
         low, high = min(low, ticks[0][0]), max(high, ticks[-1][0])

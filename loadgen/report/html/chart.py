@@ -47,7 +47,7 @@ class Line:
     name: str
     dots: Sequence[Dot]
     pen: int | None = None
-    """By default, its place among the chart's lines."""
+    """By default, its index among the chart's lines."""
     guide: bool = False
     """Drawn in grey, as something to read the other lines against."""
     markers: bool = True
@@ -78,17 +78,17 @@ class Chart:
     def drawn(self) -> list[tuple[str, Line]]:
         """The lines that have something to show, each with its class in the style sheet."""
         return [
-            ("guide-pen" if line.guide else f"pen-{(place if line.pen is None else line.pen) % PENS}", line)
-            for place, line in enumerate(self.lines)
-            if any(self.place(dot.x, dot.y) for dot in line.dots)
+            ("guide-pen" if line.guide else f"pen-{(index if line.pen is None else line.pen) % PENS}", line)
+            for index, line in enumerate(self.lines)
+            if any(self.position(dot.x, dot.y) for dot in line.dots)
         ]
 
     @property
     def has_failures(self) -> bool:
         return any(dot.failed for line in self.lines for dot in line.dots)
 
-    def place(self, x: float, y: float | None) -> tuple[float, float] | None:
-        across, up = self.x.place(x), self.y.place(y)
+    def position(self, x: float, y: float | None) -> tuple[float, float] | None:
+        across, up = self.x.position(x), self.y.position(y)
         return None if across is None or up is None else (across, up)
 
 
@@ -104,16 +104,16 @@ def drawing(chart: Chart, share: str = "half") -> Markup:
     """Of a chart that has something drawn, for a "half" or a "third" of the page's width."""
     width, height = _SIZES[share]
     drawn = chart.drawn
-    placed = [
-        place
+    points = [
+        position
         for _, line in drawn
         for dot in line.dots
         for y in (dot.y, *(dot.interval or ()))
-        if (place := chart.place(dot.x, y))
+        if (position := chart.position(dot.x, y))
     ]
-    marks = [(at, mark.label) for mark in chart.marks if (at := chart.x.place(mark.x)) is not None]
-    across = chart.x.ruler([x for x, _ in placed] + [x for x, _ in marks], tight=True)
-    up = chart.y.ruler([y for _, y in placed])
+    marks = [(at, mark.label) for mark in chart.marks if (at := chart.x.position(mark.x)) is not None]
+    across = chart.x.ruler([x for x, _ in points] + [x for x, _ in marks], tight=True)
+    up = chart.y.ruler([y for _, y in points])
     layers = [layer for pen, line in drawn for layer in _layers(chart, pen, line, up)]
     if marks:
         ends = [({"value": (x, up.high), "tooltip": printable(label, 28)}, (x, up.low), None) for x, label in marks]
@@ -142,18 +142,19 @@ def _marker(classes: str) -> str:
 def _layers(chart: Chart, pen: str, line: Line, up: Ruler) -> Iterator[_Layer]:
     whiskers: list[Any] = []
     for dot in line.dots:
-        if dot.interval and dot.y is not None and (top := chart.place(dot.x, dot.interval[1])):
-            whiskers += [chart.place(dot.x, dot.interval[0]) or (top[0], up.low), top, None]
+        if dot.interval and dot.y is not None and (top := chart.position(dot.x, dot.interval[1])):
+            whiskers += [chart.position(dot.x, dot.interval[0]) or (top[0], up.low), top, None]
     if whiskers:
         yield _Layer(f"whisker {pen}", whiskers, dots=False)
-    places = [chart.place(dot.x, dot.y) for dot in line.dots]
-    has_stroke = any(this and following for this, following in pairwise(places))
+    positions = [chart.position(dot.x, dot.y) for dot in line.dots]
+    has_stroke = any(this and following for this, following in pairwise(positions))
     if has_stroke and not line.has_markers:
-        yield _Layer(f"dense {pen}" if len(places) > _DENSE_FROM else pen, places, dots=False)
+        yield _Layer(f"dense {pen}" if len(positions) > _DENSE_FROM else pen, positions, dots=False)
         return
     values = [
-        place and {"value": place, "tooltip": _tooltip(chart, line, dot), "node": {"data-failed": int(dot.failed)}}
-        for dot, place in zip(line.dots, places, strict=True)
+        position
+        and {"value": position, "tooltip": _tooltip(chart, line, dot), "node": {"data-failed": int(dot.failed)}}
+        for dot, position in zip(line.dots, positions, strict=True)
     ]
     yield _Layer(pen, values, dots=True)
 
@@ -183,8 +184,8 @@ def _plot(layers: Sequence[_Layer], across: Ruler, up: Ruler, x_title: str, size
         x_title=printable(x_title, 48) or None,
         xrange=(across.low, across.high),
         range=(up.low, up.high),
-        x_labels=[{"value": place, "label": printable(label, 12)} for place, label in across.ticks],
-        y_labels=[{"value": place, "label": printable(label, 12).rjust(4)} for place, label in up.ticks],
+        x_labels=[{"value": position, "label": printable(label, 12)} for position, label in across.ticks],
+        y_labels=[{"value": position, "label": printable(label, 12).rjust(4)} for position, label in up.ticks],
     )
     for layer in layers:
         plot.add("", layer.values, show_dots=layer.dots)

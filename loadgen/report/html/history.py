@@ -56,7 +56,7 @@ class History:
         lines = [self.line("goodput", lambda point: point.ok / point.seconds)]
         if any(point.not_ok for point in self._points):
             lines.append(self.line("errors", lambda point: point.not_ok / point.seconds, pen=4))
-        # With flows, a rate counts turns, which cannot be read against calls.
+        # With flows, a rate counts iterations, which cannot be read against calls.
         if not any(series.method == "flow" for step in self._summary.steps for series in step.series):
             lines.append(Line("offered", list(self._loads(closed=False)), guide=True))
         return self.chart("Goodput over time", Axis("calls/s"), *lines)

@@ -98,7 +98,7 @@ def _prose(text: str) -> Markup:
     parts = printable(text, _LONGEST_TEXT).split("`")
     if len(parts) % 2 == 0:
         parts = ["`".join(parts)]
-    return Markup().join(Markup("<code>%s</code>") % part if place % 2 else part for place, part in enumerate(parts))
+    return Markup().join(Markup("<code>%s</code>") % part if index % 2 else part for index, part in enumerate(parts))
 
 
 def _lines(text: str) -> Markup:

@@ -16,7 +16,7 @@ OVERLOADED_SHARE = 0.9
 @dataclass
 class Baseline:
     alone: dict[Series, Tally] = field(default_factory=dict)
-    """The warm-up, one turn at a time."""
+    """The warm-up, one iteration at a time."""
     light: dict[Series, Tally] = field(default_factory=dict)
     """The first steps that passed, until they hold enough calls."""
     passed: dict[Series, Tally] = field(default_factory=dict)
@@ -62,8 +62,8 @@ class Baseline:
         return max((tally.latency.mean_s or 0.0 for tally in self._unloaded().values()), default=0.0)
 
     @property
-    def turn_s(self) -> float:
-        """The light-load mean of a turn. Where flows and single calls are mixed, it errs on the long side."""
+    def iteration_s(self) -> float:
+        """The light-load mean of an iteration. Where flows and single calls are mixed, it errs on the long side."""
         mix, means_s = self.passed or self.alone, [0.0]
         for flows in (False, True):
             parts = [

@@ -9,8 +9,8 @@ from loadgen.metrics.tally import Series, Tally, tally_in
 from loadgen.protocol.failure import Kind
 from loadgen.strategy import generator, leaks, wording
 from loadgen.strategy.base import Conclusion, Knee, KneeOutcome
-from loadgen.strategy.ceiling import Ceiling
 from loadgen.strategy.knee.bracket import Finding
+from loadgen.strategy.knee.ceiling import Ceiling
 from loadgen.strategy.knee.rules import ERROR_RISE
 from loadgen.strategy.knee.trials import Trial, Trials
 from loadgen.strategy.objectives import Objectives, describe_all, flow_warnings
@@ -38,8 +38,8 @@ def method(over: Mode, objectives: Objectives) -> str:
             else "a tool's median latency exceeds 3x its light-load mean + 10 ms"
         )
         return (
-            "Turns are sent on a schedule and timed from when they were due. The rate doubles until a step fails, then "
-            f"closes in to 5%. A step fails if {errors}, answers fall behind what is sent, or {latency}. {confirmed}"
+            "Iterations start on a schedule and are timed from when due. The rate doubles until a step fails, "
+            f"then narrows to 5%. A step fails if {errors}, answers fall behind, or {latency}. {confirmed}"
         )
     loop = "Each session waits for its answer" + (", then thinks" if over == "agents" else "")
     if objectives.bound_latency:
@@ -173,14 +173,14 @@ def _why_refusing(history: Sequence[StepResult], objectives: Objectives, where: 
 def _warnings(finding: Finding, history: Sequence[StepResult], objectives: Objectives) -> Iterator[str]:
     outcome, best, failure = finding
     if outcome == "generator_limited" and not (failure and Kind.GENERATOR_ERROR in failure.result.calls.errors):
-        yield f"The server's knee lies beyond what this generator could offer. {generator.ADVICE}"
+        yield f"The generator could not offer enough load to reach the server's knee. {generator.ADVICE}"
     if (crashes := sum(result.crashes for result in history)) and objectives.forgives_crashes:
         yield f"{wording.crash(crashes)} during the search. Its lost calls count towards slo.errors."
     if best is None:
         return
     calls = best.result.calls
     if outcome in ("found", "rate_limited") and best.goodput < ROUGH_BELOW_PER_S:
-        yield f"The knee is rough: it rests on {fmt.counted(calls.offered, 'call')}. Search again to compare."
+        yield f"The knee is rough: it rests on only {fmt.counted(calls.offered, 'call')}. Search again to compare."
     if objectives.error_share is None and (share := calls.error_share or 0.0) > ERROR_RISE:
         yield f"{fmt.percent(share)} of calls failed at the highest load that passed{fmt.mostly(calls)}."
     yield from flow_warnings(best.result)

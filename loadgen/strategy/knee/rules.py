@@ -6,6 +6,7 @@ from collections.abc import Iterator
 from loadgen.metrics import fmt
 from loadgen.metrics.tally import Series, Tally
 from loadgen.strategy import generator
+from loadgen.strategy.backlog import SLACK_S, SLOWDOWN, unanswered
 from loadgen.strategy.base import ALL_FLOWS, WHOLE_RUN, Judgement, Objective
 from loadgen.strategy.knee.baseline import RATE_LIMITED, Baseline
 from loadgen.strategy.objectives import Objectives
@@ -14,9 +15,6 @@ from loadgen.strategy.step import StepResult
 ERROR_RISE = 0.01
 REFUSED_SHARE = 0.001
 """Of 429s, once a limiter has shown itself. Under the ordinary rule, a rate just over its limit would pass."""
-BACKLOG_SHARE = 0.03
-SLOWDOWN = 3
-SLACK_S = 0.01
 FEWEST_CALLS = 10
 SHORTEST_WINDOW_S = 0.5
 CRASHED = "the server's process crashed"
@@ -37,7 +35,7 @@ def hopeless(running: StepResult, baseline: Baseline, objectives: Objectives) ->
     if step.mode == "rate":
         # The goodput of an overloaded window is the search's best clue, and is worth a longer queue to get.
         queue_s = max(0.4, min(objectives.longest_limit_s, 1.0)) if has_window else 1.0
-        if running.in_flight > 20 + step.load * (queue_s + SLOWDOWN * baseline.turn_s):
+        if running.in_flight > 20 + step.load * (queue_s + SLOWDOWN * baseline.iteration_s):
             return f"the backlog grew to {running.in_flight:,}"
     if not has_window:
         return None
@@ -57,13 +55,6 @@ def hopeless(running: StepResult, baseline: Baseline, objectives: Objectives) ->
         ):
             return _errors_of(series, tally)
     return None
-
-
-def backlog(result: StepResult, series: Series, spare: float = 0.0) -> str | None:
-    sent, answered = result.series[series].sent, result.ended.get(series, 0)
-    if sent - answered <= spare + max(BACKLOG_SHARE * sent, math.sqrt(sent)):
-        return None
-    return f"`{series.label}` answered only {answered / sent:.0%} of what was sent"
 
 
 def _stuck_at_ceiling(result: StepResult, series: Series, baseline: Baseline) -> str | None:
@@ -91,7 +82,7 @@ def _failures(result: StepResult, baseline: Baseline, objectives: Objectives) ->
             yield Judgement(False, objective.describe(), "objective", culprit)
     if result.step.mode == "rate":
         for series in result.series:
-            if shortfall := backlog(result, series) or _stuck_at_ceiling(result, series, baseline):
+            if shortfall := unanswered(result, series) or _stuck_at_ceiling(result, series, baseline):
                 yield Judgement(False, shortfall, "backlog", series.label)
         for series, median_s, limit_s in _slowed(result, baseline, objectives):
             reason = f"median of `{series.label}` {fmt.duration(median_s)}, limit {fmt.duration(limit_s)}"
@@ -150,10 +141,12 @@ def _generator_fault(
     # An open loop that passed has carried its load at whatever cost. A closed one hides a slow generator by slowing.
     if open_loop and not failures:
         return None
-    if evidence := generator.overworked(result) or generator.late(result, max(generator.LATE_S, baseline.turn_s / 4)):
+    if evidence := generator.overworked(result) or generator.late(
+        result, max(generator.LATE_S, baseline.iteration_s / 4)
+    ):
         return evidence
     if open_loop and (
-        evidence := generator.capped(result, SLOWDOWN * result.step.load * baseline.turn_s)
+        evidence := generator.capped(result, SLOWDOWN * result.step.load * baseline.iteration_s)
         or generator.dropped_after_freeze(result)
     ):
         return evidence

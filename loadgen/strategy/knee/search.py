@@ -5,15 +5,15 @@ from collections.abc import Sequence
 
 from loadgen.plan.model import Plan
 from loadgen.strategy.base import Conclusion, Judgement
-from loadgen.strategy.ceiling import Ceiling
 from loadgen.strategy.knee.bracket import Finding, Probe, Scale, highest_passing
+from loadgen.strategy.knee.ceiling import Ceiling
 from loadgen.strategy.knee.findings import conclude, method
 from loadgen.strategy.knee.plateau import smallest_sufficient
 from loadgen.strategy.knee.rules import CRASHED, hopeless
 from loadgen.strategy.knee.trials import HOLD, SCOUT, Trials
 from loadgen.strategy.objectives import Objectives
-from loadgen.strategy.schedule import mean_think_s
 from loadgen.strategy.step import Step, StepResult
+from loadgen.workload.think import mean_think_s
 
 MOST_STEPS = 40
 SILENT_STEPS = 3
@@ -40,7 +40,7 @@ class KneeSearch:
 
     def announce(self) -> str:
         ceiling = self._ceiling.describe()
-        return f"Searching for the knee over {self._over}: the load doubles until the server gives way, {ceiling}."
+        return f"Searching for the knee over {self._over}: the load doubles until a step fails, {ceiling}."
 
     def next(self, history: Sequence[StepResult]) -> Step | Conclusion:
         self._trials.follow(history)
@@ -96,16 +96,16 @@ class KneeSearch:
         )
 
     def _scale(self) -> Scale:
-        turn_s = self._trials.baseline.turn_s
+        iteration_s = self._trials.baseline.iteration_s
         # Half of what a server with one slot could carry.
-        rate = min(FIRST_RATE, 0.5 / turn_s) if turn_s else FIRST_RATE
-        first = {"rate": rate, "concurrency": 1, "agents": rate * (self._think_s + turn_s)}[self._over]
+        rate = min(FIRST_RATE, 0.5 / iteration_s) if iteration_s else FIRST_RATE
+        first = {"rate": rate, "concurrency": 1, "agents": rate * (self._think_s + iteration_s)}[self._over]
         single_calls = not any(series.is_flow for series in self._trials.baseline.passed)
         return Scale(
             self._over,
             self._trials.all[0].load if self._trials.all else first,
             self._ceiling.most(self._trials),
-            1 / (self._think_s + turn_s) if self._think_s > 4 * turn_s and single_calls else None,
+            1 / (self._think_s + iteration_s) if self._think_s > 4 * iteration_s and single_calls else None,
         )
 
     def _sized(self, probe: Probe) -> Step:
@@ -118,7 +118,7 @@ class KneeSearch:
             seconds = max(1.0, min(calls / rate, 2.0), 3 * slowest_s, 5 / rate)
         elif self._seeks_plateau:
             calls = int(((1.0 if self._think_s else baseline.scatter) / GOODPUT_ERROR) ** 2)
-            precise_s = min(max(calls / rate, 50 * baseline.turn_s), 10.0)
+            precise_s = min(max(calls / rate, 50 * baseline.iteration_s), 10.0)
             seconds = max(4.0, precise_s, min(min(calls, 400) / rate, 30.0), 8 * slowest_s)
         else:
             seconds = max(2.5, min(300 / rate, 15.0), 5 * slowest_s, 8 / rate)
@@ -140,7 +140,7 @@ class KneeSearch:
     def _expected_rate(self, load: float) -> float:
         if self._over == "rate":
             return load
-        unhindered = load / max(self._think_s + self._trials.baseline.turn_s, 1e-4)
+        unhindered = load / max(self._think_s + self._trials.baseline.iteration_s, 1e-4)
         return min(unhindered, max((trial.goodput for trial in self._trials.all), default=0.0) * 1.2 or unhindered)
 
 

@@ -8,6 +8,7 @@ from markdown_it import MarkdownIt
 from msgspec.structs import replace
 
 from loadgen.report import markdown
+from loadgen.report.blocks import Table
 from loadgen.report.exports import junit_xml, write_exports
 from loadgen.strategy.base import Objective
 from loadgen.summary.model import MatrixSummary, ProbeFinding
@@ -76,7 +77,9 @@ def test_text_from_a_server_stays_text_in_every_export(tmp_path):
 @settings(derandomize=True, deadline=None, max_examples=300)
 @given(st.lists(st.sampled_from([*"`|\\*_<>[]()!&#~:. \na", "``", "<b>", "http://a.b"]), max_size=12).map("".join))
 def test_no_text_breaks_out_of_a_markdown_cell(text):
-    tokens = MarkdownIt().enable(["table", "strikethrough"]).parse(markdown.table([["a", "b"], [text, "end"]]))
+    tokens = (
+        MarkdownIt().enable(["table", "strikethrough"]).parse(markdown.render([Table(["a", "b"], [[text, "end"]])]))
+    )
     cells = [token for token in tokens if token.type == "inline"]
     assert [cell.content for cell in cells[3:]] == ["end"]
     assert {child.type for child in cells[2].children} <= {"text", "code_inline"}

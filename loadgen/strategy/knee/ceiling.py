@@ -1,4 +1,4 @@
-"""The most that a search may offer. Its limit is in calls a second, while its loads are turns or sessions."""
+"""The most that a search may offer. Its limit is in calls a second, while its loads are iterations or sessions."""
 
 import math
 from collections.abc import Sequence
@@ -22,16 +22,16 @@ class Ceiling:
     sessions: float
     """Either may be infinite."""
     planned_calls: float
-    """Of a turn, on average, as far as the plan tells."""
+    """Of an iteration, on average, as far as the plan tells."""
 
     @classmethod
     def of(cls, plan: Plan, over: Mode, *, nearby: bool) -> Ceiling:
         load = plan.load
-        given = [limit for limit in (load.max_rate, load.max if over == "rate" else None) if limit is not None]
+        limits = [limit for limit in (load.max_rate, load.max if over == "rate" else None) if limit is not None]
         weights = sum(entry.weight for entry in plan.workload)
         return cls(
             over,
-            min(given, default=math.inf if nearby else REMOTE_CALLS_PER_S),
+            min(limits, default=math.inf if nearby else REMOTE_CALLS_PER_S),
             math.inf if over == "rate" or load.max is None else max(1, int(load.max)),
             sum(entry.weight * _calls_in(entry) for entry in plan.workload) / weights if weights else 1.0,
         )
@@ -67,7 +67,7 @@ class Ceiling:
         if wording.has_flows(passed):
             iterations = sum(max(_flows_in(result), int(result.step.load * result.step.seconds)) for result in passed)
             return max(sum(result.calls.offered for result in passed), 1) / iterations
-        # The warm-up's turns are not counted. Taking all its calls for its flows' errs on the safe side.
+        # The warm-up's iterations are not counted. Taking all its calls for its flows' errs on the safe side.
         alone = trials.baseline.alone
         flows = sum(tally.offered for series, tally in alone.items() if series.is_flow)
         calls = sum(tally.offered for series, tally in alone.items() if not series.is_flow)
