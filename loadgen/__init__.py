@@ -4,11 +4,8 @@ Importing this package loads nothing heavy and patches nothing. Asking it for on
 """
 
 import sys
-from importlib import import_module
-from typing import TYPE_CHECKING, Any
 
-if TYPE_CHECKING:
-    from loadgen.locust_plugin.api import Failure, Mcp, McpUser, PlanUser
+lazy from loadgen.locust_plugin.api import Failure, Mcp, McpUser, PlanUser
 
 __all__ = ["Failure", "Mcp", "McpUser", "PlanUser"]
 __version__ = "0.2.0"
@@ -17,9 +14,3 @@ if sys.platform == "win32":
     # Every command and every locustfile passes here before it imports a module that Windows lacks.
     print("loadgen: mcp-loadgen runs on Linux and macOS. On Windows, use WSL or a container.", file=sys.stderr)
     sys.exit(2)
-
-
-def __getattr__(name: str) -> Any:
-    if name not in __all__:
-        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
-    return getattr(import_module("loadgen.locust_plugin.api"), name)
