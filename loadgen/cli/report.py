@@ -3,6 +3,7 @@
 import argparse
 from pathlib import Path
 
+import loadgen.matrix.views  # noqa: F401 - it registers the pages of a matrix and of probes
 from loadgen.errors import ExitCode
 from loadgen.report.views import REPORT, write_views
 from loadgen.summary.folder import read_summary

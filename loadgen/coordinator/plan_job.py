@@ -9,12 +9,12 @@ from msgspec import structs
 
 from loadgen.coordinator.job import Job
 from loadgen.coordinator.own_server import reference_server
+from loadgen.metrics import fmt
 from loadgen.plan.loading import load_plan
 from loadgen.plan.model import Entry, Plan
 from loadgen.plan.options import Options
-from loadgen.report import words
 from loadgen.strategy.choose import strategy_for
-from loadgen.summary.model import Summary
+from loadgen.summary.model import KneeSummary, Summary
 from loadgen.summary.setting import command_line
 
 _DEMO_SLOTS = 8
@@ -64,10 +64,11 @@ class PlanJob(Job):
 
     def elaborate(self, summary: Summary, *_: object) -> Summary:
         capacity = self._known_capacity
-        if capacity is None or not summary.target:
+        if capacity is None or not summary.target.address:
             return summary
-        verdict, knee = summary.verdict, summary.knee
-        if knee and knee.over == "rate":
-            verdict += f" The reference server's known capacity is {words.number(capacity)}/s"
+        verdict = summary.verdict
+        if isinstance(summary, KneeSummary) and (knee := summary.knee) and knee.over == "rate":
+            verdict += f" The reference server's known capacity is {fmt.number(capacity)}/s"
             verdict += f", so the knee is at {knee.value / capacity:.0%} of it." if knee.value else "."
-        return structs.replace(summary, verdict=verdict, target=summary.target | {"known_capacity": capacity})
+        target = structs.replace(summary.target, known_capacity=capacity)
+        return structs.replace(summary, verdict=verdict, target=target)
