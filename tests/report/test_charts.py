@@ -45,7 +45,7 @@ def test_an_unknown_value_breaks_the_line_and_is_not_drawn_as_zero():
 def test_any_figures_are_drawn_within_the_frame(pairs, x_scale, y_scale):
     chart = Chart("", Axis("x", x_scale), Axis("y", y_scale), [Line("", [Dot(*pair) for pair in pairs])])
     markers = starts(drawing(chart), "marker") if chart.drawn else []
-    assert len(markers) == sum(chart.place(*pair) is not None for pair in pairs)
+    assert len(markers) == sum(chart.position(*pair) is not None for pair in pairs)
     assert all(0 <= x <= 540 and 0 <= y <= 290 for x, y in markers)
 
 

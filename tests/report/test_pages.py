@@ -11,7 +11,7 @@ from loadgen.strategy.choose import strategy_for
 from loadgen.summary.aggregator import Aggregator, StepRecord
 from loadgen.summary.figures import with_figures
 from loadgen.summary.folder import read_summary
-from loadgen.summary.model import Consideration, ProbeFinding, Summary
+from loadgen.summary.model import KneeSummary, StagesSummary, Summary
 from tests.report.stored import reported
 from tests.strategy.simulator import Server, simulate
 from tests.support.browser import chart_titles, opened
@@ -69,7 +69,7 @@ def searched(server, **load):
         judgement = strategy.judge(run.history[:count])
         aggregator.steps.append(StepRecord(result, 0.0, 1, judgement=judgement, settled=True))
     ended = run.conclusion
-    summary = Summary(kind="knee", status="complete", exit_code=ended.exit_code, verdict=ended.verdict, knee=ended.knee)
+    summary = KneeSummary(status="complete", exit_code=ended.exit_code, verdict=ended.verdict, knee=ended.knee)
     return with_figures(summary, aggregator)
 
 
@@ -77,7 +77,7 @@ def searched(server, **load):
     ("server", "load", "outcome", "headline", "badge"),
     [
         (Server(tools=(("a", 3, 1.0), ("b", 1, 2.0))), {}, "found", "Knee at", "Valid"),
-        (Server(), {"knee": "concurrency"}, "found", "at once", "Valid"),
+        (Server(), {"knee": "concurrency"}, "found", "sessions", "Valid"),
         (Server(limit=50, burst=5), {}, "rate_limited", "Rate limit at", "Valid"),
         (Server(), {"max": 50}, "above_range", "No knee up to 50/s", "Valid"),
         (Server(background=0.5), {}, "below_range", "Fails at the lightest load", "Fell short"),
@@ -118,18 +118,17 @@ def test_text_from_a_server_stays_text_everywhere(browser, knee, tmp_path):
     for word in (b"delayed_result", b"mcp-loadgen-reference", b"scout", b"2026-07-28", b"local"):
         encoded = encoded.replace(word, msgspec.json.encode(text)[1:-1])
     summary = replace(
-        msgspec.json.decode(encoded, type=Summary),
+        msgspec.json.decode(encoded, type=KneeSummary),
         command=text,
         warnings=[text],
         error_samples=[ErrorSample(text, text, text)],
-        probes=[ProbeFinding(name=text, verdict="fail", evidence=text, group=text)],
-        checklist=[Consideration(question=text, answer=text)],
     )
     summary.environment.labels = {text: text}
     for step in summary.steps:
         step.series.append(replace(step.series[0], name="other"))
-    for kind in ("knee", "stages"):
-        file = reported(replace(summary, kind=kind), tmp_path)
+    staged = StagesSummary(**{name: getattr(summary, name) for name in Summary.__struct_fields__ if name != "kind"})
+    for run in (summary, staged):
+        file = reported(run, tmp_path)
         assert not set("\u202e\x00\x1b") & set(file.read_text())
         with opened(browser, file, viewport={"width": 360, "height": 740}) as page:
             assert page.locator("script, img, i, [onerror]").count() == 0
