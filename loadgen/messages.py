@@ -1,6 +1,6 @@
-"""What the coordinator and its workers say to each other, through Locust's custom messages."""
+"""What passes between the coordinator and its workers, as Locust's custom messages."""
 
-from typing import Any
+from typing import NamedTuple
 
 import msgspec
 from msgspec import Struct
@@ -9,6 +9,7 @@ from loadgen.client.connector import Route
 from loadgen.metrics.worker_report import WorkerReport
 from loadgen.protocol.catalog import Catalog
 from loadgen.strategy.step import Step
+from loadgen.summary.environment import EnvironmentInfo
 from loadgen.workload.data.table import DataTable
 from loadgen.workload.preflight.samples import Sample
 
@@ -18,7 +19,22 @@ ORDER = "mcp_order"
 REPLY = "mcp_reply"
 
 
-class Preflight(Struct, tag=True):
+class Shard(NamedTuple):
+    """One worker's part of the load."""
+
+    worker: int
+    workers: int
+
+    def in_fleet(self, rank: int) -> int:
+        """The fleet-wide number of this worker's nth user or session. Workers take numbers in rotation."""
+        return rank * self.workers + self.worker
+
+
+class _Message(Struct, tag=True):
+    pass
+
+
+class Preflight(_Message):
     run_id: str
     plan: str
     """As JSON."""
@@ -27,7 +43,44 @@ class Preflight(Struct, tag=True):
     """Whether any of the load will be an open loop."""
 
 
-class Checked(Struct, tag=True):
+class Prepare(_Message):
+    """Switch to this plan. An earlier plan's users stop, but its stdio servers are kept for its next step."""
+
+    run_id: str
+    plan: str
+    route: Route
+    catalog: Catalog
+    tables: dict[str, DataTable]
+    shard: Shard
+    entry: int | None = None
+    """Call only this entry of the workload."""
+
+
+class Resize(_Message):
+    users: int
+    per_s: float | None
+    at_a_rate: bool = False
+
+
+class Begin(_Message):
+    """Start a step on arrival: no two machines' clocks are ever compared."""
+
+    number: int
+    step: Step
+    shard: Shard
+
+
+class Halt(_Message):
+    """Start no more iterations. Those in flight run to their end."""
+
+
+class Finish(_Message):
+    """Cancel what is in flight, and close everything."""
+
+
+class Checked(_Message):
+    """The answer to Preflight."""
+
     route: Route
     catalog: Catalog
     plan: str
@@ -35,114 +88,67 @@ class Checked(Struct, tag=True):
     warnings: list[str]
     samples: list[Sample]
     left_out: dict[str, str]
-    environment: dict[str, Any]
+    environment: EnvironmentInfo
 
 
-class Prepare(Struct, tag=True):
-    """Take up this plan. An earlier one's users leave, while its pool of children waits for its next turn."""
-
-    run_id: str
-    plan: str
-    route: Route
-    catalog: Catalog
-    tables: dict[str, DataTable]
-    place: tuple[int, int]
-    """The worker's index, and the size of the fleet."""
-    entry: int | None = None
-    """Call only this entry of the workload."""
-
-
-class Resize(Struct, tag=True):
-    users: int
-    per_s: float | None
-    at_a_rate: bool = False
-
-
-class Begin(Struct, tag=True):
-    """Start on arrival: no two machines' clocks are ever compared."""
-
-    number: int
-    step: Step
-    place: tuple[int, int]
-
-
-class Halt(Struct, tag=True):
-    """Begin no more turns. Those in flight run to their end."""
-
-
-class Finish(Struct, tag=True):
-    """Cancel what is in flight, and close everything."""
-
-
-class Done(Struct, tag=True):
+class Done(_Message):
     """The answer to Prepare and Resize."""
 
     refusal: str | None = None
     """Why no session could be opened."""
 
 
-class Refused(Struct, tag=True):
+class Refused(_Message):
     reason: str
 
 
-class Sent(Struct, tag=True):
-    """The step's window has ended."""
+class PreflightProgress(_Message):
+    line: str
+
+
+class Spawned(_Message):
+    """Every user of a Resize now exists, though some may still be in `on_start`."""
+
+
+class Sent(_Message):
+    """The step's scored window has ended."""
 
     number: int
     out_of_data: str | None
 
 
-class Settled(Struct, tag=True):
+class Settled(_Message):
     """Every call of the step has ended, and has been reported."""
 
     number: int
 
 
-class Progress(Struct, tag=True):
-    line: str
-
-
-class Spawned(Struct, tag=True):
-    """Every user of a Resize now exists, though some may still be in `on_start`."""
-
-
-class UsersStopped(Struct, tag=True):
+class UsersStopped(_Message):
     """How many of the worker's users have stopped themselves."""
 
     users: int
 
 
-class StopAsked(Struct, tag=True):
-    """A user's code wants the run to end here."""
+class StopAsked(_Message):
+    """The locustfile wants the run to end here."""
 
     reason: str
 
 
-class Failed(Struct, tag=True):
+class Failed(_Message):
     """The worker's figures can no longer be trusted."""
 
     reason: str
 
 
-class Finished(Struct, tag=True):
-    """The worker's last word, whether it was told to finish or is leaving."""
+class Finished(_Message):
+    """The worker's last message, whether it was told to finish or is shutting down."""
 
 
 type Order = Preflight | Prepare | Resize | Begin | Halt | Finish
-type Reply = (
-    Checked
-    | Done
-    | Refused
-    | Sent
-    | Settled
-    | Progress
-    | Spawned
-    | UsersStopped
-    | StopAsked
-    | Failed
-    | Finished
-    | WorkerReport
-)
+type Answer = Checked | Done | Refused
+type Notice = PreflightProgress | Spawned | Sent | Settled | UsersStopped | StopAsked | Failed | Finished
+type Reply = Answer | Notice | WorkerReport
 
 pack = msgspec.msgpack.Encoder().encode
 unpack_order = msgspec.msgpack.Decoder(Order).decode

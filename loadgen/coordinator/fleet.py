@@ -1,33 +1,21 @@
 """The coordinator's view of its workers: who is there, who has answered, and who has been lost."""
 
 import logging
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from time import perf_counter
+from typing import NamedTuple
 
 from gevent.event import Event
-from locust.runners import MasterRunner, Runner
 
 from loadgen import __version__, messages
 from loadgen.errors import CannotStart
-from loadgen.messages import (
-    Checked,
-    Done,
-    Failed,
-    Finish,
-    Finished,
-    Order,
-    Progress,
-    Refused,
-    Sent,
-    Settled,
-    Spawned,
-    StopAsked,
-    UsersStopped,
-)
+from loadgen.messages import Answer, Order, Shard
 from loadgen.metrics.worker_report import WorkerReport
 from loadgen.text import printable
 
+LOCAL = "local"
+"""The id of the only worker of a single process."""
 _TICK_S = 0.1
 # Silence is counted in ticks of our own, so that a master which was itself held up blames nobody.
 _SILENT_TICKS_IN_A_STEP = 50
@@ -44,11 +32,21 @@ class Invalid(Exception):
     """The run cannot give a valid measurement. The message says why."""
 
 
+class WorkerLink(NamedTuple):
+    """What the coordinator needs of Locust."""
+
+    worker_ids: Callable[[], list[str]]
+    """Of those now connected."""
+    send: Callable[[str, bytes, str], None]
+    """Takes a message's type, its data and a worker's id."""
+    stop_timeout_s: float = 0.0
+
+
 @dataclass(eq=False)
 class Member:
     id: str
     name: str
-    answer: Checked | Done | Refused | None = None
+    answer: Answer | None = None
     sent: int = -1
     """The last step whose window has ended."""
     settled: set[int] = field(default_factory=set)
@@ -61,47 +59,47 @@ class Member:
 
 class Fleet:
     def __init__(
-        self, runner: Runner, on_report: Callable[[str, WorkerReport], None], say: Callable[[str], None]
+        self,
+        link: WorkerLink,
+        on_report: Callable[[Member, WorkerReport], None],
+        say: Callable[[str], None],
+        on_lost: Callable[[Member], None],
+        warnings: list[str],
     ) -> None:
         self.members: list[Member] = []
         self.lost: list[Member] = []
-        self.warnings: list[str] = []
         self.interruption: str | None = None
         self.stop_asked: str | None = None
         self.failure: str | None = None
         self.in_step = False
-        self._runner = runner
-        self._on_report, self._say = on_report, say
+        self._link, self._on_report, self._say, self._on_lost, self._warnings = link, on_report, say, on_lost, warnings
         self._versions: dict[str, str] = {}
         self._by_id: dict[str, Member] = {}
         self._under_way = False
-        self._news = Event()
+        self._changed = Event()
         self._ticked_at = 0.0
 
-    def _connected(self) -> list[str]:
-        runner = self._runner
-        if not isinstance(runner, MasterRunner):
-            return ["local"]
-        return [each.id for each in runner.clients.ready + runner.clients.spawning + runner.clients.running]
+    def shards(self) -> list[tuple[Member, Shard]]:
+        return [(member, Shard(index, len(self.members))) for index, member in enumerate(self.members)]
 
     def hello(self, worker_id: str, version: str) -> None:
         if self._under_way and worker_id not in self._versions:
-            self._name_late_joiner(worker_id, version)
+            self._warn_of_late_joiner(worker_id, version)
         self._versions[worker_id] = version
-        self._news.set()
+        self._changed.set()
 
-    def _name_late_joiner(self, worker_id: str, version: str) -> None:
+    def _warn_of_late_joiner(self, worker_id: str, version: str) -> None:
         other = "" if version == __version__ else f" and runs mcp-loadgen {printable(version, 40)}"
-        self.warnings.append(f"Worker {_host(worker_id)} joined after the run began{other}, so it was not used.")
+        self._warnings.append(f"Worker {_host(worker_id)} joined after the run began{other}, so it was not used.")
         # Whoever started it should not learn this only at the end of a long run.
-        logging.getLogger(__name__).warning(self.warnings[-1])
+        logging.getLogger(__name__).warning(self._warnings[-1])
 
     def gather(self) -> None:
         """The workers that are connected now make up the fleet."""
-        expected = self._connected()
+        expected = self._link.worker_ids()
         self.wait(lambda: self._versions.keys() >= set(expected), _HELLO_TIMEOUT_S)
         for number, worker_id in enumerate(sorted(expected)):
-            name = f"{_host(worker_id)}#{number}" if isinstance(self._runner, MasterRunner) else worker_id
+            name = LOCAL if worker_id == LOCAL else f"{_host(worker_id)}#{number}"
             if (version := self._versions.get(worker_id)) is None:
                 raise CannotStart(f"Worker {name} did not answer. It is gone, or its locustfile lacks mcp-loadgen.")
             if version != __version__:
@@ -111,7 +109,7 @@ class Fleet:
         self._by_id = {member.id: member for member in self.members}
         self._under_way = True
         for worker_id in sorted(self._versions.keys() - self._by_id.keys()):
-            self._name_late_joiner(worker_id, self._versions[worker_id])
+            self._warn_of_late_joiner(worker_id, self._versions[worker_id])
 
     def take(self, worker_id: str, data: bytes) -> None:
         if (member := self._by_id.get(worker_id)) is None:
@@ -121,46 +119,46 @@ class Fleet:
             self._take(member, messages.unpack_reply(data))
         except Exception as error:
             # Locust would log it and carry on, with the worker's figures lost.
-            logging.getLogger(__name__).exception("A worker's message could not be taken in")
+            logging.getLogger(__name__).exception("A worker's message could not be processed")
             self.failure = self.failure or f"mcp-loadgen itself failed: {error!r}"
-            self._news.set()
+            self._changed.set()
 
     def _take(self, member: Member, reply: messages.Reply) -> None:
         match reply:
             case WorkerReport():
-                self._on_report(member.name, reply)
+                self._on_report(member, reply)
                 return
-            case Sent():
+            case messages.Sent():
                 member.sent, member.out_of_data = reply.number, reply.out_of_data
-            case Settled():
+            case messages.Settled():
                 member.settled.add(reply.number)
-            case Progress():
+            case messages.PreflightProgress():
                 self._say(reply.line)
-            case Spawned():
+            case messages.Spawned():
                 member.spawned = True
-            case UsersStopped():
+            case messages.UsersStopped():
                 member.users_stopped = reply.users
-            case StopAsked():
+            case messages.StopAsked():
                 self.stop_asked = self.stop_asked or reply.reason
-            case Failed():
-                self.failure = self.failure or self._naming(member) + reply.reason
-            case Finished():
+            case messages.Failed():
+                self.failure = self.failure or self._prefix(member) + reply.reason
+            case messages.Finished():
                 member.finished = True
             case _:
                 member.answer = reply
-        self._news.set()
+        self._changed.set()
 
-    def _naming(self, member: Member) -> str:
+    def _prefix(self, member: Member) -> str:
         return f"On worker {member.name}: " if len(self._by_id) > 1 else ""
 
     def tell(self, member: Member, order: Order) -> None:
-        self._runner.send_message(messages.ORDER, messages.pack(order), member.id)
+        self._link.send(messages.ORDER, messages.pack(order), member.id)
 
     def tell_all(self, order: Order) -> None:
         for member in self.members:
             self.tell(member, order)
 
-    def ask(self, orders: dict[Member, Order], on_spawned: Callable[[], None] | None = None) -> list[Checked | Done]:
+    def ask(self, orders: Mapping[Member, Order], on_spawned: Callable[[], None] | None = None) -> list[Answer]:
         """The answers of those that are not lost meanwhile. Raises CannotStart if one refuses."""
         for member, order in orders.items():
             member.answer, member.spawned = None, False
@@ -169,36 +167,32 @@ class Fleet:
             self.wait(lambda: all(member.spawned or member.answer or member in self.lost for member in orders))
             on_spawned()
         self.wait(lambda: all(member.answer or member in self.lost for member in orders))
-        answers = []
         for member in orders:
-            if isinstance(member.answer, Refused):
-                where = self._naming(member) if len(orders) > 1 else ""
-                raise CannotStart(where + member.answer.reason)
-            if member.answer:
-                answers.append(member.answer)
-        return answers
+            if isinstance(member.answer, messages.Refused):
+                raise CannotStart((self._prefix(member) if len(orders) > 1 else "") + member.answer.reason)
+        return [member.answer for member in orders if member.answer]
 
     def interrupt(self, how: str) -> None:
         self.interruption = self.interruption or how
-        self._news.set()
+        self._changed.set()
 
     def wait(self, done: Callable[[], bool], timeout_s: float = float("inf")) -> bool:
         """Raises Interrupted, and Invalid."""
         give_up = perf_counter() + timeout_s
         while True:
-            self._news.clear()
+            self._changed.clear()
             if self.interruption:
                 raise Interrupted(self.interruption)
             if self.failure:
                 raise Invalid(self.failure)
-            self._call_the_roll()
+            self._find_lost()
             if done():
                 return True
             if perf_counter() >= give_up:
                 return False
-            self._news.wait(_TICK_S)
+            self._changed.wait(_TICK_S)
 
-    def _call_the_roll(self, *, leaving_is_loss: bool = True) -> None:
+    def _find_lost(self, *, leaving_is_loss: bool = True) -> None:
         ticked = perf_counter() - self._ticked_at >= _TICK_S
         if ticked:
             self._ticked_at = perf_counter()
@@ -208,19 +202,20 @@ class Fleet:
             if (member.finished and leaving_is_loss) or member.silent_ticks > patience:
                 self.members.remove(member)
                 self.lost.append(member)
+                self._on_lost(member)
                 if not member.finished:
                     # It may only be cut off for now, and must not go on sending a load that nobody counts.
-                    self.tell(member, Finish())
+                    self.tell(member, messages.Finish())
 
     def finish(self) -> None:
         """Collect every worker's last figures."""
         self.in_step, self._under_way = True, False
-        self.tell_all(Finish())
-        give_up = perf_counter() + _FINISH_TIMEOUT_S + (self._runner.environment.stop_timeout or 0)
+        self.tell_all(messages.Finish())
+        give_up = perf_counter() + _FINISH_TIMEOUT_S + self._link.stop_timeout_s
         while perf_counter() < give_up and not all(member.finished for member in self.members):
-            self._news.wait(_TICK_S)
-            self._news.clear()
-            self._call_the_roll(leaving_is_loss=False)
+            self._changed.wait(_TICK_S)
+            self._changed.clear()
+            self._find_lost(leaving_is_loss=False)
 
 
 def _host(worker_id: str) -> str:

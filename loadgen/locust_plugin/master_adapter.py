@@ -6,6 +6,7 @@ import os
 import sys
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from functools import partial
 from typing import Any
 
 import gevent
@@ -18,12 +19,14 @@ from locust.rpc import Message
 from locust.runners import MasterRunner
 
 from loadgen import messages
+from loadgen.coordinator.coordinator import STOPPED_BY_HAND, Coordinator
 from loadgen.coordinator.exit_code import fail_stored_results, process_exit_code
+from loadgen.coordinator.fleet import LOCAL, WorkerLink
 from loadgen.coordinator.job import Job
 from loadgen.coordinator.plan_job import PlanJob
-from loadgen.coordinator.result_writer import STOPPED_BY_HAND, ResultWriter
 from loadgen.errors import CannotStart, ExitCode
 from loadgen.locust_plugin import private_api
+from loadgen.locust_plugin.statistics import feed_statistics
 from loadgen.locust_plugin.users.classes import CHOICE, choice_of, mcp_classes
 from loadgen.locust_plugin.users.other_users import count_other_users, dispatcher_of
 from loadgen.locust_plugin.users.user import PlanUser
@@ -48,7 +51,7 @@ class MasterAdapter:
         self._environment, self._runner, self._options = environment, runner, options
         self._first_job = self._job = job
         self._remote = isinstance(runner, MasterRunner) and not options.processes
-        self._run: ResultWriter | None = None
+        self._run: Coordinator | None = None
         self._running: gevent.Greenlet[..., None] | None = None
         self._users_ready: AsyncResult[int] = AsyncResult()
         self._classes_on: dict[str, list[str]] = {}
@@ -154,21 +157,27 @@ class MasterAdapter:
 
     def _on_reply(self, msg: Message, **_: Any) -> None:
         if self._run:
-            try:
-                self._run.fleet.take(msg.node_id, msg.data)
-            except Exception:
-                # Locust would log it and carry on, with figures missing or an answer awaited for ever.
-                _log.exception("A worker's message could not be processed")
-                self._run.fleet.interrupt("mcp-loadgen itself failed")
+            self._run.fleet.take(msg.node_id, msg.data)
 
     def _on_test_start(self, **_: Any) -> None:
         self._users_ready, self._exit_code = AsyncResult(), ExitCode.INVALID
         self._stopped_early = self._restarting = False
-        self._run = ResultWriter(
-            self._runner, self._started_job, on_users_ready=self._on_users_ready, progress=self._shows_progress
+        link = WorkerLink(self._worker_ids, self._runner.send_message, self._environment.stop_timeout or 0.0)
+        self._run = Coordinator(
+            link,
+            self._started_job,
+            on_calls=partial(feed_statistics, self._runner.stats),
+            on_users_ready=self._on_users_ready,
+            progress=self._shows_progress,
         )
         self._exporter.watch(self._run.aggregator)
         self._running = gevent.spawn(self._run_to_end, self._run)
+
+    def _worker_ids(self) -> list[str]:
+        if not isinstance(self._runner, MasterRunner):
+            return [LOCAL]
+        clients = self._runner.clients
+        return [each.id for each in clients.ready + clients.spawning + clients.running]
 
     def _on_users_ready(self, users: int) -> None:
         assert self._run
@@ -196,9 +205,9 @@ class MasterAdapter:
         with job.started(remote=self._remote, runs_plan=any(issubclass(each, PlanUser) for each in ours)):
             yield job
 
-    def _run_to_end(self, run: ResultWriter) -> None:
+    def _run_to_end(self, run: Coordinator) -> None:
         try:
-            run.play()
+            run.run()
             self._exit_code = run.exit_code
         finally:
             self._running = None
@@ -265,7 +274,7 @@ class MasterAdapter:
         )
         if reason:
             print(f"loadgen: Exit code {code}. {reason}", file=sys.stderr)
-        if reason and self._exit_code == ExitCode.OK and self._run and (folder := self._run._folder.path):
+        if reason and self._exit_code == ExitCode.OK and self._run and (folder := self._run.folder):
             try:
                 fail_stored_results(folder, code, reason)
             except CannotStart as error:

@@ -2,6 +2,7 @@
 
 import logging
 import os
+from functools import partial
 from typing import Any
 
 import gevent
@@ -12,6 +13,7 @@ from locust.runners import STATE_INIT, WorkerRunner
 from loadgen import __version__, messages
 from loadgen.errors import ExitCode
 from loadgen.locust_plugin.users.classes import CHOICE, apply_choice, choice_of
+from loadgen.locust_plugin.users.factory import LocustUsers
 from loadgen.worker.worker import Worker
 
 # Locust's own patience is a minute, all of it load that nobody counts.
@@ -43,7 +45,7 @@ class WorkerAdapter:
                 self._on_test_start()
 
     def _on_test_start(self, **_: Any) -> None:
-        self._worker = Worker(self._runner, lambda data: self._runner.send_message(messages.REPLY, data))
+        self._worker = Worker(partial(LocustUsers, self._runner), partial(self._runner.send_message, messages.REPLY))
         self._say_hello()
 
     def _say_hello(self) -> None:

@@ -19,6 +19,12 @@ class Cell:
         self.latencies_s: list[float] = []
         self.services_s: list[float] = []
 
+    def count_error(self, kind: str, *, timed_out: bool) -> None:
+        tally = self.tally
+        tally.timed_out += timed_out
+        tally.failed += not timed_out
+        tally.errors[kind] = tally.errors.get(kind, 0) + 1
+
     def fold(self) -> None:
         latencies_s, services_s, tally = self.latencies_s, self.services_s, self.tally
         if not latencies_s:
@@ -62,7 +68,7 @@ class Window(dict[tuple[str, str], Cell]):
         return cell
 
     def fold(self) -> None:
-        """Keep each spell of arithmetic short, since calls wait for it."""
+        """Fill the histograms in small batches, since calls wait meanwhile."""
         for cell in self.values():
             if len(cell.latencies_s) >= _FOLD_AT:
                 cell.fold()

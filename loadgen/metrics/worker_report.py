@@ -1,4 +1,4 @@
-"""What a worker has measured since its last worker report. Worker reports are cut at the edges of every scored window."""
+"""What a worker has measured since its last report. A new one starts at each edge of a scored window."""
 
 from msgspec import Struct
 

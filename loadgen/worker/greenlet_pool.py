@@ -22,17 +22,17 @@ class GreenletPool:
         self._soon(self._start, (function, arguments))
 
     def _start(self, work: Work) -> None:
-        strand = self._idle.pop() if self._idle else None
+        pooled = self._idle.pop() if self._idle else None
         # One is false if it has died while idle, as of a timeout that a task left running.
-        (strand or greenlet(self._serve, self._hub)).switch(work)
+        (pooled or greenlet(self._serve, self._hub)).switch(work)
 
     def _serve(self, work: Work) -> None:
-        strand = greenlet.getcurrent()
+        pooled = greenlet.getcurrent()
         while True:
             function, arguments = work
             function(*arguments)
             if len(self._idle) >= _MOST_IDLE:
                 return
-            self._idle.append(strand)
+            self._idle.append(pooled)
             del work, function, arguments
             work = self._hub.switch()

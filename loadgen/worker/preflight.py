@@ -1,7 +1,8 @@
 """Before any load: connect, list, and try the workload, so that a hopeless run ends at once with the reason."""
 
-from collections.abc import Callable, Iterator, Sequence
-from contextlib import ExitStack, contextmanager
+import uuid
+from collections.abc import Sequence
+from contextlib import ExitStack
 from typing import Any
 
 from msgspec.structs import replace
@@ -9,21 +10,24 @@ from msgspec.structs import replace
 from loadgen.client.connector import Connector, Route
 from loadgen.client.listing import read_catalog
 from loadgen.client.reconnecting import ReconnectingSession
-from loadgen.client.session import Outcome, Session
+from loadgen.client.session import Session
 from loadgen.errors import CannotStart
-from loadgen.messages import Checked
+from loadgen.messages import Checked, PreflightProgress
 from loadgen.plan.credentials import address
 from loadgen.plan.model import Plan
 from loadgen.protocol.catalog import Catalog
 from loadgen.protocol.failure import Failure, advice_for
 from loadgen.protocol.request import Json, Request
-from loadgen.summary.setting import describe_environment
-from loadgen.worker.caller import Arrival, Caller, CallListener
+from loadgen.summary.environment import EnvironmentInfo, describe_machine
+from loadgen.summary.model import milliseconds
+from loadgen.worker.caller import Caller, CallListener
 from loadgen.worker.context import WorkerContext
 from loadgen.workload.data.table import DataTable
-from loadgen.workload.mix import Mix, templated
+from loadgen.workload.headers import session_headers
 from loadgen.workload.preflight.entries import NothingToCall, TriedWorkload, try_entries
+from loadgen.workload.preflight.mistakes import check_templates
 from loadgen.workload.requests import calls_in
+from loadgen.workload.tables import read_tables, reserve_for_preflight
 
 _PROSE = ("description", "title", "instructions")
 
@@ -31,98 +35,88 @@ _PROSE = ("description", "title", "instructions")
 class _RedactingCaller(Caller):
     """What preflight shows is cut short, and a secret must be taken out before that can cut it in two."""
 
-    def __init__(self, station: WorkerContext, keeper: ReconnectingSession, listener: CallListener | None) -> None:
-        super().__init__(station.dispatcher, keeper, station.floor.unscored, listener)
-        self._redact = station.redact
+    def __init__(self, context: WorkerContext, session: ReconnectingSession, listener: CallListener | None) -> None:
+        super().__init__(context.dispatcher, session, context.unscored, listener)
+        self._redact = context.redact
 
-    def _begin(self, requests: Sequence[Request]) -> list[Arrival]:
+    def call(self, request: Request) -> Json:
+        return self.gather((request,))[0]
+
+    def gather(self, requests: Sequence[Request]) -> list[Json]:
         for request in requests:
-            self._dispatcher.keep_secret(request)
-        return super()._begin(requests)
-
-    def _result(self, outcome: Outcome) -> Json:
-        if isinstance(outcome, Failure):
-            raise Failure(
-                outcome.kind,
-                self._redact(outcome.detail),
-                status=outcome.status,
-                error=outcome.error,
-                headers=outcome.headers,
-            )
-        return outcome
+            self._dispatcher.learn_secrets(request)
+        try:
+            return super().gather(requests)
+        except Failure as raw:
+            detail = self._redact(raw.detail)
+            raise Failure(raw.kind, detail, status=raw.status, error=raw.error, headers=raw.headers) from None
 
 
 def preflight(
-    station: WorkerContext,
+    context: WorkerContext,
     plan: Plan,
-    tables: dict[str, DataTable],
-    run_id: str,
+    tables: dict[str, DataTable] | None = None,
+    run_id: str | None = None,
     *,
     try_workload: bool,
     lenient: bool = False,
     listener: CallListener | None = None,
-    on_progress: Callable[[str], None] | None = None,
 ) -> tuple[Checked, ReconnectingSession, Connector]:
-    """The caller closes the keeper and the connector. With `lenient`, having nothing to call is no error."""
-    target = station.resolve(plan)
-    headers = templated(target.headers)
-    stand_ins = Mix([], Catalog(), tables, seed=0, worker=0, workers=1, run_id=run_id, headers=headers)
-    station.dispatcher.deadline_s = plan.load.deadline
-    vetted = TriedWorkload()
-    connector = station.connector(target, stand_ins.session_headers)
-    with _quoting_skipped_output(connector), ExitStack() as on_error:
-        on_error.callback(connector.close)
-        route, catalog, session = _meet(connector, plan, vetted.warnings)
-        unusable = connector.learn(route, catalog)
-        keeper = ReconnectingSession(lambda: connector.open(route, 0), station.meter, session)
-        on_error.callback(keeper.close)
-        if target.client == "sdk":
-            # Our client found the way. The trial calls go through the one that will carry the load.
-            keeper.close()
-            keeper = ReconnectingSession(lambda: connector.open(route, 0), station.meter)
-            on_error.callback(keeper.close)
-            if refusal := keeper.wait():
-                raise CannotStart(f"The official client cannot use {address(plan.target)}: {refusal}")
-        vetted.warnings += _unusable_tools(unusable, plan)
-        catalog = replace(catalog, tools=[tool for tool in catalog.tools if tool["name"] not in unusable])
-        warnings = vetted.warnings
-        if try_workload:
-            caller = _RedactingCaller(station, keeper, listener)
+    """The caller closes the session and the connector. With `lenient`, having nothing to call is no error."""
+    if tables is None:
+        check_templates(plan, tables := read_tables(plan))
+        tables = reserve_for_preflight(plan, tables)[0]
+    target, run_id, safe = context.resolve(plan), run_id or uuid.uuid4().hex, context.safe
+    context.dispatcher.deadline_s = plan.load.deadline
+    connector = context.connector(target, session_headers(target.headers, tables, run_id))
+    tried = TriedWorkload()
+    warnings: list[str] = []
+    try:
+        with ExitStack() as on_error:
+            on_error.callback(connector.close)
+            route, catalog, first = _connect(connector, plan, warnings)
+            session = ReconnectingSession(lambda: connector.open(route, 0), context.meter, first)
+            on_error.callback(session.close)
+            catalog = _without_unusable_tools(catalog, connector.learn(route, catalog), plan, warnings)
+            if target.client == "sdk":
+                # Our client has found the route. The trial calls go through the one that will carry the load.
+                session.close()
+                session = ReconnectingSession(lambda: connector.open(route, 0), context.meter)
+                on_error.callback(session.close)
+                if refusal := session.wait():
+                    raise CannotStart(f"The official client cannot use {address(plan.target)}: {refusal}")
             try:
-                vetted = try_entries(
-                    plan, catalog, tables, caller, run_id=run_id, headers=headers, on_progress=on_progress
-                )
+                if try_workload:
+                    tried = try_entries(
+                        plan,
+                        catalog,
+                        tables,
+                        _RedactingCaller(context, session, listener),
+                        run_id=run_id,
+                        headers=target.headers,
+                        on_progress=lambda line: context.send(PreflightProgress(safe(line))),
+                    )
             except NothingToCall as nothing:
                 if not lenient:
                     raise
-                vetted = TriedWorkload(left_out=nothing.left_out)
-        environment = describe_environment(connector)
-        on_error.pop_all()
+                tried.left_out = nothing.left_out
+            environment = _describe_environment(connector)
+            on_error.pop_all()
+    except CannotStart as error:
+        raise CannotStart(context.safe_lines(f"{error}{connector.skipped_output()}")) from None
     checked = Checked(
         route,
-        _without_secrets(catalog, station),
-        plan.model_copy(update={"workload": vetted.entries}).model_dump_json(),
-        [station.safe(warning) for warning in warnings + vetted.warnings],
-        [
-            replace(sample, params=station.safe(sample.params), result=station.safe(sample.result))
-            for sample in vetted.samples
-        ],
-        {name: station.safe(reason) for name, reason in vetted.left_out.items()},
+        _without_secrets(catalog, context),
+        plan.model_copy(update={"workload": tried.entries}).model_dump_json(),
+        [safe(warning) for warning in warnings + tried.warnings],
+        [replace(sample, params=safe(sample.params), result=safe(sample.result)) for sample in tried.samples],
+        {name: safe(reason) for name, reason in tried.left_out.items()},
         environment,
     )
-    return checked, keeper, connector
+    return checked, session, connector
 
 
-@contextmanager
-def _quoting_skipped_output(connector: Connector) -> Iterator[None]:
-    try:
-        yield
-    except CannotStart as error:
-        error.args = (f"{error}{connector.skipped_output()}",)
-        raise
-
-
-def _meet(connector: Connector, plan: Plan, warnings: list[str]) -> tuple[Route, Catalog, Session]:
+def _connect(connector: Connector, plan: Plan, warnings: list[str]) -> tuple[Route, Catalog, Session]:
     try:
         with ExitStack() as on_error:
             session, route = connector.detect()
@@ -137,26 +131,36 @@ def _meet(connector: Connector, plan: Plan, warnings: list[str]) -> tuple[Route,
     return route, catalog, session
 
 
-def _unusable_tools(unusable: dict[str, str], plan: Plan) -> list[str]:
-    """A warning for each. Raises CannotStart if the plan names one."""
+def _without_unusable_tools(catalog: Catalog, unusable: dict[str, str], plan: Plan, warnings: list[str]) -> Catalog:
+    """Raises CannotStart if the plan names one."""
     reasons = {name: f"The tool {name} must not be called over HTTP: {why}." for name, why in unusable.items()}
     for call in (call for entry in plan.workload for call in calls_in(entry)):
         if call.tool in reasons:
             raise CannotStart(reasons[call.tool])
-    return list(reasons.values())
+    warnings += reasons.values()
+    return replace(catalog, tools=[tool for tool in catalog.tools if tool["name"] not in unusable])
 
 
-def _without_secrets(catalog: Catalog, station: WorkerContext) -> Catalog:
+def _describe_environment(connector: Connector) -> EnvironmentInfo:
+    """Blocks, to time the network."""
+    if not connector.origin:
+        return replace(describe_machine(), network="stdio", proxy=False)
+    dialer = connector.origin.dialer
+    return replace(
+        describe_machine(),
+        network="loopback" if dialer.reaches_loopback else "remote",
+        tls=dialer.tls_version,
+        proxy=dialer.proxy is not None,
+        tcp_connect_ms=milliseconds(dialer.round_trip_s()),
+    )
+
+
+def _without_secrets(catalog: Catalog, context: WorkerContext) -> Catalog:
     """Names and schemas must stay exact to be called. What a server says in prose might quote a credential."""
 
-    def cleaned(entry: dict[str, Any], keys: tuple[str, ...]) -> dict[str, Any]:
-        return entry | {key: station.safe(str(entry[key]), 2000) for key in keys if key in entry}
+    def safe(entry: dict[str, Any], keys: tuple[str, ...]) -> dict[str, Any]:
+        return {key: context.safe(str(entry[key]), 2000) for key in keys if key in entry}
 
     lists = ("tools", "resources", "resource_templates", "prompts")
-    return replace(
-        catalog,
-        server=cleaned(
-            {key: catalog.server[key] for key in catalog.server.keys() & {"name", "version"}}, ("name", "version")
-        ),
-        **{name: [cleaned(entry, _PROSE) for entry in getattr(catalog, name)] for name in lists},
-    )
+    entries = {name: [entry | safe(entry, _PROSE) for entry in getattr(catalog, name)] for name in lists}
+    return replace(catalog, server=safe(catalog.server, ("name", "version")), **entries)

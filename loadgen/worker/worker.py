@@ -6,103 +6,74 @@ A single process is its own worker, through the same messages.
 import gc
 from collections.abc import Callable
 from functools import partial
+from typing import Protocol
 
 import gevent
-from gevent.pool import Group
 from gevent.queue import Queue
-from locust.runners import Runner
 
 from loadgen import messages
 from loadgen.client.connector import Connector
 from loadgen.client.reconnecting import ReconnectingSession
 from loadgen.errors import CannotStart
-from loadgen.locust_plugin.users.events import UserEvents
-from loadgen.locust_plugin.users.user import McpUser, PlanUser, Services, in_user_code, refuse_wait_time_at_a_rate
-from loadgen.messages import (
-    Begin,
-    Done,
-    Failed,
-    Finish,
-    Finished,
-    Halt,
-    Order,
-    Preflight,
-    Prepare,
-    Progress,
-    Refused,
-    Reply,
-    Resize,
-    Spawned,
-    StopAsked,
-    UsersStopped,
-)
 from loadgen.plan.model import Plan
-from loadgen.worker.context import WorkerContext
+from loadgen.worker.caller import CallListener
+from loadgen.worker.context import WorkerContext, wait_until
 from loadgen.worker.crash_watch import CrashWatch
-from loadgen.worker.floor import CLEAN_UP_S, UNSTOPPABLE, wait_until
+from loadgen.worker.pacer import pacer_for
 from loadgen.worker.preflight import preflight
 from loadgen.worker.reporter import Reporter
 from loadgen.worker.step_runner import StepRunner
-from loadgen.worker.user_pool import UserPool
-from loadgen.workload.mix import Mix, templated
+from loadgen.worker.users.pool import UserPool
+from loadgen.worker.users.virtual_user import VirtualUser
+from loadgen.worker.users.workload import MixWorkload, Workload
+from loadgen.workload.mix import Mix
 
 _CLOSING_TIMEOUT_S = 20.0
+# A call ends by its deadline. A flow that is still going a little after that is cancelled.
+_DRAIN_MARGIN_S = 0.5
+
+
+class UserFactory(Protocol):
+    """What a worker needs of Locust and the locustfile."""
+
+    @property
+    def runs_plan(self) -> bool:
+        """If not, Python tasks are the whole workload."""
+
+    @property
+    def stop_timeout_s(self) -> float: ...
+
+    def preflight_listener(self) -> CallListener | None: ...
+
+    def check_open_loop(self, users: list[VirtualUser]) -> None:
+        """Raises CannotStart if a user class, or one of these users, cannot be run at a rate."""
+
+    def spawn(self, workload: Workload, mix: Mix, seed: int, users: list[VirtualUser]) -> None:
+        """Python tasks take their headers and checks from `mix`."""
+
+    def close(self) -> None: ...
 
 
 class Worker:
-    def __init__(self, runner: Runner, send: Callable[[bytes], None]) -> None:
-        self._runner = runner
-        self._send_bytes = send
-        self._station = WorkerContext()
-        self._reporter = Reporter(self._station, self._send)
-        self._events = UserEvents(runner, self._station.redact)
-        self._services = Services(self._station.floor, self._events, self._end_run, self._fail_run)
-        self._crash_watch = CrashWatch(self._fail_run, self._station.redact)
-        self._sending = Group()
-        self._failed = False
-        self._runner_methods = {name: getattr(runner, name) for name in ("quit", "stop")}
-        for name in self._runner_methods:
-            setattr(runner, name, partial(self._on_runner_call, name))
-        self._preflown: tuple[ReconnectingSession, Connector] | None = None
-        self._crew: UserPool | None = None
-        self._crews: dict[str, UserPool] = {}
-        self._shifts: list[StepRunner] = []
-        self._orders: Queue[Order] = Queue()
+    _workload: Workload
+
+    def __init__(self, new_factory: Callable[[WorkerContext], UserFactory], send: Callable[[bytes], None]) -> None:
+        self._context = context = WorkerContext(lambda reply: send(messages.pack(reply)))
+        self._reporter, self._crash_watch, self._factory = Reporter(context), CrashWatch(context), new_factory(context)
+        self._from_preflight: tuple[ReconnectingSession, Connector] | None = None
+        self._pool: UserPool | None = None
+        self._pools: dict[str, UserPool] = {}
+        self._steps: list[StepRunner] = []
+        self._orders: Queue[messages.Order] = Queue()
         self._loop = gevent.spawn(self._work)
         self._finishing: gevent.Greenlet[..., None] | None = None
 
     @property
     def is_loading(self) -> bool:
-        return self._crew is not None
-
-    def _send(self, reply: Reply) -> None:
-        self._send_bytes(messages.pack(reply))
-
-    def _send_soon(self, reply: Reply) -> None:
-        """For the event loop, which must not block."""
-        self._sending.spawn(self._send, reply)
-
-    def _end_run(self, reason: str) -> None:
-        self._send_soon(StopAsked(self._station.safe(reason)))
-
-    def _fail_run(self, reason: str) -> None:
-        if not self._failed:
-            self._failed = True
-            self._send_soon(Failed(self._station.safe(reason)))
-
-    def _on_runner_call(self, name: str, *arguments: object, **keywords: object) -> None:
-        """Locust's own way out would wait for the very task that asks for it."""
-        running = self._station.floor.running.get(gevent.getcurrent())
-        if running:
-            running[0].leaving = True
-        if running or in_user_code():
-            self._end_run(f"The locustfile called runner.{name}().")
-        else:
-            self._runner_methods[name](*arguments, **keywords)
+        return self._pool is not None
 
     def take(self, data: bytes) -> None:
-        order = messages.unpack_order(data)
-        if isinstance(order, Finish):
+        if isinstance(order := messages.unpack_order(data), messages.Finish):
             self.finish()
         else:
             self._orders.put(order)
@@ -110,61 +81,42 @@ class Worker:
     def _work(self) -> None:
         for order in self._orders:
             try:
-                self._carry_out(order)
+                match order:
+                    case messages.Preflight():
+                        self._preflight(order)
+                    case messages.Prepare():
+                        self._prepare(order)
+                    case messages.Resize():
+                        self._resize(order)
+                    case messages.Begin():
+                        self._begin(order)
+                    case messages.Halt():
+                        self._halt()
             except CannotStart as error:
-                self._send(Refused(self._station.safe_lines(str(error))))
+                self._context.send(messages.Refused(self._context.safe_lines(str(error))))
             except Exception as error:
                 self._crash_watch.report(error)
 
-    def _carry_out(self, order: Order) -> None:
-        match order:
-            case Preflight():
-                self._preflight(order)
-            case Prepare():
-                self._prepare(order)
-            case Resize():
-                assert self._crew
-                refusal = self._crew.resize(
-                    order.users, order.per_s, at_a_rate=order.at_a_rate, on_spawned=partial(self._send, Spawned())
-                )
-                self._send(Done(self._station.safe(str(refusal)) if refusal else None))
-            case Begin():
-                assert self._crew
-                self._halt()
-                self._crew.refresh_seats()
-                self._crew.server_watch.look_again()
-                self._shifts.append(StepRunner(order, self._station, self._crew, self._reporter, self._send))
-            case Halt():
-                self._halt()
-
-    def _preflight(self, order: Preflight) -> None:
+    def _preflight(self, order: messages.Preflight) -> None:
         self._close_preflight()
-        for each in self._runner.user_classes:
-            if order.at_a_rate and issubclass(each, McpUser):
-                refuse_wait_time_at_a_rate(each)
-        plan = Plan.model_validate_json(order.plan)
+        if order.at_a_rate:
+            self._factory.check_open_loop([])
+        plan, factory = Plan.model_validate_json(order.plan), self._factory
         if plan.raw:
             self._reporter.keep_rows(0)
-        planned = any(issubclass(each, PlanUser) for each in self._runner.user_classes)
-        checked, keeper, connector = preflight(
-            self._station,
-            plan,
-            order.tables,
-            order.run_id,
-            try_workload=planned,
-            listener=partial(self._events.fire_request, context={}) if self._events.requests_are_heard else None,
-            on_progress=lambda line: self._send(Progress(self._station.safe(line))),
+        listener = factory.preflight_listener()
+        checked, session, connector = preflight(
+            self._context, plan, order.tables, order.run_id, try_workload=factory.runs_plan, listener=listener
         )
-        self._preflown = keeper, connector
-        self._reporter.cut()
-        self._send(checked)
+        self._from_preflight = session, connector
+        self._reporter.flush()
+        self._context.send(checked)
 
-    def _prepare(self, order: Prepare) -> None:
-        station, plan = self._station, Plan.model_validate_json(order.plan)
-        target = station.resolve(plan)
-        worker, workers = order.place
+    def _prepare(self, order: messages.Prepare) -> None:
+        context, plan = self._context, Plan.model_validate_json(order.plan)
+        target, (worker, workers) = context.resolve(plan), order.shard
         entries = plan.workload if order.entry is None else [plan.workload[order.entry]]
-        workload = Mix(
+        mix = Mix(
             entries,
             order.catalog,
             order.tables,
@@ -172,47 +124,57 @@ class Worker:
             worker=worker,
             workers=workers,
             run_id=order.run_id,
-            headers=templated(target.headers),
+            headers=target.headers,
         )
-        if self._crew:
-            self._crew.dismiss_users()
-        if order.plan not in self._crews:
-            spare, connector = self._preflown or (None, None)
-            if connector and connector.target == target and _can_serve(plan):
-                self._preflown = None
+        if self._pool:
+            self._pool.stop_users()
+        if order.plan not in self._pools:
+            spare, connector = self._from_preflight or (None, None)
+            if connector and connector.target == target and _reuses_preflight_session(plan):
+                self._from_preflight = None
             else:
-                spare, connector = None, station.connector(target, workload.session_headers)
+                spare, connector = None, context.connector(target, mix.session_headers)
             connector.learn(order.route, order.catalog)
-            self._crews[order.plan] = UserPool(
-                self._runner,
-                self._services,
-                plan,
-                connector,
-                order.route,
-                order.place,
-                spare,
-                lambda users: self._send_soon(UsersStopped(users)),
-            )
+            self._pools[order.plan] = UserPool(context, plan, connector, order, spare)
         self._close_preflight()
-        self._crew = self._crews[order.plan]
-        self._crew.workload, self._crew.has_entries = workload, bool(entries)
-        self._reporter.sample_server = self._crew.server_watch.sample
-        station.dispatcher.deadline_s = plan.load.deadline
+        self._workload = MixWorkload(mix if entries else None, plan.load)
+        self._pool = self._pools[order.plan]
+        self._pool.spawn = partial(self._factory.spawn, self._workload, mix, plan.load.seed)
+        self._reporter.sample_server = self._pool.server_watch.sample
+        context.dispatcher.deadline_s = plan.load.deadline
         if plan.raw:
             self._reporter.keep_rows(worker)
         if not gc.get_freeze_count():
             # A full collection of all that was imported would stall the calls for tens of milliseconds.
             gc.freeze()
-        self._send(Done())
+        context.send(messages.Done())
+
+    def _resize(self, order: messages.Resize) -> None:
+        assert self._pool
+        refusal = self._pool.resize(order.users, order.per_s)
+        if order.at_a_rate:
+            self._factory.check_open_loop(self._pool.users)
+        self._context.send(messages.Done(self._context.safe(str(refusal)) if refusal else None))
+
+    def _begin(self, order: messages.Begin) -> None:
+        assert self._pool
+        users, load = self._pool.users, self._pool.plan.load
+        self._halt()
+        for user in users:
+            user.behavior.before_step()
+        self._pool.server_watch.look_again()
+        pacer = pacer_for(order.step)(self._context, order, load, users, self._workload)
+        drain_s = max(load.deadline + _DRAIN_MARGIN_S, self._factory.stop_timeout_s)
+        self._steps.append(StepRunner(self._context, order, pacer, self._reporter, drain_s))
 
     def _halt(self) -> None:
-        self._shifts = [shift for shift in self._shifts if not shift.greenlet.dead]
-        for shift in self._shifts:
-            shift.halt()
+        self._steps = [step for step in self._steps if not step.greenlet.dead]
+        for step in self._steps:
+            step.halt()
 
     def _close_preflight(self) -> None:
-        preflown, self._preflown = self._preflown, None
-        for part in preflown or ():
+        left, self._from_preflight = self._from_preflight, None
+        for part in left or ():
             part.close()
 
     def finish(self) -> gevent.Greenlet[..., None]:
@@ -222,36 +184,30 @@ class Worker:
         return self._finishing
 
     def _finish(self) -> None:
-        floor, stop_timeout_s = self._station.floor, self._runner.environment.stop_timeout or 0.0
+        context, stop_timeout_s = self._context, self._factory.stop_timeout_s
         try:
             with gevent.Timeout(_CLOSING_TIMEOUT_S + stop_timeout_s, False):
                 self._halt()
                 self._loop.kill()
-                wait_until(lambda: not floor.iterations or self._failed, stop_timeout_s)
-                if not floor.cancel():
-                    self._fail_run(UNSTOPPABLE)
-                wait_until(lambda: not floor.iterations or self._failed, CLEAN_UP_S)
-                floor.closed = True
-                gevent.joinall([shift.greenlet for shift in self._shifts])
+                wait_until(lambda: not context.iterations or context.failed, stop_timeout_s)
+                context.cancel()
+                context.cancelled = True
+                gevent.joinall([step.greenlet for step in self._steps])
                 self._close_preflight()
-                gevent.joinall([gevent.spawn(crew.close) for crew in self._crews.values()])
-                self._crew = None
-            if self._crew:
-                self._station.meter.notice(
-                    "closing", f"Some `on_stop` methods or sessions had not ended after {_CLOSING_TIMEOUT_S:g} s."
-                )
+                gevent.joinall([gevent.spawn(pool.close) for pool in self._pools.values()])
+                self._pool = None
+            if self._pool:
+                text = f"Some `on_stop` methods or sessions had not ended after {_CLOSING_TIMEOUT_S:g} s."
+                context.meter.notice("closing", text)
             self._reporter.close()
         except Exception as error:
             self._crash_watch.report(error)
         finally:
-            self._station.close()
-            self._crash_watch.close()
-            for name, method in self._runner_methods.items():
-                setattr(self._runner, name, method)
-            self._sending.join()
-            self._send(Finished())
+            for part in (self._factory, self._crash_watch, context):
+                part.close()
+            context.send(messages.Finished())
 
 
-def _can_serve(plan: Plan) -> bool:
-    """Whether preflight's session will do for the load. Only a child is dear enough to be worth keeping."""
+def _reuses_preflight_session(plan: Plan) -> bool:
+    """Only a stdio server is slow enough to start to be worth keeping."""
     return plan.target.is_stdio and not (plan.target.listen or plan.subscribe) and plan.load.session_life == "kept"

@@ -269,12 +269,11 @@ def test_a_task_can_end_the_run_and_what_ran_is_judged(tmp_path, server, body):
     [
         ("pass", "wait_time = lambda self: None", "Agent.wait_time raised"),
         ("gevent.get_hub().loop.run_callback(lambda: 1 / 0)", "", "Nothing caught ZeroDivisionError"),
-        ("self._seat.next_turn = None", "", "Nothing caught TypeError"),
         ("events.request.fire()", "", "An event listener"),
         ("sys.exit(0)", "", "called sys.exit"),
         ("raise StopUser", "on_stop = lambda self: 1 / 0", "Agent.on_stop raised"),
     ],
-    ids=["wait_time", "callback", "pacer", "listener", "exit", "on_stop"],
+    ids=["wait_time", "callback", "listener", "exit", "on_stop"],
 )
 def test_an_exception_in_the_worker_ends_the_run_with_no_result(tmp_path, server, body, more, said):
     ended = locust(tmp_path, server, one_task(body, more), "-u", 1, "-t", "10m")

@@ -7,6 +7,8 @@ from time import perf_counter
 
 from locust import User
 
+from loadgen.locust_plugin.private_api import restart_pacing
+
 # Locust starts a user a second unless told otherwise.
 _UNKNOWN_PAUSE_S = 1.0
 
@@ -51,4 +53,4 @@ class WaitTime:
         return seconds if (seconds := twin.next_s()) < math.inf else 0.0
 
     def restart(self, at: float) -> None:
-        self._user._cp_last_run, self._user._cp_last_wait_time = at, 0
+        restart_pacing(self._user, at)

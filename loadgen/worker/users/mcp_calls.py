@@ -18,9 +18,9 @@ class Mcp:
     raises, the call fails as an `expectation`.
     """
 
-    def __init__(self, caller: Caller, workload: Mix) -> None:
+    def __init__(self, caller: Caller, mix: Mix) -> None:
         self._caller = caller
-        self._workload = workload
+        self._mix = mix
 
     def call_tool(
         self,
@@ -75,10 +75,10 @@ class Mcp:
     ) -> Request:
         if not isinstance(name, str):
             raise TypeError(f"the name of a call must be a str, not {type(name).__name__}")
-        check = self._workload.default_check(method, params, expects=expect is not None)
+        check = self._mix.default_check(method, params, expects=expect is not None)
         if expect is not None:
             check = _expecting(expect, check)
-        return Request(method, params, name, check, progress, task, None, self._workload.call_headers())
+        return Request(method, params, name, check, progress, task, None, self._mix.call_headers())
 
 
 def _expecting(expect: Expectation, first: Check | None) -> Check:
