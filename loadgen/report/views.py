@@ -1,7 +1,6 @@
 """The files that are made from a summary."""
 
 import sys
-from collections.abc import Callable
 from pathlib import Path
 
 from loadgen.errors import CannotStart
@@ -19,7 +18,7 @@ def write_views(summary: Summary, folder: Path) -> bool:
     import loadgen.matrix.views  # noqa: F401  # TEMP
 
     written = True
-    for what, write in _VIEWS.items():
+    for what, write in ((REPORT, _write_report), ("the exports", write_exports)):
         try:
             write(summary, folder)
         except Exception as error:
@@ -31,6 +30,3 @@ def write_views(summary: Summary, folder: Path) -> bool:
 
 def _write_report(summary: Summary, folder: Path) -> None:
     write_atomically(folder / REPORT, page.render(run.page_of(typed(summary))).encode())
-
-
-_VIEWS: dict[str, Callable[[Summary, Path], None]] = {REPORT: _write_report, "the exports": write_exports}

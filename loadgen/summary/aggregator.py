@@ -60,7 +60,9 @@ class StepRecord:
 
 
 @dataclass
-class WorkerRecord:
+class WorkerRecord(WorkerHealth):
+    """One worker over the whole run."""
+
     latest: WorkerReport | None = None
     """Without its tallies, which in a large fleet would push the sums out of the CPU's cache."""
     offered_per_s: float = 0.0
@@ -69,23 +71,15 @@ class WorkerRecord:
     sent: int = 0
     peak_rss_bytes: int = 0
     heard_at: float = 0.0
-    cpu_s: float = 0.0
-    throttled_s: float = 0.0
-    starved_s: float = 0.0
-    send_lag: Histogram = field(default_factory=Histogram)
-    loop_lag: Histogram = field(default_factory=Histogram)
     server: Usage | None = None
     """Its latest sample of the server, which not every worker report has."""
 
     def take(self, report: WorkerReport) -> None:
-        self.latest, self.heard_at, own = replace(report, parts=[]), perf_counter(), report.own
+        self.latest, self.heard_at = replace(report, parts=[]), perf_counter()
         offered = sum(tally.offered for part in report.parts for tally in part.calls)
         self.offered_per_s = offered / report.seconds if report.seconds else 0.0
-        self.peak_rss_bytes = max(self.peak_rss_bytes, own.rss_bytes)
-        self.cpu_s += own.cpu_s
-        self.throttled_s += own.throttled_s
-        self.starved_s += own.starved_s
-        self.loop_lag.add(report.loop_lag)
+        self.peak_rss_bytes = max(self.peak_rss_bytes, report.own.rss_bytes)
+        self.add(report)
         self.server = report.server or self.server
 
 
@@ -205,14 +199,8 @@ class Aggregator:
         self._fill_levels(record.whole, report, record, middle_s)
         result.seconds = record.whole.seconds
         result.collects_late |= bool(report.server and report.server.collects_late)
-        health, own = result.workers.setdefault(name, WorkerHealth()), report.own
-        health.seconds += report.seconds
-        health.cpu_s += own.cpu_s
-        health.cpu_limit = own.cpu_limit
-        health.throttled_s += own.throttled_s
-        health.starved_s += own.starved_s
-        health.loop_lag.add(report.loop_lag)
-        self.machine_busy.add(own.machine_busy_s, report.seconds)
+        result.workers.setdefault(name, WorkerHealth()).add(report)
+        self.machine_busy.add(report.own.machine_busy_s, report.seconds)
         ended = Tally()
         for part in report.parts:
             for series, tally in part.tallies.items():

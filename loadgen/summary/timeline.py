@@ -37,7 +37,7 @@ class Level:
 class Slot:
     seconds: float = 0.0
     """How much time was reported into it. Worker reports do not align with slots, so rates divide by this."""
-    levels: dict[str, Level] = field(default_factory=dict)
+    levels: dict[str, Level] = field(default_factory=lambda: defaultdict(Level))
     """By the name of a field of Point."""
     point: Point | None = None
     _series: dict[Series, Tally] | bytes = field(default_factory=dict)
@@ -60,8 +60,6 @@ class Slot:
 
     def add_level(self, name: str, total: float, seconds: float) -> None:
         self.point = None
-        if name not in self.levels:
-            self.levels[name] = Level()
         self.levels[name].add(total, seconds)
 
     def add_server(self, usage: Usage, samplers: int) -> None:

@@ -54,10 +54,11 @@ def test_a_matrix_shows_its_setups_side_by_side_and_cold_apart_from_warm(browser
         }
         ended = loadgen(tmp_path, "matrix", write_plan(tmp_path, manifest))
     assert ended.summary["status"] == "complete", ended.text
+    whiskers = sum(low < high for low, high in (case["p50_interval_ms"] for case in ended.summary["cases"]))
     with opened(browser, ended.folder / "report.html") as page:
         assert page.inner_text("h1") == "piped against served"
         assert page.locator(".legend").first.inner_text().split() == ["piped", "served"]
-        assert page.locator("svg.chart").first.locator(".whisker .line").count() == 4
+        assert page.locator("svg.chart").first.locator(".whisker .line").count() == whiskers
         for section in ("#warm-calls", "#concurrent-calls"):
             assert page.locator(f"{section} tbody td:nth-child(3)").all_inner_texts() == ["piped", "served"]
         for section in ("#cold-set-up", "#cold-initialization", "#recovery", "#shutdown"):

@@ -142,8 +142,9 @@ def _marker(classes: str) -> str:
 def _layers(chart: Chart, pen: str, line: Line, up: Ruler) -> Iterator[_Layer]:
     whiskers: list[Any] = []
     for dot in line.dots:
-        if dot.interval and dot.y is not None and (top := chart.position(dot.x, dot.interval[1])):
-            whiskers += [chart.position(dot.x, dot.interval[0]) or (top[0], up.low), top, None]
+        low, high = dot.interval or (0, 0)
+        if low < high and dot.y is not None and (top := chart.position(dot.x, high)):
+            whiskers += [chart.position(dot.x, low) or (top[0], up.low), top, None]
     if whiskers:
         yield _Layer(f"whisker {pen}", whiskers, dots=False)
     positions = [chart.position(dot.x, dot.y) for dot in line.dots]
