@@ -5,11 +5,13 @@ import math
 from pathlib import Path
 
 from loadgen.compare.change import Thresholds
-from loadgen.compare.comparison import Comparison, compare
+from loadgen.compare.comparison import compare
 from loadgen.compare.sides import read_side
 from loadgen.compare.text import markdown_text, terminal_text
 from loadgen.errors import CannotStart
 from loadgen.report.terminal import Console
+lazy from loadgen.compare.page import comparison_page
+lazy from loadgen.report.html.page import render
 
 
 def main(argv: list[str]) -> int:
@@ -20,7 +22,7 @@ def main(argv: list[str]) -> int:
     if options.markdown:
         _write(options.markdown, markdown_text(comparison))
     if options.html:
-        _write(options.html, _html(comparison))
+        _write(options.html, render(comparison_page(comparison)))
     return comparison.exit_code(strict=options.strict)
 
 
@@ -76,13 +78,6 @@ def _output(text: str) -> Path:
     if text.lower().endswith((".json", ".gz")):
         raise argparse.ArgumentTypeError("that name could overwrite a run's results")
     return Path(text)
-
-
-def _html(comparison: Comparison) -> str:
-    from loadgen.compare.page import comparison_page
-    from loadgen.report.html.page import render
-
-    return render(comparison_page(comparison))
 
 
 def _write(path: Path, content: str) -> None:

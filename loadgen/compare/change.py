@@ -12,7 +12,7 @@ from math import exp, log1p, pi, sin
 from typing import Literal, NamedTuple
 
 from loadgen.compare.noise import Estimate, difference, level
-from loadgen.report import words
+from loadgen.metrics import fmt
 
 Verdict = Literal["worse", "better", "ok", "unclear", "not judged"]
 
@@ -42,9 +42,7 @@ class Metric(NamedTuple):
     is_tail: bool = False
 
     def show(self, value: float | None) -> str:
-        if value is None or self.unit == "%":
-            return words.percent(value)
-        return words.number(value) + ("" if self.unit in ("", "/s") else " ") + self.unit
+        return fmt.percent(value) if self.unit == "%" else fmt.with_unit(value, self.unit)
 
 
 @dataclass(frozen=True)
@@ -152,4 +150,4 @@ def _share(angle: float) -> float:
 
 def _ratio(log_ratio: float) -> str:
     ratio = exp(min(log_ratio, 20))
-    return f"x{words.number(ratio)}" if ratio >= 3 else f"{round((ratio - 1) * 100):+}%"
+    return f"x{fmt.number(ratio)}" if ratio >= 3 else f"{round((ratio - 1) * 100):+}%"

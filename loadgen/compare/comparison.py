@@ -8,21 +8,16 @@ from loadgen.compare import pairs, settings
 from loadgen.compare.change import RISK, Change, FigureTest, Thresholds, judge_all
 from loadgen.compare.knees import knee_changes
 from loadgen.compare.outcomes import leak_changes, probe_changes, tool_changes, verdict_changes
-from loadgen.compare.sides import Side, common_kind
+from loadgen.compare.sides import Side, require_one_kind
 from loadgen.errors import ExitCode
-from loadgen.report import words
+from loadgen.metrics import fmt
+from loadgen.summary.model import KneeSummary, MatrixSummary, ProbedSummary, StagesSummary, SteadySummary
 from loadgen.text import some
 
 Outcome = Literal["Regression", "Possible regression", "No regression", "Inconclusive", "Cannot compare"]
 
 _NAMED = 3
 _OPEN = ("unclear", "not judged")
-_PAIRS = {
-    "steady": pairs.stages,
-    "stages": pairs.stages,
-    "knee": pairs.below_both_knees,
-    "matrix": pairs.cases,
-}
 
 
 @dataclass(frozen=True)
@@ -54,9 +49,9 @@ class Comparison:
             "side a folder of several runs to measure that too."
         )
         return (
-            f"A figure is worse if it moved by {words.percent(least.share)} or more (p95 and p99: "
-            f"{words.percent(least.tail_share)}; latency: also {words.number(least.ms)} ms; errors: "
-            f"{least.error_share * 100:g} points) and its interval leaves out zero, with a {words.percent(RISK)} "
+            f"A figure is worse if it moved by {fmt.percent(least.share)} or more (p95 and p99: "
+            f"{fmt.percent(least.tail_share)}; latency: also {fmt.number(least.ms)} ms; errors: "
+            f"{least.error_share * 100:g} points) and its interval leaves out zero, with a {fmt.percent(RISK)} "
             f"risk shared among all figures. It is ok if its interval leaves out twice that change. {noise}"
         )
 
@@ -65,19 +60,24 @@ def compare(base: Side, new: Side, least: Thresholds) -> Comparison:
     """Raises CannotStart."""
     if invalid_reasons := [*base.invalid_reasons, *new.invalid_reasons]:
         return Comparison(base, new, least, "Cannot compare", invalid_reasons[0], warnings=invalid_reasons[1:])
-    kind = common_kind(base, new)
-    shared = list(_PAIRS[kind](base.runs, new.runs)) if kind in _PAIRS else []
-    items: list[FigureTest | Change] = [
-        *(verdict_changes(base.runs, new.runs) if kind in ("steady", "stages", "matrix") else ()),
-        *leak_changes(base.runs, new.runs),
-        *knee_changes(base.runs, new.runs, least),
-        *(test for subject in shared for test in subject.tests(base.runs, new.runs)),
-        *(tool_changes(base.runs, new.runs) if kind not in ("matrix", "probe") else ()),
-        *probe_changes(base.runs, new.runs),
-    ]
-    changes, warnings = judge_all(items, least), list(settings.warnings(base, new))
-    if kind == "knee" and not shared:
-        warnings.append("The searches passed no load in common, so their latencies are not compared.")
+    require_one_kind(base, new)
+    shared: list[pairs.Pair] = []
+    items: list[FigureTest | Change] = [*leak_changes(base.runs, new.runs)]
+    warnings = list(settings.warnings(base, new))
+    match base.runs[0]:
+        case SteadySummary() | StagesSummary():
+            shared += pairs.stages(base.runs, new.runs)
+            items += [*verdict_changes(base.runs, new.runs), *tool_changes(base.runs, new.runs)]
+        case KneeSummary():
+            searches = base.of(KneeSummary), new.of(KneeSummary)
+            shared += pairs.below_both_knees(*searches)
+            items += [*knee_changes(*searches, least), *tool_changes(*searches)]
+            warnings += ["The searches passed no load in common, so their latencies are not compared."] * (not shared)
+        case MatrixSummary():
+            shared += pairs.cases(base.of(MatrixSummary), new.of(MatrixSummary))
+            items += verdict_changes(base.runs, new.runs)
+    items += [test for pair in shared for test in pair.tests(base.runs, new.runs)]
+    changes = judge_all([*items, *probe_changes(base.of(ProbedSummary), new.of(ProbedSummary))], least)
     return Comparison(base, new, least, *_conclude(changes, least), changes, warnings, shared)
 
 
@@ -96,9 +96,9 @@ def _conclude(changes: Sequence[Change], least: Thresholds) -> tuple[Outcome, st
         return "Inconclusive", f"The data is too thin to rule out a regression. {_listed(suspects)}{advice}"
     reason = "No probe's verdict got worse."
     if any(change.subject != "probes" for change in main):
-        reason = f"Nothing got clearly worse, and a slowdown of {words.percent(2 * least.share)} overall is ruled out"
+        reason = f"Nothing got clearly worse, and a slowdown of {fmt.percent(2 * least.share)} overall is ruled out"
         floored = any(change.floored for change in main)
-        reason += f" (or of {words.number(2 * least.ms)} ms, where that is more)." if floored else "."
+        reason += f" (or of {fmt.number(2 * least.ms)} ms, where that is more)." if floored else "."
     if better := [change for change in changes if change.verdict == "better"]:
         reason += f" Better: {_listed(better)}"
     if thin := sum(change.verdict in _OPEN for change in changes):

@@ -10,14 +10,16 @@ from math import log, log1p
 from loadgen.compare.change import RISK, Change, FigureTest, Metric, Thresholds, Verdict, unjudged
 from loadgen.compare.noise import Estimate, Variance
 from loadgen.strategy.base import Knee
-from loadgen.summary.model import Summary
+from loadgen.summary.model import KneeSummary
 
 CAPACITY = "capacity"
 _ASSUMED_SD = 0.04
-_UNITS = {"rate": "/s", "concurrency": "at once", "agents": "agents"}
+_UNITS = {"rate": "/s", "concurrency": "sessions", "agents": "agents"}
 
 
-def knee_changes(base: Sequence[Summary], new: Sequence[Summary], least: Thresholds) -> Iterator[FigureTest | Change]:
+def knee_changes(
+    base: Sequence[KneeSummary], new: Sequence[KneeSummary], least: Thresholds
+) -> Iterator[FigureTest | Change]:
     before, after = ([run.knee for run in side if run.knee] for side in (base, new))
     if not before or not after:
         return
@@ -49,14 +51,14 @@ def _reached(knee: Knee) -> float:
     return knee.value or (knee.sustained or 0.0 if knee.outcome == "above_range" else 0.0)
 
 
-def _estimate(run: Summary, knee: Knee) -> Estimate:
+def _estimate(run: KneeSummary, knee: Knee) -> Estimate:
     value, step = _reached(knee), run.headline_step
     bracket = log(max(knee.failed_at or value, value) / value) if knee.over == "rate" else log1p(1 / value)
     calls = step.offered if step else 0
     return Estimate(value, log(value), Variance(bracket**2 / 6 + (1 / calls if calls else 0)), assumed_sd=_ASSUMED_SD)
 
 
-def _peak_goodput(run: Summary) -> Estimate | None:
+def _peak_goodput(run: KneeSummary) -> Estimate | None:
     best = max((step for step in run.steps if step.passed), key=lambda step: step.goodput or 0, default=None)
     if not best or not best.goodput or not best.ok:
         return None

@@ -6,8 +6,8 @@ from collections.abc import Iterator, Sequence
 from loadgen.compare.change import Change, Verdict
 from loadgen.compare.pairs import series_name
 from loadgen.errors import ExitCode
-from loadgen.report import words
-from loadgen.summary.model import Summary
+from loadgen.metrics import fmt
+from loadgen.summary.model import ProbedSummary, ProbeSummary, Summary
 
 _LEAST_EXPECTED = 10
 """A mix leaves out a tool that was due this many calls once in 22,000 runs."""
@@ -28,7 +28,7 @@ def verdict_changes(base: Sequence[Summary], new: Sequence[Summary]) -> Iterator
 
 def _failed_by_one_call(run: Summary) -> bool:
     missed = {each.metric for each in run.objectives if each.verdict == "fail"}
-    return missed == {"errors"} and sum(step.failed + step.timed_out + step.dropped for step in run.steps) == 1
+    return missed == {"errors"} and sum(step.not_ok for step in run.steps) == 1
 
 
 def leak_changes(base: Sequence[Summary], new: Sequence[Summary]) -> Iterator[Change]:
@@ -38,8 +38,8 @@ def leak_changes(base: Sequence[Summary], new: Sequence[Summary]) -> Iterator[Ch
         )
         if not (leaks := [each for each in after if each.finding == "leak"]):
             continue
-        pace = (words.size if resource == "memory" else words.number)(max(each.per_min for each in leaks))
-        was = min((each.finding for each in before), key=("leak", "rising", "level").index, default=words.UNKNOWN)
+        pace = (fmt.size if resource == "memory" else fmt.number)(max(each.per_min for each in leaks))
+        was = min((each.finding for each in before), key=("leak", "rising", "level").index, default=fmt.UNKNOWN)
         # A base that was too short, or was not sampled, may have leaked too.
         verdict: Verdict = "worse" if was == "level" else "ok" if was == "leak" else "unclear"
         note = f"it grows by {pace} a minute"
@@ -51,7 +51,7 @@ def tool_changes(base: Sequence[Summary], new: Sequence[Summary]) -> Iterator[Ch
     if not before or not after:
         return
     same_plan = base[0].plan.get("workload") == new[0].plan.get("workload")
-    offered_before, offered_after = (set(map(str, side[0].target.get("workload") or ())) for side in (base, new))
+    offered_before, offered_after = (set(side[0].target.workload) for side in (base, new))
     for name, calls in before.items():
         if name in after:
             continue
@@ -76,7 +76,7 @@ def _calls(side: Sequence[Summary]) -> Counter[str]:
     return +calls
 
 
-def probe_changes(base: Sequence[Summary], new: Sequence[Summary]) -> Iterator[Change]:
+def probe_changes(base: Sequence[ProbedSummary], new: Sequence[ProbedSummary]) -> Iterator[Change]:
     before, after = _findings(base), _findings(new)
     for name in before | after:
         (was, _), (now, evidence) = (side.get(name, ("not_tested", "")) for side in (before, after))
@@ -90,18 +90,21 @@ def probe_changes(base: Sequence[Summary], new: Sequence[Summary]) -> Iterator[C
         elif was == "fail" != now:
             verdict = "better"
         shown = [
-            each.replace("_", " ") if name in side else words.UNKNOWN for each, side in ((was, before), (now, after))
+            each.replace("_", " ") if name in side else fmt.UNKNOWN for each, side in ((was, before), (now, after))
         ]
         note = evidence if verdict in ("worse", "unclear") else ""
-        main, alarming = verdict == "unclear" or not base[0].cases, verdict == "unclear" and now == "fail"
+        main, alarming = (
+            verdict == "unclear" or isinstance(base[0], ProbeSummary),
+            verdict == "unclear" and now == "fail",
+        )
         yield Change("probes", name, shown[0], shown[1], verdict, main, note=note, alarming=alarming)
 
 
-def _findings(side: Sequence[Summary]) -> dict[str, tuple[str, str]]:
+def _findings(side: Sequence[ProbedSummary]) -> dict[str, tuple[str, str]]:
     """Each probe's worst verdict, with its evidence."""
     worst: dict[str, tuple[str, str]] = {}
     for probe in (probe for run in side for probe in run.probes):
-        name = probe.name + (f" on {probe.setup}" if probe.setup else "")
+        name = probe.with_setup_in_name().name
         if name not in worst or _WORST_FIRST.index(probe.verdict) < _WORST_FIRST.index(worst[name][0]):
             worst[name] = probe.verdict, probe.evidence
     return worst

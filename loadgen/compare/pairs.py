@@ -8,8 +8,8 @@ from dataclasses import dataclass, replace
 from loadgen.compare.change import Change, FigureTest, Metric
 from loadgen.compare.estimates import CallSample
 from loadgen.compare.noise import Estimate
-from loadgen.report import words
-from loadgen.summary.model import CaseFigures, SeriesFigures, StepFigures, Summary
+from loadgen.metrics import fmt
+from loadgen.summary.model import CaseFigures, KneeSummary, MatrixSummary, SeriesFigures, StepFigures, Summary
 from loadgen.text import printable
 
 ALL_CALLS = "all calls"
@@ -45,7 +45,7 @@ class Pair:
 
     def tests(self, base_runs: Sequence[Summary], new_runs: Sequence[Summary]) -> Iterator[FigureTest | Change]:
         if not self.base or not self.new:
-            sides = ("measured" if side else words.UNKNOWN for side in (self.base, self.new))
+            sides = ("measured" if side else fmt.UNKNOWN for side in (self.base, self.new))
             yield Change(self.name, "calls", next(sides), next(sides), "not judged", self.main, note="on one side only")
             return
         error = self._new_error(base_runs, new_runs)
@@ -122,7 +122,7 @@ def _by_stage(run: Summary) -> dict[str, StepFigures]:
     return steps
 
 
-def below_both_knees(base: Sequence[Summary], new: Sequence[Summary]) -> Iterator[Pair]:
+def below_both_knees(base: Sequence[KneeSummary], new: Sequence[KneeSummary]) -> Iterator[Pair]:
     """Of searches, at the highest load that every run passed. Close to a knee, latency is mostly luck."""
     passed = [[_passed_clear_of_knee(run) for run in side] for side in (base, new)]
     if shared := set.intersection(*(set(run) for side in passed for run in side)):
@@ -130,10 +130,10 @@ def below_both_knees(base: Sequence[Summary], new: Sequence[Summary]) -> Iterato
         before, after = ([run[load] for run in side] for side in passed)
         # With no knee on either side, these figures are the only evidence.
         main = all(run.knee and run.knee.outcome == "above_range" for run in (*base, *new))
-        yield from _of_steps(f"at {words.load(*load)}", before, after, main=main)
+        yield from _of_steps(f"at {fmt.load(*load)}", before, after, main=main)
 
 
-def _passed_clear_of_knee(run: Summary) -> dict[tuple[float, str], StepFigures]:
+def _passed_clear_of_knee(run: KneeSummary) -> dict[tuple[float, str], StepFigures]:
     knee = run.knee.value if run.knee and run.knee.over == "rate" else None
     return {
         (step.load, step.mode): step
@@ -145,7 +145,7 @@ def _passed_clear_of_knee(run: Summary) -> dict[tuple[float, str], StepFigures]:
 def _of_steps(where: str, base: list[StepFigures], new: list[StepFigures], *, main: bool) -> Iterator[Pair]:
     steps = [*base, *new]
     loads = dict.fromkeys((step.load, step.mode) for step in steps)
-    why_not = "the loads differ: " + ", ".join(words.load(*load) for load in loads) if len(loads) > 1 else ""
+    why_not = "the loads differ: " + ", ".join(fmt.load(*load) for load in loads) if len(loads) > 1 else ""
     names = {series_name(series): series.label for step in steps for series in step.series}
     prefix, mixed = f"{where}: " if where else "", len(names) > 1
 
@@ -176,7 +176,7 @@ def _of_steps(where: str, base: list[StepFigures], new: list[StepFigures], *, ma
         yield Pair(prefix + name, before[name], after[name], is_main, why_not, names[name], same_mix=not unlike)
 
 
-def cases(base: Sequence[Summary], new: Sequence[Summary]) -> Iterator[Pair]:
+def cases(base: Sequence[MatrixSummary], new: Sequence[MatrixSummary]) -> Iterator[Pair]:
     found: dict[tuple[str, int | None, int, str], Pair] = {}
     for is_new, side in enumerate((base, new)):
         for case in (case for run in side for case in run.cases):
@@ -188,5 +188,5 @@ def cases(base: Sequence[Summary], new: Sequence[Summary]) -> Iterator[Pair]:
 
 
 def _case_name(case: CaseFigures) -> str:
-    payload = "" if case.payload_bytes is None else f" {words.size(case.payload_bytes)}"
-    return f"{case.setup}: {case.tool}{payload}, {case.concurrency} at once"
+    payload = "" if case.payload_bytes is None else f" {fmt.size(case.payload_bytes)}"
+    return f"{case.setup}: {case.tool}{payload}, concurrency {case.concurrency}"

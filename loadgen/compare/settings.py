@@ -8,7 +8,7 @@ from typing import Any
 from loadgen.compare.sides import Side
 from loadgen.errors import ExitCode
 from loadgen.plan.credentials import without_secrets
-from loadgen.summary.model import Summary
+from loadgen.summary.model import MatrixSummary, Summary
 from loadgen.text import printable, some
 
 _MOST_SHOWN = 6
@@ -37,14 +37,14 @@ def warnings(base: Side, new: Side) -> Iterator[str]:
         failed = next(run for run in new.runs if run.exit_code != ExitCode.OK)
         yield f"Runs failed on both sides. The new one's verdict: {failed.verdict}"
     for side in (base, new):
-        steps = (run.headline_step for run in side.runs if not run.cases)
+        steps = (run.headline_step for run in side.runs if not isinstance(run, MatrixSummary))
         if any(step and (step.generator_cpu_share or 0) > _GENERATOR_FULL for step in steps):
             yield f"The generator used a whole core in {side.name}, which can hide a change in the server."
 
 
 def _settings(run: Summary) -> dict[str, dict[str, str]]:
-    environment = {key: run.environment.get(key) for key in _ENVIRONMENT}
-    environment |= {key: run.target.get(key) for key in _TARGET}
+    environment = {key: getattr(run.environment, key) for key in _ENVIRONMENT}
+    environment |= {key: getattr(run.target, key) for key in _TARGET}
     return {"plans": dict(_flattened(without_secrets(run.plan), "")), "environments": dict(_flattened(environment, ""))}
 
 

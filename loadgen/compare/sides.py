@@ -15,6 +15,9 @@ class Side:
     runs: list[Summary]
     paths: list[Path]
 
+    def of[Kind](self, kind: type[Kind]) -> list[Kind]:
+        return [run for run in self.runs if isinstance(run, kind)]
+
     @property
     def description(self) -> str:
         return self.name + (f" ({len(self.runs)} runs)" if len(self.runs) > 1 else "")
@@ -42,10 +45,9 @@ def read_side(path: Path) -> Side:
     return Side(str(path), [read_summary(each) for each in paths], paths)
 
 
-def common_kind(base: Side, new: Side) -> str:
+def require_one_kind(base: Side, new: Side) -> None:
     """Raises CannotStart."""
     examples = {run.kind: path for side in (base, new) for path, run in zip(side.paths, side.runs, strict=True)}
     if len(examples) > 1:
         kinds = ", and ".join(f"{path} is a {kind} run" for kind, path in examples.items())
         raise CannotStart(f"Only runs of one kind can be compared: {printable(kinds, 1000)}.")
-    return next(iter(examples))

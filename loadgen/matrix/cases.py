@@ -6,10 +6,10 @@ from collections.abc import Sequence
 
 from loadgen.matrix.grid import Case
 from loadgen.matrix.strategy import Matrix, has_failed
+from loadgen.metrics import fmt
 from loadgen.metrics.interval import margin
 from loadgen.metrics.meter import Count, Readings
 from loadgen.metrics.tally import Tally
-from loadgen.report import words
 from loadgen.summary.aggregator import Aggregator, StepRecord
 from loadgen.summary.figures import step_figures, timings
 from loadgen.summary.model import CaseFigures, Contrast, Cost, Interval, Point, rounded
@@ -20,13 +20,13 @@ NO_DIFFERENCE = "no clear difference"
 def case_figures(matrix: Matrix, aggregator: Aggregator, transports: dict[str, str]) -> list[CaseFigures]:
     """`transports` is by the name of a setup. A case that has not finished a round is left out."""
     records = defaultdict(list)
-    for (place, _), record in zip(matrix.program, aggregator.steps, strict=False):
+    for (index, _), record in zip(matrix.program, aggregator.steps, strict=False):
         if record.judgement and not record.void:
-            records[place].append(record)
+            records[index].append(record)
     return [
-        _merged(case, transports[case.setup], records[place])
-        for place, case in enumerate(matrix.cases)
-        if any(record.result.step.scored for record in records[place])
+        _merged(case, transports[case.setup], records[index])
+        for index, case in enumerate(matrix.cases)
+        if any(record.result.step.scored for record in records[index])
     ]
 
 
@@ -71,16 +71,16 @@ def _round(record: StepRecord) -> Point:
         at_s=round(step.start_s + step.seconds, 3),
         seconds=round(record.result.seconds, 6),
         ok=step.ok,
-        not_ok=step.failed + step.timed_out,
+        not_ok=step.not_ok,
         p50_ms=step.latency_ms.p50,
         p95_ms=step.latency_ms.p95,
         p99_ms=step.latency_ms.p99,
     )
 
 
-def _cost(rounds: list[StepRecord], whose: str) -> Cost:
-    cpu = [level.total for record in rounds if (level := record.whole.levels.get(f"{whose}_cpu_cores"))]
-    memory = [level.peak for record in rounds if (level := record.whole.levels.get(f"{whose}_rss_bytes"))]
+def _cost(rounds: list[StepRecord], process: str) -> Cost:
+    cpu = [level.total for record in rounds if (level := record.whole.levels.get(f"{process}_cpu_cores"))]
+    memory = [level.peak for record in rounds if (level := record.whole.levels.get(f"{process}_rss_bytes"))]
     # A sum over only some of the rounds would pass for the whole.
     return Cost(
         cpu_s=rounded(sum(cpu)) if len(cpu) == len(rounds) else None, peak_rss_bytes=rounded(max(memory, default=None))
@@ -103,7 +103,8 @@ def contrasts(cases: Sequence[CaseFigures]) -> list[Contrast]:
         if base is case:
             continue
         # The latency of the calls that happened to work says nothing of a side that failed.
-        failures = [_failure(each) for each in (case, base) if has_failed(each.ok, _not_ok(each))]
+        failed = [each for each in (case, base) if has_failed(each.ok, each.not_ok)]
+        failures = [f"{each.setup} failed {each.not_ok:,} of {each.ok + each.not_ok:,} calls" for each in failed]
         pairs = [] if failures else list(zip(case.slices, base.slices, strict=False))
         p50s = [ours.p50_ms - its.p50_ms for ours, its in pairs if ours.p50_ms is not None and its.p50_ms is not None]
         goodputs = [ours.ok / ours.seconds - its.ok / its.seconds for ours, its in pairs]
@@ -126,19 +127,15 @@ def contrasts(cases: Sequence[CaseFigures]) -> list[Contrast]:
     return found
 
 
-def _not_ok(case: CaseFigures) -> int:
-    return case.failed + case.timed_out + case.dropped
-
-
-def _failure(case: CaseFigures) -> str:
-    return f"{case.setup} failed {_not_ok(case):,} of {case.ok + _not_ok(case):,} calls"
+def call_name(case: CaseFigures | Contrast) -> str:
+    return case.tool + ("" if case.payload_bytes is None else f" {fmt.size(case.payload_bytes)}")
 
 
 def _finding(p50_ms: Interval | None, goodput: Interval | None) -> str:
     if p50_ms is None or goodput is None:
         return "too few rounds to compare"
     clear = [_difference("median", p50_ms, " ms"), _difference("goodput", goodput, "/s")]
-    bounds = f"median within {words.number(bound(p50_ms))} ms, goodput within {words.number(bound(goodput))}/s"
+    bounds = f"median within {fmt.number(bound(p50_ms))} ms, goodput within {fmt.number(bound(goodput))}/s"
     return "; ".join(filter(None, clear)) or f"{NO_DIFFERENCE}: {bounds}"
 
 
@@ -147,13 +144,13 @@ def bound(interval: Interval) -> float:
     return max(map(abs, interval))
 
 
-def side(interval: Interval | None) -> int:
+def direction(interval: Interval | None) -> int:
     """1 if it lies wholly above zero, -1 if wholly below, else 0."""
     return 0 if interval is None else (interval[0] > 0) - (interval[1] < 0)
 
 
 def _difference(what: str, interval: Interval, unit: str) -> str | None:
-    if not side(interval):
+    if not direction(interval):
         return None
     low, high = sorted(map(abs, interval))
-    return f"{what} {words.number(low)} to {words.number(high)}{unit} {'higher' if side(interval) > 0 else 'lower'}"
+    return f"{what} {fmt.number(low)} to {fmt.number(high)}{unit} {'higher' if direction(interval) > 0 else 'lower'}"

@@ -4,10 +4,13 @@ import json
 import os
 import signal
 import socket
+import uuid
 from collections import defaultdict
 from collections.abc import Callable, Iterator
-from contextlib import ExitStack, closing, contextmanager, suppress
+from contextlib import closing, contextmanager, suppress
+from functools import partial
 from time import perf_counter
+from typing import cast
 
 import gevent
 import psutil
@@ -19,19 +22,18 @@ from loadgen.messages import Checked
 from loadgen.metrics.histogram import Histogram
 from loadgen.metrics.meter import Phase
 from loadgen.plan.model import Plan, Target
+from loadgen.probes.server import wait_until
 from loadgen.protocol.failure import Failure
 from loadgen.protocol.request import Request
 from loadgen.reference.results import SERVER_NAME
 from loadgen.summary.model import Percentiles, Timing, TimingPhase
 from loadgen.worker.caller import Caller
 from loadgen.worker.context import WorkerContext
-from loadgen.workload.mix import Mix, templated
+from loadgen.workload.mix import Mix
 
 _SET_UP = {Phase.SPAWN: "process spawn", Phase.DNS: "DNS", Phase.TCP: "TCP", Phase.PROXY: "proxy", Phase.TLS: "TLS"}
-_PATIENCE_S = 1.0
+_CANCEL_WITHIN_S = 1.0
 _SLOW_MS = 1500
-_CANCELLATION = "cancellation takes effect"
-_FIRST_PROGRESS = "first progress"
 
 
 class Stopwatch:
@@ -42,19 +44,16 @@ class Stopwatch:
         self._notes: dict[tuple[TimingPhase, str], str] = {}
         self.failures: list[tuple[TimingPhase, str]] = []
 
-    def add(self, phase: TimingPhase, name: str, durations: Histogram) -> None:
-        self._durations[phase, name].add(durations)
-
-    def note(self, phase: TimingPhase, name: str, text: str) -> None:
-        self.add(phase, name, Histogram())
-        self._notes[phase, name] = text
+    def add(self, phase: TimingPhase, name: str, durations: Histogram | None, note: str = "") -> None:
+        self._durations[phase, name].add(durations or Histogram())
+        if note:
+            self._notes[phase, name] = note
 
     @contextmanager
     def timing(self, phase: TimingPhase, name: str, note: str = "") -> Iterator[None]:
         started = perf_counter()
         yield
-        self.add(phase, name, Histogram.of([perf_counter() - started]))
-        self._notes.setdefault((phase, name), note)
+        self.add(phase, name, Histogram.of([perf_counter() - started]), note)
 
     def timings(self) -> list[Timing]:
         return [
@@ -63,141 +62,119 @@ class Stopwatch:
         ]
 
 
+def run_cold_trial(checked: Checked, target: Target, stopwatch: Stopwatch) -> None:
+    plan = Plan.model_validate_json(checked.plan)
+    with closing(WorkerContext()) as context:
+        context.dispatcher.deadline_s = plan.load.deadline
+        target, entries, run_id = context.resolve(target), plan.workload[:1], uuid.uuid4().hex
+        mix = Mix(entries, checked.catalog, {}, seed=0, worker=0, workers=1, run_id=run_id, headers=target.headers)
+        with closing(context.connector(target, mix.session_headers)) as connector:
+            connector.learn(checked.route, checked.catalog)
+            with closing(ColdStartTrial(context, connector, checked, mix, stopwatch)) as trial:
+                trial.run()
+
+
 class ColdStartTrial:
-    def __init__(self, checked: Checked, target: Target, watch: Stopwatch) -> None:
-        self._checked, self._target, self._watch = checked, target, watch
-        self._plan = Plan.model_validate_json(checked.plan)
-        self._is_reference = checked.catalog.server.get("name") == SERVER_NAME
-
-    def run(self, run_id: str) -> None:
-        with closing(WorkerContext()) as station, ExitStack() as stack:
-            station.dispatcher.deadline_s = self._plan.load.deadline
-            target = station.resolve(self._target)
-            workload = Mix(
-                self._plan.workload[:1],
-                self._checked.catalog,
-                {},
-                seed=0,
-                worker=0,
-                workers=1,
-                run_id=run_id,
-                headers=templated(target.headers),
-            )
-            connector = stack.enter_context(closing(station.connector(target, workload.session_headers)))
-            connector.learn(self._checked.route, self._checked.catalog)
-            others = _connections()
-            keeper = stack.enter_context(
-                closing(ReconnectingSession(lambda: connector.open(self._checked.route, 0), station.meter))
-            )
-            caller = Caller(station.dispatcher, keeper, station.floor.unscored)
-
-            def next_request() -> Request:
-                request = workload.next()
-                assert isinstance(request, Request)
-                return request
-
-            parts: list[tuple[TimingPhase, Callable[[], None]]] = [
-                ("initialization", lambda: self._open(station, keeper, caller, next_request)),
-                ("streaming", lambda: self._stream(station, caller, next_request())),
-                ("streaming", lambda: self._cancel(station, caller)),
-                ("recovery", lambda: self._recover(connector, others, keeper, caller, next_request)),
-            ]
-            for phase, part in parts:
-                try:
-                    part()
-                except Failure as failure:
-                    self._watch.failures.append((phase, station.safe(str(failure))))
-                    return
-            with self._watch.timing("shutdown", "session close", "DELETE, or from end of input to the child's exit."):
-                keeper.close()
-
-    def _open(
-        self, station: WorkerContext, keeper: ReconnectingSession, caller: Caller, next_request: Callable[[], Request]
+    def __init__(
+        self, context: WorkerContext, connector: Connector, checked: Checked, mix: Mix, stopwatch: Stopwatch
     ) -> None:
-        with self._watch.timing("initialization", "session ready", "From nothing, with set-up and the handshake."):
-            if refusal := keeper.wait():
-                raise refusal
-        with self._watch.timing("initialization", "first call"):
-            caller.call(next_request())
-        with self._watch.timing("set-up", "second call", "Shows what reuse saves: without it, this pays for set-up."):
-            caller.call(next_request())
-        phases = station.meter.take().phases
-        for phase, name in _SET_UP.items():
-            if phase in phases:
-                self._watch.add("set-up", name, phases[phase])
-        for phase in phases.keys() & {Phase.INITIALIZE, Phase.DISCOVER}:
-            self._watch.add("initialization", str(phase), phases[phase])
-            if self._target.is_stdio:
-                self._watch.note("initialization", str(phase), "It includes the time that the server takes to start.")
+        self._context, self._connector, self._stopwatch = context, connector, stopwatch
+        self._transport, self._is_reference = checked.route.transport, checked.catalog.server.get("name") == SERVER_NAME
+        # A manifest has no flows.
+        self._next_request = cast(Callable[[], Request], mix.next)
+        self._earlier_connections = _connections()
+        self._session = ReconnectingSession(lambda: connector.open(checked.route, 0), context.meter)
+        self._call = Caller(context.dispatcher, self._session, context.floor.unscored).call
+        self.close = self._session.close
 
-    def _stream(self, station: WorkerContext, caller: Caller, request: Request) -> None:
-        request = _delayed(50) if self._is_reference else request
-        with self._watch.timing(
-            "streaming", "call with progress", "50 ms of it is work." if self._is_reference else ""
-        ):
-            caller.call(replace(request, progress=True, wire=None))
-        if first := station.meter.take().phases.get(Phase.FIRST_PROGRESS):
-            self._watch.add("streaming", _FIRST_PROGRESS, first)
-        else:
-            self._watch.note("streaming", _FIRST_PROGRESS, "No progress came. JSON replies cannot carry any.")
+    def run(self) -> None:
+        parts: list[tuple[TimingPhase, Callable[[], None]]] = [
+            ("initialization", self._open),
+            ("streaming", self._stream),
+            ("streaming", self._cancel),
+            ("recovery", self._recover),
+        ]
+        for phase, part in parts:
+            try:
+                part()
+            except Failure as failure:
+                self._stopwatch.failures.append((phase, self._context.safe(str(failure))))
+                return
+        with self._stopwatch.timing("shutdown", "session close", "DELETE, or from end of input to the child's exit."):
+            self.close()
 
-    def _cancel(self, station: WorkerContext, caller: Caller) -> None:
+    def _await_session(self) -> None:
+        if refusal := self._session.wait():
+            raise refusal
+
+    def _open(self) -> None:
+        stopwatch = self._stopwatch
+        with stopwatch.timing("initialization", "session ready", "From nothing, with set-up and the handshake."):
+            self._await_session()
+        with stopwatch.timing("initialization", "first call"):
+            self._call(self._next_request())
+        with stopwatch.timing("set-up", "second call", "Shows what reuse saves: without it, this pays for set-up."):
+            self._call(self._next_request())
+        for phase, durations in self._context.meter.take().phases.items():
+            if phase in _SET_UP:
+                stopwatch.add("set-up", _SET_UP[phase], durations)
+            elif phase in (Phase.INITIALIZE, Phase.DISCOVER):
+                note = "It includes the time that the server takes to start." * (self._transport == "stdio")
+                stopwatch.add("initialization", str(phase), durations, note)
+
+    def _stream(self) -> None:
+        request = _delayed(50) if self._is_reference else self._next_request()
+        with self._stopwatch.timing("streaming", "call with progress", "50 ms of it is work." * self._is_reference):
+            self._call(replace(request, progress=True, wire=None))
+        first = self._context.meter.take().phases.get(Phase.FIRST_PROGRESS)
+        note = "" if first else "No progress came. JSON replies cannot carry any."
+        self._stopwatch.add("streaming", "first progress", first, note)
+
+    def _cancel(self) -> None:
+        record = partial(self._stopwatch.add, "streaming", "cancellation takes effect")
         if not self._is_reference:
-            self._watch.note("streaming", _CANCELLATION, "Only the reference server tells when its work stops.")
+            record(None, "Only the reference server tells when its work stops.")
             return
 
-        def becomes(running: int) -> bool:
-            give_up = perf_counter() + _PATIENCE_S
-            while perf_counter() < give_up:
-                stats = caller.call(Request("tools/call", {"name": "stats", "arguments": {}}))
-                if json.loads(stats["content"][0]["text"])["running"] == running:
-                    return True
-            return False
+        def running() -> int:
+            stats = self._call(Request("tools/call", {"name": "stats", "arguments": {}}))
+            return int(json.loads(stats["content"][0]["text"])["running"])
 
-        slow = gevent.spawn(_ignoring_failure, caller, _delayed(_SLOW_MS))
-        if becomes(1):
+        def call_slowly() -> None:
+            with suppress(Failure):
+                self._call(_delayed(_SLOW_MS))
+
+        slow = gevent.spawn(call_slowly)
+        if wait_until(running, _CANCEL_WITHIN_S, poll_s=0):
             started = perf_counter()
-            station.dispatcher.cancel()
-            if becomes(0):
-                self._watch.add("streaming", _CANCELLATION, Histogram.of([perf_counter() - started]))
-                self._watch.note("streaming", _CANCELLATION, "It includes one call that asks the server.")
+            self._context.dispatcher.cancel()
+            if wait_until(lambda: not running(), _CANCEL_WITHIN_S, poll_s=0):
+                record(Histogram.of([perf_counter() - started]), "It includes one call that asks the server.")
             else:
-                self._watch.note("streaming", _CANCELLATION, f"The work went on for over {_PATIENCE_S:g} s.")
+                record(None, f"The work went on for over {_CANCEL_WITHIN_S:g} s.")
         slow.join()
 
-    def _recover(
-        self,
-        connector: Connector,
-        others: set[int],
-        keeper: ReconnectingSession,
-        caller: Caller,
-        next_request: Callable[[], Request],
-    ) -> None:
-        what = "the child is killed" if connector.children else "every connection is cut"
-        lost = keeper.session
-        with self._watch.timing("recovery", "next ok call", f"After {what}. A new session waits 25 to 50 ms first."):
-            for pid in list(connector.children):
+    def _recover(self) -> None:
+        children, lost = list(self._connector.children), self._session.session
+        what = "the child is killed" if children else "every connection is cut"
+        with self._stopwatch.timing(
+            "recovery", "next ok call", f"After {what}. A new session waits 25 to 50 ms first."
+        ):
+            for pid in children:
                 os.killpg(pid, signal.SIGKILL)
-            for fd in _connections() - others:
+            for fd in _connections() - self._earlier_connections:
                 with suppress(OSError), socket.socket(fileno=os.dup(fd)) as connection:
                     connection.shutdown(socket.SHUT_RDWR)
             # The event loop has to see the loss, or the call would be sent into it.
             gevent.sleep(0.001)
-            give_up = perf_counter() + self._target.open_timeout
-            while self._checked.route.transport != "http" and keeper.session is lost and perf_counter() < give_up:
-                gevent.sleep(0.001)
-            if refusal := keeper.wait():
-                raise refusal
-            caller.call(next_request())
+            if self._transport != "http":
+                wait_until(lambda: self._session.session is not lost, self._connector.target.open_timeout, poll_s=0.001)
+            self._await_session()
+            self._call(self._next_request())
 
 
 def _delayed(ms: int) -> Request:
     return Request("tools/call", {"name": "delayed_result", "arguments": {"ms": ms}})
-
-
-def _ignoring_failure(caller: Caller, request: Request) -> None:
-    with suppress(Failure):
-        caller.call(request)
 
 
 def _connections() -> set[int]:

@@ -6,7 +6,7 @@ from itertools import product
 from typing import Any
 
 from loadgen.errors import CannotStart
-from loadgen.matrix.manifest import Http, Manifest, Sse, Stdio
+from loadgen.matrix.manifest import HttpSettings, Manifest, SseSettings, StdioSettings
 from loadgen.plan.model import Entry, Load, Plan, Target
 
 MAX_SETUPS = 64
@@ -38,7 +38,7 @@ class Setup:
 class Case:
     setup: str
     entry: int
-    """Its place in the workload."""
+    """Its index in the workload."""
     tool: str
     payload_bytes: int | None
     concurrency: int
@@ -71,13 +71,13 @@ def setups(manifest: Manifest) -> list[Setup]:
 
 
 def _servers(manifest: Manifest) -> Iterator[tuple[str, Target | None, dict[str, list[Any]]]]:
-    stdio, http = manifest.stdio or Stdio(), manifest.http or Http()
+    stdio, http = manifest.stdio or StdioSettings(), manifest.http or HttpSettings()
     for name, target in manifest.targets.items():
         reuse = {"connection_reuse": http.connection_reuse if manifest.http else [target.reuse_connections]}
         yield name, target, dict(stdio) if target.is_stdio else reuse
     if not manifest.targets:
         both = manifest.stdio is None and manifest.http is None
-        sections: dict[str, Stdio | Sse | None] = {
+        sections: dict[str, StdioSettings | SseSettings | None] = {
             "stdio": stdio if both else manifest.stdio,
             "http": http if both else manifest.http,
             "sse": manifest.sse,

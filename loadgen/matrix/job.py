@@ -1,19 +1,18 @@
-"""From a manifest to a job for the coordinator: warm cases on the engine, then cold trials and probes."""
+"""A matrix as a job for the coordinator: the warm cases, then cold trials and probes."""
 
-import os
 import random
-import uuid
 from collections.abc import Callable, Iterator
-from contextlib import AbstractContextManager, ExitStack, contextmanager, nullcontext
+from contextlib import AbstractContextManager, ExitStack, closing, contextmanager, nullcontext
+from tempfile import TemporaryDirectory
 
 from msgspec.structs import replace
 
 from loadgen.coordinator.job import Job
 from loadgen.coordinator.own_server import PACKAGE_HOME, SERVE, reference_server
 from loadgen.errors import CannotStart, ExitCode
-from loadgen.matrix import choice, grid
+from loadgen.matrix import grid, verdict, views  # noqa: F401 - importing views registers the report
 from loadgen.matrix.cases import case_figures, contrasts
-from loadgen.matrix.cold_start import ColdStartTrial, Stopwatch
+from loadgen.matrix.cold_start import Stopwatch, run_cold_trial
 from loadgen.matrix.grid import Setup
 from loadgen.matrix.manifest import read_manifest
 from loadgen.matrix.strategy import Matrix, has_failed
@@ -21,11 +20,14 @@ from loadgen.messages import Checked
 from loadgen.plan.credentials import address, shown, without_secrets
 from loadgen.plan.model import Plan, Target
 from loadgen.plan.options import Options
-from loadgen.probes.suite import run_probes
+from loadgen.probes.options import ProbeOptions
+from loadgen.probes.server import ProbedServer
+from loadgen.probes.suite import chosen, findings
 from loadgen.reference.results import SERVER_NAME
 from loadgen.secrets.masking import masked_labels
 from loadgen.summary.aggregator import Aggregator
-from loadgen.summary.model import ProbeFinding, SetupFigures, Summary
+from loadgen.summary.environment import TargetInfo
+from loadgen.summary.model import MatrixSummary, ProbeFinding, SetupFigures, Summary, typed
 from loadgen.summary.setting import command_line
 
 
@@ -42,9 +44,9 @@ class MatrixJob(Job):
         self._strategy = Matrix(grid.cases(manifest, self._setups), manifest.rounds, manifest.seed)
         super().__init__(options, {}, self._strategy)
         self.command = command_line(Target(), options)
-        self._watches = {setup.name: Stopwatch() for setup in self._setups}
+        self._stopwatches = {setup.name: Stopwatch() for setup in self._setups}
         self._probes: list[ProbeFinding] = []
-        self._strays: list[str] = []
+        self._stray_failures: list[str] = []
 
     @contextmanager
     def started(self, *, remote: bool, runs_plan: bool) -> Iterator[None]:
@@ -52,11 +54,8 @@ class MatrixJob(Job):
             raise CannotStart("A matrix runs on one machine, since it starts and times servers there.")
         with ExitStack() as stack:
             for setup in self._setups:
-                self.plans[setup.name] = self._plan(setup, stack.enter_context(_server(setup)))
+                self.plans[setup.name] = grid.plan_for(self._manifest, setup, stack.enter_context(_server(setup)))
             yield
-
-    def _plan(self, setup: Setup, target: Target) -> Plan:
-        return grid.plan_for(self._manifest, setup, target)
 
     def afterwards(self, checked: dict[str, Checked], checkpoint: Callable[[str], None]) -> None:
         manifest = self._manifest
@@ -66,43 +65,45 @@ class MatrixJob(Job):
             for setup in order.sample(self._setups, len(self._setups)):
                 checkpoint("")
                 self._cold_trial(setup, checked[setup.name])
-        for name, watch in self._watches.items():
-            self._judge_trials(name, watch)
+        for name, stopwatch in self._stopwatches.items():
+            self._judge_trials(name, stopwatch)
         for setup in _distinct_servers(self._setups) if manifest.probes else ():
             checkpoint(f"Probing {setup.name}.")
-            with _server(setup, "--extras") as target:
-                plan = self._plan(setup, target)
-                plan = plan if manifest.workload else plan.model_copy(update={"workload": []})
-                try:
-                    findings = run_probes(plan, os.environ, only=choice.PROBES, ours=setup.target is None)
-                except CannotStart as error:
-                    findings = [ProbeFinding(name="all", verdict="not_tested", evidence=str(error))]
-            self._probes += [replace(finding, setup=setup.name) for finding in findings]
+            self._probes += [replace(finding, setup=setup.name) for finding in self._probe(setup)]
 
-    def _judge_trials(self, name: str, watch: Stopwatch) -> None:
-        trials, failed = self._manifest.cold_trials, len(watch.failures)
-        for phase, failure in watch.failures[:1]:
+    def _probe(self, setup: Setup) -> list[ProbeFinding]:
+        # The reference server's commits must outlive a killed process for a repeated one to show.
+        with TemporaryDirectory() as folder, _server(setup, "--extras", "--journal", f"{folder}/journal") as target:
+            plan = grid.plan_for(self._manifest, setup, target).model_copy(update={"workload": self._manifest.workload})
+            try:
+                with closing(ProbedServer(plan, ProbeOptions(), ours=setup.target is None)) as server:
+                    return list(findings(server, chosen(verdict.PROBES), []))
+            except CannotStart as error:
+                return [ProbeFinding(name="all", verdict="not_tested", evidence=str(error))]
+
+    def _judge_trials(self, name: str, stopwatch: Stopwatch) -> None:
+        trials, failed = self._manifest.cold_trials, len(stopwatch.failures)
+        for phase, failure in stopwatch.failures[:1]:
             if has_failed(trials - failed, failed):
-                watch.note(phase, choice.FAILED, f"{failed} of {trials} cold trials failed, the first with {failure}")
+                note = f"{failed} of {trials} cold trials failed, the first with {failure}"
+                stopwatch.add(phase, verdict.FAILED, None, note)
             else:
-                self._strays.append(f"One of {trials} cold trials of {name} failed in {phase}: {failure}")
+                self._stray_failures.append(f"One of {trials} cold trials of {name} failed in {phase}: {failure}")
 
     def _cold_trial(self, setup: Setup, checked: Checked) -> None:
-        watch = self._watches[setup.name]
-        we_start_it = setup.target is None and setup.settings["transport"] != "stdio"
+        stopwatch = self._stopwatches[setup.name]
+        # Only an HTTP server that we start has a start and an exit apart from its session's.
+        own = stopwatch if setup.target is None and setup.settings["transport"] != "stdio" else Stopwatch()
         with ExitStack() as stack:
-            with (
-                watch.timing("set-up", "server start", "Until it listens. Clients share it.")
-                if we_start_it
-                else nullcontext()
-            ):
+            with own.timing("set-up", "server start", "Until it listens. Clients share it."):
                 target = stack.enter_context(_server(setup))
-            ColdStartTrial(checked, self._plan(setup, target).target, watch).run(uuid.uuid4().hex)
-            with watch.timing("shutdown", "server exit") if we_start_it else nullcontext():
+            run_cold_trial(checked, grid.plan_for(self._manifest, setup, target).target, stopwatch)
+            with own.timing("shutdown", "server exit"):
                 stack.close()
 
     def elaborate(self, summary: Summary, aggregator: Aggregator, checked: dict[str, Checked]) -> Summary:
-        if len(checked) < len(self._setups):
+        summary = typed(summary)  # TEMP
+        if len(checked) < len(self._setups) or not isinstance(summary, MatrixSummary):
             return summary
         transports: dict[str, str] = {name: each.route.transport for name, each in checked.items()}
         cases = case_figures(self._strategy, aggregator, transports) if summary.status != "running" else []
@@ -119,14 +120,14 @@ class MatrixJob(Job):
             contrasts=contrasts(cases),
             probes=list(self._probes),
             plan=without_secrets(manifest),
-            target={"address": ", ".join(self._manifest.targets) or "the reference server"},
-            warnings=[*summary.warnings, *self._strays, *self._warnings(checked)],
+            target=TargetInfo(address=", ".join(self._manifest.targets) or "the reference server"),
+            warnings=[*summary.warnings, *self._stray_failures, *self._warnings(checked)],
         )
         if summary.status == "complete" and cases:
-            failures = choice.failures_beside_cases(summary)
-            summary.verdict = " ".join([summary.verdict, *failures, choice.conclusion(summary)]).strip()
+            failures = verdict.failures_beside_cases(summary)
+            summary.verdict = " ".join([summary.verdict, *failures, verdict.conclusion(summary)]).strip()
             summary.exit_code = summary.exit_code or (ExitCode.FELL_SHORT if failures else ExitCode.OK)
-            summary.checklist = choice.checklist(summary)
+            summary.checklist = verdict.checklist(summary)
         return summary
 
     def _setup_figures(self, setup: Setup, checked: Checked) -> SetupFigures:
@@ -137,7 +138,7 @@ class MatrixJob(Job):
             name=setup.name,
             transport=checked.route.transport,
             settings=setup.settings | where | found | network,
-            timings=self._watches[setup.name].timings(),
+            timings=self._stopwatches[setup.name].timings(),
         )
 
     def _warnings(self, checked: dict[str, Checked]) -> Iterator[str]:
@@ -168,10 +169,9 @@ def _server(setup: Setup, *flags: str) -> AbstractContextManager[Target]:
 
 def _distinct_servers(setups: list[Setup]) -> list[Setup]:
     """Setups that differ only on the client's side reach the same server, which is probed once."""
-    ours = ("client", "deadline_ms", "connection_reuse", "process_reuse")
+    client_side = ("client", "deadline_ms", "connection_reuse", "process_reuse")
     distinct: dict[str, Setup] = {}
     for setup in setups:
-        distinct.setdefault(
-            repr((setup.target, [pair for pair in setup.settings.items() if pair[0] not in ours])), setup
-        )
+        server_side = [pair for pair in setup.settings.items() if pair[0] not in client_side]
+        distinct.setdefault(repr((setup.target, server_side)), setup)
     return list(distinct.values())

@@ -28,17 +28,17 @@ Tool = Annotated[
 ]
 
 
-class Sse(Section):
+class SseSettings(Section):
     tls: Choices[Switch] = [True]
     connection_reuse: Choices[Switch] = [True]
 
 
-class Http(Sse):
+class HttpSettings(SseSettings):
     session_mode: Choices[Annotated[Literal["stateful", "stateless"], ANY_CASE]] = ["stateful"]
     replies: Choices[Annotated[Literal["json", "sse"], ANY_CASE]] = ["sse"]
 
 
-class Stdio(Section):
+class StdioSettings(Section):
     process_reuse: Choices[Switch] = [True]
 
 
@@ -57,9 +57,9 @@ class Manifest(Section):
     cold_trials: Annotated[CountOrZero, Field(le=100)] = 5
     probes: Switch = True
     seed: Whole = 0
-    stdio: Stdio | None = None
-    http: Http | None = None
-    sse: Sse | None = None
+    stdio: StdioSettings | None = None
+    http: HttpSettings | None = None
+    sse: SseSettings | None = None
     targets: dict[str, Target] = {}
     """The user's own servers, by name, in place of the reference server."""
     workload: Entries = []

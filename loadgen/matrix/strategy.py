@@ -1,6 +1,6 @@
 """A matrix: each case's calls are split over rounds, and each round takes the cases in a new, seeded order.
 
-So whatever drifts during the run, such as another process or the CPU's temperature, falls on all cases alike.
+So whatever drifts during the run, such as another process or the CPU's temperature, affects all cases alike.
 """
 
 import math
@@ -10,7 +10,7 @@ from collections.abc import Iterator, Sequence
 
 from loadgen.errors import ExitCode
 from loadgen.matrix.grid import Case
-from loadgen.metrics.meter import Count
+from loadgen.metrics import fmt
 from loadgen.metrics.tally import Tally
 from loadgen.strategy import generator, wording
 from loadgen.strategy.base import Conclusion, Judgement
@@ -32,23 +32,21 @@ class Matrix:
         self.cases = cases
         self.rounds = rounds
         self.program: list[tuple[int, Step]] = []
-        """Every step in order, with the place of its case."""
+        """Every step in order, with the index of its case."""
         order = random.Random(seed)
         for number in range(rounds):
-            for place in order.sample(range(len(cases)), len(cases)):
-                case = cases[place]
-                # Later rounds find the server warm, and have only new sessions to break in.
+            for index in order.sample(range(len(cases)), len(cases)):
+                case = cases[index]
+                # Later rounds find the server warm, and only need to warm up their new sessions.
                 if warmup := case.warmup_calls if number == 0 else min(case.warmup_calls, 2 * case.concurrency):
-                    self.program.append((place, _step(case, "warm-up", warmup, scored=False)))
+                    self.program.append((index, _step(case, "warm-up", warmup, scored=False)))
                 size = "" if case.payload_bytes is None else f" {case.payload_bytes} B"
-                calls = share(case.calls, number, rounds)
-                self.program.append(
-                    (place, _step(case, f"{number + 1}/{rounds} {case.tool}{size}", calls, scored=True))
-                )
+                purpose, calls = f"{number + 1}/{rounds} {case.tool}{size}", share(case.calls, number, rounds)
+                self.program.append((index, _step(case, purpose, calls, scored=True)))
 
     def announce(self) -> str:
         calls = sum(step.iterations or 0 for _, step in self.program)
-        return f"Running {wording.counted(len(self.cases), 'case')} in {self.rounds} rounds: {calls:,} calls in all."
+        return f"Running {fmt.counted(len(self.cases), 'case')} in {self.rounds} rounds: {calls:,} calls in all."
 
     def next(self, history: Sequence[StepResult]) -> Step | Conclusion:
         return self.program[len(history)][1] if len(history) < len(self.program) else self._conclude(history)
@@ -60,7 +58,7 @@ class Matrix:
     def judge(self, history: Sequence[StepResult]) -> Judgement:
         calls = history[-1].calls
         if has_failed(calls.ok, calls.not_ok):
-            return Judgement(False, wording.commonest_error(calls) or "", "errors")
+            return Judgement(False, fmt.commonest_error(calls) or "", "errors")
         return Judgement(None)
 
     def _conclude(self, history: Sequence[StepResult]) -> Conclusion:
@@ -70,19 +68,19 @@ class Matrix:
         )
         tallies = [Tally() for _ in self.cases]
         crashes: Counter[str] = Counter()
-        strained = set()
-        for (place, step), result in zip(self.program, history, strict=True):
+        cpu_bound = set()
+        for (index, step), result in zip(self.program, history, strict=True):
             if limit := generator.own_failures(result):
                 return Conclusion(ExitCode.INVALID, f"Not a valid comparison: {limit}.", method)
-            crashes[step.case] += result.readings.count(Count.CHILD_CRASHES)
+            crashes[step.case] += result.crashes
             if step.scored:
-                tallies[place].add_outcomes(result.calls)
+                tallies[index].add_outcomes(result.calls)
                 if any((worker.cpu_share or 0) > generator.BUSY_SHARE for worker in result.workers.values()):
-                    strained.add(place)
+                    cpu_bound.add(index)
         warnings = []
-        if strained:
+        if cpu_bound:
             warnings.append(
-                f"The generator used all of its core in {wording.counted(len(strained), 'case')}, where goodput is "
+                f"The generator used all of its core in {fmt.counted(len(cpu_bound), 'case')}, where goodput is "
                 "the client's limit and not the server's."
             )
         failures = [
@@ -100,7 +98,7 @@ class Matrix:
                 calls = Tally.merged(failed)
                 where = f" in {len(failed)} of {len(own)} cases" if len(own) > 1 else ""
                 counts = f"{calls.not_ok:,} of {calls.ok + calls.not_ok:,} calls were not ok"
-                yield f"{setup} failed{where}: {counts}{wording.mostly(calls)}."
+                yield f"{setup} failed{where}: {counts}{fmt.mostly(calls)}."
 
 
 def has_failed(ok: int, not_ok: int) -> bool:

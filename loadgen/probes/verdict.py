@@ -1,10 +1,16 @@
-"""What a probe concludes."""
+"""What a probe concludes, and what a run of them adds up to."""
 
-from collections.abc import Iterable
+from collections import Counter
+from collections.abc import Collection, Iterable, Sequence
 from typing import NamedTuple
 
-from loadgen.summary.model import ProbeVerdict
+from loadgen.errors import ExitCode
+from loadgen.summary.model import ProbeFinding, ProbeVerdict
+from loadgen.text import some
 
+_NAMED = 6
+SHEDDING = (429, 503)
+"""The HTTP statuses of a server that refuses load on purpose."""
 _WORST_FIRST: tuple[ProbeVerdict, ...] = ("fail", "not_tested", "info", "pass", "not_applicable")
 
 
@@ -32,3 +38,17 @@ def worst(by_label: Iterable[tuple[str, Verdict]]) -> Verdict:
     if len({trial.evidence for _, trial in trials}) == 1:
         return Verdict(verdict, trials[0][1].evidence)
     return Verdict(verdict, " ".join(f"{label}: {trial.evidence}" for label, trial in trials))
+
+
+def conclusion(findings: Sequence[ProbeFinding], required: Collection[str]) -> tuple[ExitCode, str]:
+    """`required` names the probes whose not being tested leaves the run without a result."""
+    counts = Counter(finding.verdict for finding in findings)
+    tally = f"{counts['pass']} passed, {counts['info']} for information, {counts['not_tested']} not tested."
+    if failed := ", ".join(each.name for each in findings if each.verdict == "fail"):
+        return ExitCode.FELL_SHORT, f"{counts['fail']} failed: {failed}. {tally}"
+    if missing := [each for each in findings if each.verdict == "not_tested" and each.name in required]:
+        names = some([each.name for each in missing], _NAMED)
+        return ExitCode.INVALID, f"No valid result: {names} could not be tested. {missing[0].evidence} {tally}"
+    if not counts["pass"] + counts["info"]:
+        return ExitCode.INVALID, "No valid result: nothing was tested."
+    return ExitCode.OK, f"No probe failed. {tally}"

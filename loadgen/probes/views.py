@@ -1,14 +1,26 @@
-"""A probe run's page."""
+"""Probes' findings, in the terminal and on a page."""
 
 from collections import Counter, defaultdict
 
 from loadgen.metrics import fmt
-from loadgen.report.blocks import Prose, Tile
+from loadgen.report.blocks import Prose, TextBlock, Tile, plain
 from loadgen.report.html.context import name_of
 from loadgen.report.html.page import Page, Section
 from loadgen.report.html.run import page_of, run_page
-from loadgen.report.tables import probes_table
-from loadgen.summary.model import ProbedSummary, ProbeSummary
+from loadgen.report.tables import main_tables, probes_table, verdict
+from loadgen.report.terminal import wrapped
+from loadgen.summary.model import ProbedSummary, ProbeFinding, ProbeSummary
+
+
+def finding_line(finding: ProbeFinding) -> str:
+    start = f"  {plain(verdict(finding.verdict)):<15}{finding.name:<17}"
+    return wrapped(finding.evidence, start, " " * len(start))
+
+
+@main_tables.register
+def _(summary: ProbeSummary) -> list[TextBlock]:
+    names = ", ".join(probe.name for probe in summary.probes if probe.verdict == "not_applicable")
+    return [Prose(names and f"Not applicable: {names}.")]
 
 
 @page_of.register

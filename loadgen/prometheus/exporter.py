@@ -51,7 +51,7 @@ class Exporter:
         self._has_prometheus = False
 
     def open(self) -> str | None:
-        """Listen, if not yet. Reiterations a warning where the default port cannot be had, and raises for a chosen one."""
+        """Listen, if not yet. Returns a warning if the default port is taken, and raises for a chosen one."""
         if self._listening or self._chosen.lower() == "off":
             return None
         host, port = host_and_port(self._chosen or DEFAULT_ADDRESS)

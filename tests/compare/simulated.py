@@ -13,7 +13,7 @@ from loadgen.metrics.histogram import Histogram
 from loadgen.metrics.tally import Tally
 from loadgen.strategy.base import Knee
 from loadgen.summary.figures import timings
-from loadgen.summary.model import CaseFigures, Percentiles, Point, SeriesFigures, StepFigures, Summary
+from loadgen.summary.model import CaseFigures, Percentiles, Point, SeriesFigures, StepFigures, new_summary
 
 
 def _figures(calls, seconds):
@@ -64,7 +64,7 @@ def step(
 
 
 def summary(kind="steady", **fields):
-    return Summary(**{"kind": kind, "status": "complete", "exit_code": 0} | fields)
+    return new_summary(kind, **{"status": "complete", "exit_code": 0} | fields)
 
 
 def steady(*arguments, **how):

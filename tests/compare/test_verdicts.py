@@ -7,6 +7,7 @@ from msgspec.structs import replace
 
 from loadgen.metrics.growth import Growth
 from loadgen.metrics.worker_report import ErrorSample
+from loadgen.summary.environment import EnvironmentInfo
 from loadgen.summary.model import ProbeFinding
 from tests.compare.simulated import compared, matrix, search, steady, step, summary, verdicts, worse
 
@@ -171,7 +172,7 @@ def test_stages_are_matched_by_name_and_cases_by_their_place_in_the_grid():
     new = summary("stages", steps=[step(500, purpose="first"), step(purpose="calm"), step(80, purpose="spike")])
     assert {subject for subject, _ in worse(compared(base, new))} == {"spike: work"}
     found = worse(compared(matrix({"stdio": 20, "http": 40}), matrix({"http": 50, "stdio": 20}, seed=1)))
-    assert {subject for subject, _ in found} == {"http: echo 1 KiB, 8 at once"}
+    assert {subject for subject, _ in found} == {"http: echo 1 KiB, concurrency 8"}
     assert "goodput" in {figure for _, figure in found}
 
 
@@ -229,7 +230,7 @@ def test_only_differences_that_are_not_there_every_time_are_warned_of():
     def run(port, ms, cores):
         target = {"url": f"https://127.0.0.1:{port}/mcp", "ca_file": f"/tmp/x{port}/ca.pem", "pid": port}
         plan = {"target": target, "workload": [{"tool": "work", "args": {"ms": ms}}], "load": {"seed": port}}
-        return replace(steady(), plan=plan, environment={"cores": cores, "date": str(port)})
+        return replace(steady(), plan=plan, environment=EnvironmentInfo(cores=cores, date=str(port)))
 
     assert compared(run(4001, 50, 2), run(4002, 50, 2)).warnings == []
     plans, environments = compared(run(4001, 50, 2), run(4002, 60, 8)).warnings

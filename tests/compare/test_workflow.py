@@ -40,7 +40,7 @@ def test_the_workflow_fails_a_pull_request_that_slows_the_server(tmp_path):
     compared = step("Compare")
     assert compared.code == 1, compared.text
     assert "differ" not in compared.text.partition("Base:")[0]
-    assert "| `delayed_result` | p50 | WORSE |" in (tmp_path / "step.md").read_text()
+    assert "| p50 | WORSE |" in (tmp_path / "step.md").read_text()
     assert {"summary.md", "junit.xml", "steps.csv"} <= {file.name for file in (tmp_path / "runs/new/1").iterdir()}
     with socket.socket() as probe:
         assert probe.connect_ex(("127.0.0.1", port)), "the server was left running"

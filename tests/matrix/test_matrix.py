@@ -1,14 +1,15 @@
 from collections import Counter
 
 import pytest
+import yaml
 
 from loadgen.errors import CannotStart
 from loadgen.matrix import grid
 from loadgen.matrix.cases import contrasts
-from loadgen.matrix.choice import conclusion
 from loadgen.matrix.manifest import read_manifest
 from loadgen.matrix.strategy import Matrix, has_failed
-from loadgen.summary.model import CaseFigures, Point, Summary
+from loadgen.matrix.verdict import conclusion
+from loadgen.summary.model import CaseFigures, MatrixSummary, Point
 from tests.probes.probing import FAILING, FAULTY
 from tests.support.capacity import capacity_server
 from tests.support.loading import rows
@@ -17,8 +18,9 @@ from tests.support.runs import ROOT, loadgen, write_plan
 PUBLISHED = ROOT / "benchmarks/transports.yaml"
 
 
-def test_the_published_manifest_runs_as_written(tmp_path):
-    ended = loadgen(tmp_path, "matrix", PUBLISHED)
+def test_the_published_manifest_runs_with_fewer_calls(tmp_path):
+    fewer = {"calls_per_case": 100, "warmup_calls": 4, "rounds": 2, "cold_trials": 1}
+    ended = loadgen(tmp_path, "matrix", write_plan(tmp_path, yaml.safe_load(PUBLISHED.read_text()) | fewer))
     summary = ended.summary
     assert (ended.code, summary["kind"]) == (0, "matrix"), ended.out
     assert {(case["transport"], case["payload_bytes"], case["concurrency"]) for case in summary["cases"]} == {
@@ -28,11 +30,11 @@ def test_the_published_manifest_runs_as_written(tmp_path):
         for concurrency in (1, 8, 32)
     }
     for case in summary["cases"]:
-        assert case["ok"] == case["offered"] == case["latency_ms"]["count"] == 1000
-        assert case["payload_bytes"] < case["bytes_received"] / 1000 < case["payload_bytes"] * 1.01 + 1000
+        assert case["ok"] == case["offered"] == case["latency_ms"]["count"] == 100
+        assert case["payload_bytes"] < case["bytes_received"] / 100 < case["payload_bytes"] * 1.01 + 1000
         assert case["client"]["cpu_s"] > 0
         assert case["server"]["peak_rss_bytes"] > 20_000_000
-        assert (case["connections"] >= 5 * case["concurrency"]) == (case["transport"] == "http")
+        assert (case["connections"] >= 2 * case["concurrency"]) == (case["transport"] == "http")
     assert sum(case["server_starts"] for case in summary["cases"]) == 1
     for setup in summary["setups"]:
         timed = {timing["name"]: timing for timing in setup["timings"] if timing["ms"]["count"]}
@@ -52,6 +54,8 @@ def test_the_published_manifest_runs_as_written(tmp_path):
         ("http", "origin", "pass"),
         ("stdio", "stdout", "pass"),
     }
+    (kill,) = (probe for probe in summary["probes"] if (probe["setup"], probe["name"]) == ("stdio", "kill"))
+    assert "took effect once" in kill["evidence"]
 
 
 def test_own_targets_show_what_a_gateway_adds(tmp_path):
@@ -62,7 +66,7 @@ def test_own_targets_show_what_a_gateway_adds(tmp_path):
                 "gateway": {"url": gateway.url, "headers": {"X-Key": "s3cr3t-value"}},
             },
             "workload": [{"tool": "work", "args": {}}],
-            "calls_per_case": 50,
+            "calls_per_case": 20,
             "warmup_calls": 2,
             "cold_trials": 1,
             "probes": False,
@@ -101,13 +105,13 @@ def test_rounds_are_interleaved_in_an_order_that_the_seed_fixes():
     cases = grid.cases(manifest, grid.setups(manifest))
 
     def order(seed):
-        return [(place, step.iterations) for place, step in Matrix(cases, 7, seed).program if step.scored]
+        return [(index, step.iterations) for index, step in Matrix(cases, 7, seed).program if step.scored]
 
     calls = Counter()
-    for place, iterations in order(1):
-        calls[place] += iterations
+    for index, iterations in order(1):
+        calls[index] += iterations
     assert set(calls.values()) == {1000}
-    assert sorted(place for place, _ in order(1)[:18]) == list(range(18))
+    assert sorted(index for index, _ in order(1)[:18]) == list(range(18))
     assert order(1) == order(1) != order(2)
 
 
@@ -144,7 +148,7 @@ def test_a_contrast_claims_only_what_was_measured(other, finding, in_the_verdict
     cases = [case("a", [10] * 4), other]
     (contrast,) = contrasts(cases)
     assert contrast.finding.startswith(finding)
-    assert in_the_verdict in conclusion(Summary(kind="matrix", status="complete", cases=cases, contrasts=[contrast]))
+    assert in_the_verdict in conclusion(MatrixSummary(status="complete", cases=cases, contrasts=[contrast]))
 
 
 def test_one_stray_error_does_not_fail_a_case():

@@ -1,6 +1,4 @@
-import json
 import signal
-import sys
 
 import psutil
 import pytest
@@ -8,25 +6,13 @@ import pytest
 from loadgen.probes.suite import chosen
 from tests.probes.probing import FAULTY, OTHER_TOKENS, TOKENS, over_http, over_stdio, probe
 from tests.support.process import is_alive, wait_for
-from tests.support.reference import STDIO_COMMAND, reference_server
-from tests.support.runs import LOADGEN, ROOT, loadgen, run, started
-
-FOR_A_MATRIX = """
-from gevent import monkey; monkey.patch_all()
-import json, sys, msgspec
-from loadgen.cli import probe
-from loadgen.plan.model import Plan
-from loadgen.probes.suite import run_probes
-plan = Plan.model_validate({"target": {"command": json.loads(sys.argv[1])}})
-findings = run_probes(plan, {"FLAG": "--extras"}, only=["kill"], ours=True)
-assert "locust" not in sys.modules
-print(msgspec.json.encode(findings).decode())
-"""
+from tests.support.reference import reference_server
+from tests.support.runs import LOADGEN, ROOT, loadgen, started
 
 
 def test_the_reference_server_fails_nothing(tmp_path):
     probed = probe(tmp_path)
-    assert list(probed.verdicts) == [name for _, name in chosen(None)]
+    assert list(probed.verdicts) == [name for _, name in chosen(())]
     assert probed.ended.code == 0, probed.ended.out
     probed.expect("pass", "replies", "resume", "streams", "cancel", "disconnect", "buffering", "idempotency")
     probed.expect("pass", "origin", "host", "bind", "auth", "tls", "session-owner", "affinity", "body-limit", "drain")
@@ -50,13 +36,6 @@ def test_a_reference_server_that_is_not_ours_gets_no_write_and_legacy_sse_is_pro
 
 def test_the_name_of_the_reference_server_unlocks_no_tool_that_writes(tmp_path):
     over_stdio(tmp_path, "impostor", "overlap,idempotency,cancel").expect("not_tested", "overlap", "idempotency")
-
-
-def test_a_matrix_can_probe_its_own_server_without_locust_being_needed(tmp_path):
-    ended = run([sys.executable, "-c", FOR_A_MATRIX, json.dumps([*STDIO_COMMAND, "${FLAG}"])], tmp_path)
-    (finding,) = json.loads(ended.out)
-    assert (finding["name"], finding["verdict"], finding["group"]) == ("kill", "pass", "recovery"), finding
-    assert "took effect once" in finding["evidence"]
 
 
 def test_rejected_credentials_stop_it_with_the_reason_and_not_the_token(tmp_path):
@@ -97,4 +76,4 @@ def test_an_interrupted_run_keeps_its_findings_and_leaves_no_server(tmp_path, nu
 
 def test_the_manual_describes_every_probe():
     manual = (ROOT / "docs" / "probes.md").read_text()
-    assert [name for _, name in chosen(None) if f"| `{name}` |" not in manual] == []
+    assert [name for _, name in chosen(()) if f"| `{name}` |" not in manual] == []

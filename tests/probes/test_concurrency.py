@@ -3,7 +3,7 @@ from math import ceil
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from loadgen.probes.concurrency import least_overlap
+from loadgen.probes.checks.concurrency import least_overlap
 from tests.probes.probing import WRITING, over_http
 
 

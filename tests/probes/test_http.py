@@ -3,7 +3,7 @@ import socket
 import pytest
 import trustme
 
-from loadgen.probes.listening import Listener, judge_bind
+from loadgen.probes.checks.listening import ListeningSocket, judge_bind
 from loadgen.probes.verdict import NotTested
 from tests.probes.probing import BRIEF, OTHER_TOKENS, SIGNED_IN, faulty_command, over_http, probe
 from tests.support.loading import free_port
@@ -92,12 +92,12 @@ def test_a_port_that_is_taken_is_not_mistaken_for_the_server_that_we_start(tmp_p
     ],
 )
 def test_bind_judges_only_the_sockets_of_the_target(table, host, verdict):
-    assert judge_bind([Listener(*row) for row in table], host, 80).verdict == verdict
+    assert judge_bind([ListeningSocket(*row) for row in table], host, 80).verdict == verdict
 
 
 def test_a_port_that_is_not_in_the_socket_table_is_no_pass():
     with pytest.raises(NotTested):
-        judge_bind([Listener("127.0.0.1", 81, 1)], "127.0.0.1", 80)
+        judge_bind([ListeningSocket("127.0.0.1", 81, 1)], "127.0.0.1", 80)
 
 
 def test_a_tls_server_reached_by_address_is_probed_under_its_host_name(tmp_path):

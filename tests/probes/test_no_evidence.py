@@ -6,7 +6,7 @@ import time
 import jwt
 import pytest
 
-from loadgen.probes.screen import conclusion
+from loadgen.probes.verdict import conclusion
 from loadgen.summary.model import ProbeFinding
 from tests.probes.probing import FAILING, SIGNED_IN, TOKENS, probe
 from tests.support.process import url_server

@@ -1,18 +1,18 @@
-"""What a matrix concludes: never more than it measured, and with what else bears on choosing a transport."""
+"""A matrix's verdict, and its checklist for choosing a transport."""
 
 from collections import defaultdict
 from collections.abc import Callable, Sequence
 
-from loadgen.matrix.cases import NO_DIFFERENCE, bound, side
-from loadgen.report import words
-from loadgen.summary.model import Consideration, Contrast, Summary
+from loadgen.matrix.cases import NO_DIFFERENCE, bound, direction
+from loadgen.metrics import fmt
+from loadgen.summary.model import Consideration, Contrast, MatrixSummary
 from loadgen.text import some
 
 FAILED = "failed"
 """The name of the timing that says why a setup's cold trials failed."""
 _MOST_SENTENCES = 4
 
-# Each question, what holds whatever was measured, and the probes that bear on it.
+# Each question, what holds whatever was measured, and the probes that are relevant to it.
 _QUESTIONS = (
     (
         "Is the server local, or shared?",
@@ -44,25 +44,25 @@ _QUESTIONS = (
 PROBES = frozenset(name for _, _, names in _QUESTIONS for name in names)
 
 
-def conclusion(summary: Summary) -> str:
+def conclusion(summary: MatrixSummary) -> str:
     environment = summary.environment
     tools = list(dict.fromkeys(case.tool for case in summary.cases))
-    scope = f"On {environment.get('cores')} cores of {environment.get('cpu')}, for {some(tools, 4)}"
+    scope = f"On {environment.cores} cores of {environment.cpu}, for {some(tools, 4)}"
     if sizes := [case.payload_bytes for case in summary.cases if case.payload_bytes is not None]:
-        scope += f" with replies of {_span(sizes, words.size)}"
-    scope += f", {_span([case.concurrency for case in summary.cases], words.number)} at once"
+        scope += f" with replies of {_span(sizes, fmt.size)}"
+    scope += f", at concurrency {_span([case.concurrency for case in summary.cases], fmt.number)}"
     by_pair = defaultdict(list)
     for contrast in summary.contrasts:
         by_pair[contrast.setup, contrast.against].append(contrast)
     sentences = [_sentence(*pair, contrasts) for pair, contrasts in by_pair.items()]
     if len(sentences) > _MOST_SENTENCES:
         sentences[_MOST_SENTENCES:] = [f"{len(sentences) - _MOST_SENTENCES} more setups are in the tables"]
-    found = "; ".join(sentences) or "one setup was measured, so there is nothing to set it against"
+    found = "; ".join(sentences) or "one setup was measured, so there is nothing to compare"
     limit = "This holds for this environment and workload, not for the transports in general."
     return f"{scope}: {found}. {_revisions(summary)}{limit}"
 
 
-def _revisions(summary: Summary) -> str:
+def _revisions(summary: MatrixSummary) -> str:
     setups = defaultdict(list)
     for setup in summary.setups:
         setups[setup.settings["protocol"]].append(setup.name)
@@ -70,8 +70,8 @@ def _revisions(summary: Summary) -> str:
     return f"The protocol revisions differ, and their cost is in these figures: {spoken}. " if len(setups) > 1 else ""
 
 
-def failures_beside_cases(summary: Summary) -> list[str]:
-    """A sentence for each setup whose cold trials failed, and one for the probes that did."""
+def failures_beside_cases(summary: MatrixSummary) -> list[str]:
+    """A sentence for each setup process cold trials failed, and one for the probes that did."""
     sentences = [
         f"{setup.name} failed in {timing.phase}. {timing.note.rstrip('.')}."
         for setup in summary.setups
@@ -86,11 +86,13 @@ def failures_beside_cases(summary: Summary) -> list[str]:
 def _sentence(setup: str, against: str, contrasts: Sequence[Contrast]) -> str:
     parts = []
     for wanted, word in ((1, "higher"), (-1, "lower")):
-        if gaps := [abs(each.p50_difference_ms or 0) for each in contrasts if side(each.p50_interval_ms) == wanted]:
-            parts.append(f"was {word}{_among(len(gaps), contrasts)} by {_span(gaps, words.number)} ms")
+        if gaps := [
+            abs(each.p50_difference_ms or 0) for each in contrasts if direction(each.p50_interval_ms) == wanted
+        ]:
+            parts.append(f"was {word}{_among(len(gaps), contrasts)} by {_span(gaps, fmt.number)} ms")
     intervals = [each.p50_interval_ms for each in contrasts if each.p50_interval_ms]
-    if bounds := [bound(interval) for interval in intervals if not side(interval)]:
-        parts.append(f"showed {NO_DIFFERENCE}{_among(len(bounds), contrasts)} (within {words.number(max(bounds))} ms)")
+    if bounds := [bound(interval) for interval in intervals if not direction(interval)]:
+        parts.append(f"showed {NO_DIFFERENCE}{_among(len(bounds), contrasts)} (within {fmt.number(max(bounds))} ms)")
     if unknown := [each.finding for each in contrasts if not each.p50_interval_ms]:
         parts.append(f"could not be compared{_among(len(unknown), contrasts)} ({unknown[0]})")
     return f"against {against}, the median latency of {setup} {' and '.join(parts)}"
@@ -104,7 +106,7 @@ def _span(values: Sequence[float], shown: Callable[[float], str]) -> str:
     return " to ".join(dict.fromkeys((shown(min(values)), shown(max(values)))))
 
 
-def checklist(summary: Summary) -> list[Consideration]:
+def checklist(summary: MatrixSummary) -> list[Consideration]:
     considerations = []
     for question, in_general, names in _QUESTIONS:
         by_setup = defaultdict(list)

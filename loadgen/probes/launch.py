@@ -13,31 +13,33 @@ from loadgen.plan.credentials import learn_secrets
 from loadgen.plan.model import Plan
 from loadgen.plan.resolution import resolve
 from loadgen.plan.target import is_loopback, words_of
-from loadgen.probes.aids import Aids
-from loadgen.probes.listening import listeners
-from loadgen.probes.subject import comes_true
+from loadgen.probes.checks.listening import listeners
+from loadgen.probes.options import ProbeOptions
+from loadgen.probes.server import wait_until
 from loadgen.secrets.redaction import Redactor
 from loadgen.transport.http.dialer import port_of
 
 
-def _aimed(plan: Plan, **changes: object) -> Plan:
+def _with_target(plan: Plan, **changes: object) -> Plan:
     return plan.model_copy(update={"target": plan.target.model_copy(update=changes)})
 
 
 @contextmanager
-def demo(plan: Plan, aids: Aids) -> Iterator[tuple[Plan, Aids]]:
+def demo(plan: Plan, options: ProbeOptions) -> Iterator[tuple[Plan, ProbeOptions]]:
     """The reference server with TLS, two users and an event store, so that most probes have something to judge."""
     own, other = secrets.token_hex(16), secrets.token_hex(16)
     flags = ("--extras", "--resumable", "--token-env", "TOKENS")
     with reference_server(*flags, tls=True, env={"TOKENS": f"{own},{other}"}) as server:
         yield (
-            _aimed(plan, url=server.url, ca_file=server.ca_file, proxy=False, pid=server.pid, tokens=[own], oauth=None),
-            replace(aids, other_user_token=other, server_pid=server.pid),
+            _with_target(
+                plan, url=server.url, ca_file=server.ca_file, proxy=False, pid=server.pid, tokens=[own], oauth=None
+            ),
+            replace(options, other_user_token=other, server_pid=server.pid),
         )
 
 
 @contextmanager
-def commanded(command: str, plan: Plan, aids: Aids) -> Iterator[tuple[Plan, Aids]]:
+def started_by_command(command: str, plan: Plan, options: ProbeOptions) -> Iterator[tuple[Plan, ProbeOptions]]:
     """The user's HTTP server, once it listens on the target's port. It gets our whole environment, as from a shell."""
     url = resolve(plan.target, os.environ).url
     if not url or not is_loopback(url):
@@ -56,11 +58,11 @@ def commanded(command: str, plan: Plan, aids: Aids) -> Iterator[tuple[Plan, Aids
     if owners(os.getpid()):
         raise CannotStart(f"Something listens on port {port} already. Stop it, or leave out --start.")
     with child_server("The server", words, dict(os.environ), None) as (child, _):
-        comes_true(lambda: child.wait(0.1) is not None or owners(child.pid), START_TIMEOUT_S)
+        wait_until(lambda: child.wait(0.1) is not None or owners(child.pid), START_TIMEOUT_S)
         if child.wait(0) is not None:
             redact = Redactor()
             learn_secrets(redact, plan, os.environ)
             raise CannotStart(f"--start: {redact.safe(child.describe_exit())}")
         if not owners(child.pid):
             raise CannotStart(f"--start: Nothing listens on port {port} after {START_TIMEOUT_S:g} s.")
-        yield _aimed(plan, pid=child.pid), replace(aids, server_pid=child.pid)
+        yield _with_target(plan, pid=child.pid), replace(options, server_pid=child.pid)

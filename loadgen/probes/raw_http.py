@@ -1,4 +1,4 @@
-"""Streamable HTTP by hand, for the probes that must see each event or do what a proper client never would."""
+"""A raw Streamable HTTP client, for the probes that must see each event or do what a proper client never would."""
 
 from collections.abc import Iterator
 from contextlib import closing, contextmanager
@@ -11,7 +11,7 @@ import httpx
 from gevent.event import Event
 from gevent.pool import Group
 
-from loadgen.probes.subject import LIST_TOOLS, Subject, comes_true
+from loadgen.probes.server import LIST_TOOLS, ProbedServer, wait_until
 from loadgen.probes.verdict import Blocked, NotApplicable, NotTested
 from loadgen.protocol.failure import Failure, excerpt, too_large
 from loadgen.protocol.messages import UNDECODABLE, Message, decode, judge
@@ -28,7 +28,7 @@ _MOST_MESSAGES = 10_000
 _DELETE_TIMEOUT_S = 2.0
 
 
-class Heard(NamedTuple):
+class Received(NamedTuple):
     message: Message
     event_id: bytes | None
     after_s: float
@@ -49,7 +49,7 @@ class Heard(NamedTuple):
         return str(self.progress[0]) if self.progress else None
 
 
-class Exchange:
+class RawReply:
     """One HTTP request, whose reply is read in the background as it comes."""
 
     def __init__(
@@ -59,34 +59,34 @@ class Exchange:
         self.id, self.request = request_id, request
         self.status: int | None = None
         self.headers = httpx.Headers()
-        self.heard: list[Heard] = []
-        self.garbage: list[bytes] = []
-        self.broken: str | None = None
+        self.messages: list[Received] = []
+        self.invalid: list[bytes] = []
+        self.connection_error: str | None = None
         """Why the connection failed, if it did."""
         self.ended_after_s: float | None = None
         self.events = SseParser(limit)
         self._limit, self._overflowed = limit, False
         self._sent = perf_counter()
-        self._headed = Event()
+        self._has_headers = Event()
         self.reader: gevent.Greenlet[..., object] = gevent.spawn(self._read, client, message)
 
     def _read(self, client: httpx.Client, message: httpx.Request) -> None:
         try:
             with closing(client.send(message, stream=True)) as reply:
                 self.status, self.headers = reply.status_code, reply.headers
-                self._headed.set()
+                self._has_headers.set()
                 self._read_body(reply)
         except httpx.HTTPError as error:
-            self.broken = str(error) or type(error).__name__
+            self.connection_error = str(error) or type(error).__name__
         except Failure:
-            self._overflowed, self.events, self.heard, self.garbage = True, SseParser(0), [], []
+            self._overflowed, self.events, self.messages, self.invalid = True, SseParser(0), [], []
         self.ended_after_s = self.age_s
-        self._headed.set()
+        self._has_headers.set()
 
     def _read_body(self, reply: httpx.Response) -> None:
         document, size, is_stream = [], 0, self.is_stream
         for piece in reply.iter_bytes():
-            if (size := size + len(piece)) > self._limit or len(self.heard) + len(self.garbage) > _MOST_MESSAGES:
+            if (size := size + len(piece)) > self._limit or len(self.messages) + len(self.invalid) > _MOST_MESSAGES:
                 raise too_large(self._limit)
             if not is_stream:
                 document.append(piece)
@@ -95,26 +95,26 @@ class Exchange:
             for line in piece.splitlines(keepends=True):
                 for name, data in self.events.feed(line):
                     if name == MESSAGE:
-                        self._hear(data)
+                        self._receive(data)
             gevent.sleep(0)
         if any(document):
-            self._hear(b"".join(document))
+            self._receive(b"".join(document))
 
-    def need_whole(self) -> None:
+    def require_complete(self) -> None:
         """A reply that we stopped reading must not pass for one that the server ended."""
         if self._overflowed:
             raise Blocked(f"A request got {self}.")
 
-    def _hear(self, data: bytes) -> None:
+    def _receive(self, data: bytes) -> None:
         try:
             decoded = decode(data)
         except UNDECODABLE:
             decoded = Message()
         for message in decoded if isinstance(decoded, list) else [decoded]:
             if message.jsonrpc == "2.0":
-                self.heard.append(Heard(message, self.events.last_id, self.age_s))
+                self.messages.append(Received(message, self.events.last_id, self.age_s))
             else:
-                self.garbage.append(data)
+                self.invalid.append(data)
 
     @property
     def age_s(self) -> float:
@@ -133,12 +133,12 @@ class Exchange:
         return self.ended_after_s is not None
 
     @property
-    def answers(self) -> list[Heard]:
-        return [each for each in self.heard if each.message.method is None and each.call == str(self.id)]
+    def answers(self) -> list[Received]:
+        return [each for each in self.messages if each.message.method is None and each.call == str(self.id)]
 
     @property
-    def progress(self) -> list[Heard]:
-        return [each for each in self.heard if each.progress and each.call == str(self.id)]
+    def progress(self) -> list[Received]:
+        return [each for each in self.messages if each.progress and each.call == str(self.id)]
 
     @property
     def served(self) -> bool:
@@ -153,21 +153,23 @@ class Exchange:
 
     def __str__(self) -> str:
         if self.status is None:
-            return f"a failed connection ({self.broken})" if self.broken else "no reply"
+            return f"a failed connection ({self.connection_error})" if self.connection_error else "no reply"
         if self._overflowed:
             return f"a reply of over {self._limit:,} bytes or {_MOST_MESSAGES:,} messages, which we stopped reading"
-        said = [str(each.message.error) for each in self.heard if each.message.error] + list(map(excerpt, self.garbage))
+        said = [str(each.message.error) for each in self.messages if each.message.error] + list(
+            map(excerpt, self.invalid)
+        )
         said += [str(fault)] if (fault := self._fault) else []
         return f"HTTP {self.status}" + (f" ({said[0]})" if said and len(said[0]) <= 160 else "")
 
-    def headed(self, timeout_s: float) -> Exchange:
-        self._headed.wait(timeout_s)
+    def await_headers(self, timeout_s: float) -> RawReply:
+        self._has_headers.wait(timeout_s)
         return self
 
-    def answered(self, timeout_s: float) -> Exchange:
+    def await_answer(self, timeout_s: float) -> RawReply:
         """Wait for the end. A stream that is left open after the answer gets only a moment more."""
         self.reader.join(0.05)
-        if comes_true(lambda: self.ended or self.answers, timeout_s):
+        if wait_until(lambda: self.ended or self.answers, timeout_s):
             self.reader.join(0.2)
         return self
 
@@ -179,116 +181,120 @@ class Exchange:
         self.reader.kill()
 
 
-class Wire:
+class RawClient:
     """One client: its connections, cookies and session. Redirects are never followed."""
 
-    def __init__(self, subject: Subject, revision: str, *, reuse: bool = True) -> None:
+    def __init__(self, server: ProbedServer, revision: str, *, reuse: bool = True) -> None:
         self.revision = revision
         self.session_id: str | None = None
-        self._subject = subject
-        self._deadline_s = subject.deadline_s
+        self._server = server
+        self._deadline_s = server.deadline_s
         self._ids = count(1)
         self._readers = Group()
-        self._url = target_url(subject)
+        self._url = target_url(server)
         limits = httpx.Limits(max_connections=None, max_keepalive_connections=None if reuse else 0, keepalive_expiry=60)
-        self.client = http_client(subject, limits=limits)
-        self.client.headers.update(httpx.Headers(subject.target.headers, encoding="utf-8"))
-        if token := subject.connector.credential(0).token:
-            self.bear(token)
+        self.http = http_client(server, limits=limits)
+        self.http.headers.update(httpx.Headers(server.target.headers, encoding="utf-8"))
+        if token := server.connector.credential(0).token:
+            self.set_token(token)
 
-    def bear(self, token: str) -> None:
-        self.client.headers["Authorization"] = f"Bearer {token}"
+    def set_token(self, token: str) -> None:
+        self.http.headers["Authorization"] = f"Bearer {token}"
 
-    def open(self) -> Exchange | None:
-        """Shake hands, in the era that does. Returns the exchange that was refused, if one was."""
+    def open(self) -> RawReply | None:
+        """Send the handshake, if the revision has one. Returns the reply that refused it, if any."""
         if self.revision == STATELESS_REVISION:
             return None
         hello = {"protocolVersion": self.revision, "capabilities": {}, "clientInfo": CLIENT_INFO}
-        greeting = self.post(Request("initialize", hello)).answered(self._subject.target.open_timeout)
-        if not greeting.served:
-            return greeting
-        if session_id := greeting.headers.get("mcp-session-id"):
-            self._subject.redact.add(session_id)
+        reply = self.post(Request("initialize", hello)).await_answer(self._server.target.open_timeout)
+        if not reply.served:
+            return reply
+        if session_id := reply.headers.get("mcp-session-id"):
+            self._server.redact.add(session_id)
             self.session_id = session_id
-        told = self.notify("notifications/initialized")
-        return None if told.status in (200, 202, 204) else told
+        reply = self.notify("notifications/initialized")
+        return None if reply.status in (200, 202, 204) else reply
 
-    def post(self, request: Request, padding: int = 0) -> Exchange:
+    def post(self, request: Request, padding: int = 0) -> RawReply:
         request_id = next(self._ids)
-        dialect = RequestEncoder(self.revision, {}, self._subject.connector.encoders.mirrored)
-        _, rest, lines = dialect.write(request, request_id if request.progress else None)
-        headers = dict(line.split(": ", 1) for line in lines.decode().splitlines())
-        body = b'{"jsonrpc":"2.0",%b"id":%d,%b' % (b" " * padding, request_id, rest)
-        return self._send("POST", POST_HEADERS | headers, body, request, request_id)
+        encoder = RequestEncoder(self.revision, {}, self._server.connector.encoders.mirrored)
+        wire = encoder.encode(request, request_id if request.progress else None)
+        body = b'{"jsonrpc":"2.0",%b"id":%d,%b' % (b" " * padding, request_id, wire.after_id)
+        return self._send("POST", POST_HEADERS | wire.headers, body, request, request_id)
 
-    def ask(self, request: Request = LIST_TOOLS, padding: int = 0) -> Exchange:
-        return self.post(request, padding).answered(self._deadline_s)
+    def ask(self, request: Request = LIST_TOOLS, padding: int = 0) -> RawReply:
+        return self.post(request, padding).await_answer(self._deadline_s)
 
-    def notify(self, method: str, **params: Any) -> Exchange:
-        return self._send("POST", POST_HEADERS, notification(method, params)).answered(self._deadline_s)
+    def notify(self, method: str, **params: Any) -> RawReply:
+        return self._send("POST", POST_HEADERS, notification(method, params)).await_answer(self._deadline_s)
 
-    def listen(self) -> Exchange:
+    def listen(self) -> RawReply:
         """The stream for messages that belong to no call."""
         if self.revision == STATELESS_REVISION:
             return self.post(_LISTEN)
         return self._send("GET", STREAM_HEADERS)
 
-    def resume(self, broken: Exchange, event_id: bytes) -> Exchange:
+    def resume(self, broken: RawReply, event_id: bytes) -> RawReply:
         headers = STREAM_HEADERS | {"Last-Event-ID": event_id.decode(errors="replace")}
         return self._send("GET", headers, b"", broken.request, broken.id)
 
     def _send(
-        self, verb: str, headers: dict[str, str], body: bytes = b"", asked: Request = _LISTEN, asks: int | None = None
-    ) -> Exchange:
-        headers = headers | ({} if asked.method == "initialize" else {"MCP-Protocol-Version": self.revision})
+        self,
+        verb: str,
+        headers: dict[str, str],
+        body: bytes = b"",
+        request: Request = _LISTEN,
+        request_id: int | None = None,
+    ) -> RawReply:
+        headers = headers | ({} if request.method == "initialize" else {"MCP-Protocol-Version": self.revision})
         headers |= {"Mcp-Session-Id": self.session_id} if self.session_id else {}
         encoded = httpx.Headers(headers, encoding="utf-8")
-        message = self.client.build_request(verb, self._url, headers=encoded, content=body)
-        limit = _LISTENING_BYTES if asked.method == _LISTEN.method else self._subject.target.max_message
-        exchange = Exchange(self.client, message, limit, asked, asks)
-        self._readers.add(exchange.reader)
-        return exchange
+        message = self.http.build_request(verb, self._url, headers=encoded, content=body)
+        limit = _LISTENING_BYTES if request.method == _LISTEN.method else self._server.target.max_message
+        reply = RawReply(self.http, message, limit, request, request_id)
+        self._readers.add(reply.reader)
+        return reply
 
     def close(self) -> None:
-        for cookie in self.client.cookies.jar:
-            self._subject.redact.add(cookie.value or "")
+        for cookie in self.http.cookies.jar:
+            self._server.redact.add(cookie.value or "")
         self._readers.kill()
         if self.session_id:
-            self._send("DELETE", {}).headed(_DELETE_TIMEOUT_S).hang_up()
-        self.client.close()
+            self._send("DELETE", {}).await_headers(_DELETE_TIMEOUT_S).hang_up()
+        self.http.close()
 
 
-def target_url(subject: Subject) -> str:
-    origin = subject.connector.origin
+def target_url(server: ProbedServer) -> str:
+    origin = server.connector.origin
     assert origin
     return origin.dialer.url._replace(path=origin.path, fragment="").geturl()
 
 
-def http_client(subject: Subject, **options: Any) -> httpx.Client:
+def http_client(server: ProbedServer, **options: Any) -> httpx.Client:
     """It has no credential of the target's but the client certificate, and no time limit."""
-    target, url = subject.target, target_url(subject)
-    assert subject.connector.origin
-    headers = {"User-Agent": subject.connector.origin.default_headers()["User-Agent"]}
+    target, url = server.target, target_url(server)
+    assert server.connector.origin
+    headers = {"User-Agent": server.connector.origin.default_headers()["User-Agent"]}
     headers["Accept-Encoding"] = "gzip, deflate" if target.compression else "identity"
     if "verify" not in options:
         # Loading the system's certificates for each of many clients would take seconds.
-        options["verify"] = subject.tls if url.startswith("https:") else False
-    sni = {"sni_hostname": subject.connector.origin.dialer.server_name}
+        options["verify"] = server.tls if url.startswith("https:") else False
+    sni = {"sni_hostname": server.connector.origin.dialer.server_name}
     options["event_hooks"] = {"request": [lambda request: request.extensions.update(sni)]}
     return httpx.Client(proxy=proxy_for(target, url), trust_env=False, timeout=None, headers=headers, **options)
 
 
-def need_streamable(subject: Subject) -> None:
-    if subject.route.transport == "stdio":
+def require_streamable(server: ProbedServer) -> None:
+    if server.route.transport == "stdio":
         raise NotApplicable("Only for HTTP.")
-    if subject.route.transport == "sse":
+    if server.route.transport == "sse":
         raise NotTested("This probe speaks only Streamable HTTP, not legacy SSE.")
 
 
 @contextmanager
-def opened(subject: Subject, revision: str | None = None, *, reuse: bool = True) -> Iterator[Wire]:
-    need_streamable(subject)
-    with closing(Wire(subject, revision or subject.route.revision, reuse=reuse)) as wire:
-        if refused := wire.open():
+def opened(server: ProbedServer, revision: str | None = None) -> Iterator[RawClient]:
+    require_streamable(server)
+    with closing(RawClient(server, revision or server.route.revision)) as client:
+        if refused := client.open():
             raise Blocked(f"A session could not be opened: {refused}.")
-        yield wire
+        yield client

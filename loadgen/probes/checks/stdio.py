@@ -1,4 +1,4 @@
-"""A stdio server as a process: what it prints, how it leaves, and what it can reach."""
+"""A stdio server as a process: what it prints, how it exits, and what it can reach."""
 
 import hashlib
 import os
@@ -17,7 +17,7 @@ from loadgen.client.negotiation import negotiate
 from loadgen.client.session import Session
 from loadgen.metrics.meter import Meter
 from loadgen.metrics.process_tree import families
-from loadgen.probes.subject import LIST_TOOLS, Flight, Subject, comes_true
+from loadgen.probes.server import LIST_TOOLS, PendingCall, ProbedServer, wait_until
 from loadgen.probes.verdict import NotApplicable, NotTested, Verdict
 from loadgen.protocol.failure import Failure, excerpt
 from loadgen.protocol.messages import UNDECODABLE, decode
@@ -26,13 +26,13 @@ from loadgen.transport.stdio.child import Child, child_environment
 from loadgen.transport.stdio.transport import Stdio
 from loadgen.transport.stdio.watchdog import MARK_VARIABLE, signal_all
 
-LEAVE_WITHIN_S = 5.0
+EXIT_WITHIN_S = 5.0
 _ORPHAN_GRACE_S = 1.0
 _NAMES_SHOWN = 12
 
 
-def need_stdio(subject: Subject) -> None:
-    if not subject.target.is_stdio:
+def require_stdio(server: ProbedServer) -> None:
+    if not server.target.is_stdio:
         raise NotApplicable("Only for stdio.")
 
 
@@ -43,7 +43,7 @@ def child_of(session: Session) -> Child:
     return session.transport.child
 
 
-class _Pipes(Stdio):
+class _ClosableStdio(Stdio):
     def end_input(self) -> None:
         self._channel.close_output()
 
@@ -51,10 +51,10 @@ class _Pipes(Stdio):
         return self._lines.feed(b"\n")[0]
 
 
-class _Watched(FastSession):
+class _StrictSession(FastSession):
     """Judges each line strictly, where a load run skips what it can."""
 
-    transport: _Pipes
+    transport: _ClosableStdio
     lines = 0
     noise = 0
     first_noise = b""
@@ -78,55 +78,55 @@ def _is_protocol(line: bytes) -> bool:
 
 
 @contextmanager
-def _exercised(subject: Subject) -> Iterator[_Watched]:
+def _used_session(server: ProbedServer) -> Iterator[_StrictSession]:
     """A new process that has listed its tools and run one, since much is opened or printed only then."""
-    need_stdio(subject)
-    use, meter = subject.ordinary, Meter()
-    pipes = _Pipes(subject.target, meter, set())
-    with closing(_Watched(subject.target, meter, pipes, subject.connector.encoders, {})) as session:
+    require_stdio(server)
+    call, meter = server.default_call, Meter()
+    pipes = _ClosableStdio(server.target, meter, set())
+    with closing(_StrictSession(server.target, meter, pipes, server.connector.encoders, {})) as session:
         pipes.open(session)
         try:
-            negotiate(session, subject.route.revision)
-            subject.result(session, LIST_TOOLS)
+            negotiate(session, server.route.revision)
+            server.result(session, LIST_TOOLS)
         except Failure:
-            # Noise with no line break after it spoils the message that follows, which is a finding and no obstacle.
+            # Noise with no line break after it spoils the message that follows, which is itself the finding.
             if not session.noise:
                 raise
-        if use and not session.lost:
-            Flight(session, use.request()).outcome(subject.deadline_s)
+        if call and not session.lost:
+            PendingCall(session, call.request()).outcome(server.deadline_s)
         if session.lost and not session.noise:
             raise session.lost
         yield session
 
 
-def stdout(subject: Subject) -> Verdict:
-    with _exercised(subject) as session:
+def stdout(server: ProbedServer) -> Verdict:
+    with _used_session(server) as session:
         # Output to a pipe is often buffered until the process exits.
         session.transport.end_input()
-        comes_true(lambda: session.lost, LEAVE_WITHIN_S / 2)
+        wait_until(lambda: session.lost, EXIT_WITHIN_S / 2)
         session.receive(session.transport.unfinished_line(), None)
     if session.noise:
         first = excerpt(session.first_noise)
         return Verdict("fail", f"{session.noise} of {session.lines} lines are not JSON-RPC. The first: {first}")
-    called = f", a call to {subject.ordinary.tool}" if subject.ordinary else ""
+    called = f", a call to {server.default_call.tool}" if server.default_call else ""
     return Verdict("pass", f"All {session.lines} lines were JSON-RPC, over the start, a listing{called} and the end.")
 
 
-def shutdown(subject: Subject) -> Verdict:
-    with _exercised(subject) as session:
+def shutdown(server: ProbedServer) -> Verdict:
+    with _used_session(server) as session:
         child = child_of(session)
         family = families([child.pid]) | _in_group(child.pid)
         try:
             session.transport.end_input()
             started = perf_counter()
-            if (code := child.wait(LEAVE_WITHIN_S)) is None:
-                return Verdict("fail", f"Still running {LEAVE_WITHIN_S:g} s after its input ended.")
-            left = f"Left {perf_counter() - started:.2f} s after its input ended, with code {code}"
+            if (code := child.wait(EXIT_WITHIN_S)) is None:
+                return Verdict("fail", f"Still running {EXIT_WITHIN_S:g} s after its input ended.")
+            exited = f"Exited {perf_counter() - started:.2f} s after its input ended, with code {code}"
             family |= _in_group(child.pid)
-            comes_true(lambda: not _living(family), _ORPHAN_GRACE_S)
-            if orphans := _living(family):
-                return Verdict("fail", f"{left}, but left running: {_some(orphans)}.")
-            return Verdict("info" if code else "pass", f"{left} and no orphan.")
+            wait_until(lambda: not _running_names(family), _ORPHAN_GRACE_S)
+            if orphans := _running_names(family):
+                return Verdict("fail", f"{exited}, but left running: {_some(orphans)}.")
+            return Verdict("info" if code else "pass", f"{exited} and no orphan.")
         finally:
             # Once their parent has gone, closing the session can no longer find those that left its group.
             signal_all([], family, signal.SIGKILL)
@@ -141,7 +141,7 @@ def _in_group(leader: int) -> set[psutil.Process]:
     return members
 
 
-def _living(processes: set[psutil.Process]) -> list[str]:
+def _running_names(processes: set[psutil.Process]) -> list[str]:
     names = []
     for process in processes:
         with suppress(psutil.Error):
@@ -154,11 +154,11 @@ def _some(names: list[str]) -> str:
     return some(sorted(set(names)), _NAMES_SHOWN) or "none"
 
 
-def executable(subject: Subject) -> Verdict:
-    need_stdio(subject)
-    program, *arguments = subject.target.command or [""]
-    folder = Path(subject.target.cwd or "").absolute()
-    search = child_environment(subject.target.env).get("PATH")
+def executable(server: ProbedServer) -> Verdict:
+    require_stdio(server)
+    program, *arguments = server.target.command or [""]
+    folder = Path(server.target.cwd or "").absolute()
+    search = child_environment(server.target.env).get("PATH")
     if not (found := shutil.which(str(folder / program) if "/" in program else program, path=search)):
         raise NotTested(f"{program} was not found on the server's PATH.")
     # An interpreter's hash says little, so the first file among its arguments is taken too.
@@ -176,28 +176,28 @@ def _sha256(path: Path) -> str:
 
 
 def _family(session: Session) -> set[psutil.Process]:
-    return {each for each in families([child_of(session).pid]) if _living({each})}
+    return {each for each in families([child_of(session).pid]) if _running_names({each})}
 
 
-def variables(subject: Subject) -> Verdict:
-    need_stdio(subject)
-    given = {*child_environment(subject.target.env), MARK_VARIABLE}
-    with subject.session() as session:
+def variables(server: ProbedServer) -> Verdict:
+    require_stdio(server)
+    given = {*child_environment(server.target.env), MARK_VARIABLE}
+    with server.session() as session:
         names = {name for process in _family(session) for name in process.environ()}
     added = f" A launcher adds {_some(list(names - given))}." if names - given else ""
     return Verdict("info", f"It inherits {', '.join(sorted(given))}.{added} Another host may pass on more.")
 
 
-def user(subject: Subject) -> Verdict:
-    need_stdio(subject)
-    with subject.session() as session:
+def user(server: ProbedServer) -> Verdict:
+    require_stdio(server)
+    with server.session() as session:
         users = {(process.username(), process.uids().effective) for process in _family(session)}
     reach = "Its tools can do anything on this machine." if any(uid == 0 for _, uid in users) else ""
     return Verdict("info", f"It runs as {_some([f'{name} (uid {uid})' for name, uid in users])}. {reach}".strip())
 
 
-def open_files(subject: Subject) -> Verdict:
-    with _exercised(subject) as session:
+def open_files(server: ProbedServer) -> Verdict:
+    with _used_session(server) as session:
         family = _family(session)
         files = [file.path for process in family for file in process.open_files()]
         sockets = [each for process in family for each in process.net_connections("inet")]

@@ -2,10 +2,11 @@
 
 import ssl
 import uuid
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator
 from contextlib import ExitStack, closing, contextmanager
-from functools import cached_property
+from functools import cached_property, partial
 from time import perf_counter
+from timeit import repeat
 from typing import Any
 
 import gevent
@@ -13,22 +14,20 @@ from gevent.event import AsyncResult
 from msgspec.structs import replace
 
 from loadgen.client.connector import Connector
-from loadgen.client.listing import read_catalog
 from loadgen.client.session import Call, Outcome, Session
 from loadgen.errors import CannotStart
 from loadgen.metrics.meter import Meter
-from loadgen.plan.credentials import address, learn_secrets
-from loadgen.plan.model import Entry, Plan, Target
-from loadgen.plan.resolution import resolve
-from loadgen.probes.aids import Aids, Gauge, Use, with_reference_tools, with_result_checks
+from loadgen.plan.model import Entry, Plan
+from loadgen.probes.options import CountingTool, ProbeOptions, ToolCall, with_reference_tools, with_result_checks
 from loadgen.probes.verdict import Blocked, NotApplicable, NotTested
-from loadgen.protocol.catalog import Catalog, hinted
-from loadgen.protocol.failure import Failure, Kind, advice_for
+from loadgen.protocol.catalog import hinted
+from loadgen.protocol.failure import Failure, Kind
 from loadgen.protocol.request import Json, Request
 from loadgen.protocol.revision import HANDSHAKE_REVISIONS, STATELESS_REVISION
-from loadgen.secrets.redaction import Redactor
 from loadgen.transport.http.trust import tls_context
-from loadgen.workload.mix import Mix, templated
+from loadgen.worker.context import WorkerContext
+from loadgen.worker.preflight import preflight
+from loadgen.workload.headers import session_headers
 from loadgen.workload.preflight.mistakes import catalog_mistakes, check_templates, refuse
 from loadgen.workload.requests import RequestBuilder
 from loadgen.workload.results.content import value_at
@@ -39,10 +38,9 @@ from loadgen.workload.values import parse_path
 
 LIST_TOOLS = Request("tools/list")
 _TOOLS_TRIED = 3
-_POLL_S = 0.02
 
 
-class Flight:
+class PendingCall:
     """A call under way."""
 
     def __init__(self, session: Session, request: Request) -> None:
@@ -73,65 +71,57 @@ class Flight:
         return outcome
 
 
-def comes_true(condition: Callable[[], object], within_s: float) -> bool:
+def wait_until(condition: Callable[[], object], within_s: float, poll_s: float = 0.02) -> bool:
     deadline = perf_counter() + within_s
     while not condition():
         if perf_counter() > deadline:
             return False
-        gevent.sleep(_POLL_S)
+        gevent.sleep(poll_s)
     return True
 
 
-class Subject:
-    def __init__(self, plan: Plan, variables: Mapping[str, str], aids: Aids, *, ours: bool = False) -> None:
-        """Connects. Raises CannotStart."""
+class ProbedServer:
+    def __init__(self, plan: Plan, options: ProbeOptions, *, ours: bool = False) -> None:
+        """Runs preflight, without trying the workload. Raises CannotStart."""
+        self._plan = plan = plan.model_copy(update={"target": plan.target.model_copy(update={"client": "fast"})})
         self.deadline_s = plan.load.deadline
-        self.warnings: list[str] = []
-        self.blocked: list[str] = []
-        """The probes that the server did not let run."""
-        self.redact = Redactor()
-        self.safe = self.redact.safe
-        learn_secrets(self.redact, plan, variables)
-        for use in aids.uses:
-            self.redact.add_arguments(use.params)
-        for token in filter(None, (aids.other_user_token, aids.other_audience_token)):
-            self.redact.add(token)
-        self._plan = plan
         self._durations_s: dict[str, float] = {}
         tables = read_tables(plan)
         check_templates(plan, tables)
         self._tables = reserve_for_preflight(plan, tables)[0]
-        self.target = self._with_headers_rendered(resolve(plan.target, variables))
-        self.connector = Connector(self.target, Meter(), self.redact.add)
-        with ExitStack() as on_error:
-            on_error.callback(self.close)
+        with ExitStack() as stack:
+            context = stack.enter_context(closing(WorkerContext()))
+            self.redact, self.safe = context.redact, context.safe
             try:
-                session, self.route = self.connector.detect()
-                with closing(session):
-                    self.catalog = read_catalog(session, self.warnings)
-            except Failure as failure:
-                noise = self.safe(self.connector.meter.take().notices.get("noise", ""))
-                reason = f"{self.safe(str(failure)).rstrip('.')}. {noise or advice_for(failure)}".strip()
-                raise CannotStart(f"Cannot use {address(plan.target)}: {reason}") from None
-            self.connector.learn(self.route, self.catalog)
-            named = [Entry(tool=use.tool) for use in aids.uses] + (plan.workload if aids.named_workload else [])
+                checked, session, connector = preflight(context, plan, self._tables, "probe", try_workload=False)
+            except CannotStart as error:
+                raise CannotStart(context.safe_lines(str(error))) from None
+            session.close()
+            connector.close()
+            self.route, self.catalog = checked.route, checked.catalog
+            self.warnings, self.environment = checked.warnings, checked.environment
+            # Probes compare requests that differ in one thing, so templated headers keep one value.
+            headers = session_headers(connector.target.headers, self._tables, "probe")()
+            self.target = connector.target.model_copy(update={"headers": connector.target.headers | headers})
+            self._first_origin = connector.origin
+            self.connector = stack.enter_context(closing(self._new_connector()))
+            for secret in filter(None, (options.other_user_token, options.other_audience_token, *headers.values())):
+                self.redact.add(secret)
+            for call in options.calls:
+                self.redact.add_arguments(call.params)
+            named = [Entry(tool=call.tool) for call in options.calls] + plan.workload * options.named_workload
             mistakes = [mistake for entry in named for mistake in catalog_mistakes(entry, self.catalog)]
             refuse([f"Cannot probe: {self.safe(mistake)}" for mistake in mistakes])
-            self.aids = with_result_checks(with_reference_tools(aids, self.catalog, ours=ours), self.catalog)
-            on_error.pop_all()
+            self.options = with_result_checks(with_reference_tools(options, self.catalog, ours=ours), self.catalog)
+            self.close = stack.pop_all().close
 
-    def _with_headers_rendered(self, target: Target) -> Target:
-        """Probes compare requests that differ in one thing, so all of them go as one user."""
-        iterations = Mix(
-            [], Catalog(), self._tables, seed=0, worker=0, workers=1, run_id="probe", headers=templated(target.headers)
-        )
-        rendered = iterations.session_headers()
-        for value in rendered.values():
-            self.redact.add(value)
-        return target.model_copy(update={"headers": target.headers | rendered, "client": "fast"})
-
-    def close(self) -> None:
-        self.connector.close()
+    def _new_connector(self, **changes: Any) -> Connector:
+        connector = Connector(self.target.model_copy(update=changes), Meter(), self.redact.add)
+        connector.learn(self.route, self.catalog)
+        if connector.origin and self._first_origin:
+            # A foreign Host must not change the TLS handshake too.
+            connector.origin.dialer.server_name = self._first_origin.dialer.server_name
+        return connector
 
     @contextmanager
     def session(self, revision: str | None = None) -> Iterator[Session]:
@@ -140,20 +130,16 @@ class Subject:
 
     def result(self, session: Session, request: Request) -> Json:
         """Raises Failure."""
-        if isinstance(outcome := Flight(session, request).outcome(self.deadline_s), Failure):
+        if isinstance(outcome := PendingCall(session, request).outcome(self.deadline_s), Failure):
             raise outcome
         return outcome
 
-    def refusal(self, **changes: Any) -> Failure | None:
-        """How a new client fares with these changes to the target: it opens a session, lists, and makes a call."""
+    def try_client(self, **changes: Any) -> Failure | None:
+        """The failure, if any, of a new client with these changes that opens a session, lists and calls."""
         if self.target.oauth:
             changes = {"oauth": None, "tokens": [self.connector.credential(0).token]} | changes
-        with closing(Connector(self.target.model_copy(update=changes), Meter(), self.redact.add)) as connector:
-            connector.learn(self.route, self.catalog)
-            if connector.origin and self.connector.origin:
-                # A foreign Host must not change the TLS handshake too.
-                connector.origin.dialer.server_name = self.connector.origin.dialer.server_name
-            requests = [LIST_TOOLS, *([self.harmless.request()] if self.harmless else [])]
+        with closing(self._new_connector(**changes)) as connector:
+            requests = [LIST_TOOLS, *([self.read_only_call.request()] if self.read_only_call else [])]
             try:
                 with closing(connector.open(self.route, 0)) as session:
                     for request in requests:
@@ -162,10 +148,10 @@ class Subject:
                 return failure
         return None
 
-    def control(self) -> None:
+    def require_control_served(self) -> None:
         """A refusal is evidence only beside a request that differs in nothing else, and is served."""
-        if failure := self.refusal():
-            raise Blocked(f"An ordinary request fails too, so a refusal shows nothing: {failure}")
+        if failure := self.try_client():
+            raise Blocked(f"An ordinary request fails too, so a refusal would prove nothing: {failure}")
 
     @cached_property
     def tls(self) -> ssl.SSLContext:
@@ -190,67 +176,62 @@ class Subject:
         return self.revisions[0]
 
     @cached_property
-    def ordinary(self) -> Use | None:
+    def default_call(self) -> ToolCall | None:
         """The tool that was named; or else a read-only one that works, from the plan if that lists any."""
-        named = self.aids.named_workload
+        named = self.options.named_workload
         entries = self._plan.workload or [
             Entry(tool=tool["name"]) for tool in self.catalog.tools if tool["name"] and not reason_to_avoid(tool)
         ]
         entries = [entry for entry in entries if entry.tool and (named or self._is_plain_read(entry.tool))]
         sources = ValueSources(self._tables, run_id=uuid.uuid4().hex)
         requests = [RequestBuilder(entry, self.catalog, sources, {}).maker()() for entry in entries[:_TOOLS_TRIED]]
-        uses = [Use(request.params["name"], request.params["arguments"], request.check) for request in requests]
-        for use in uses:
-            self.redact.add_arguments(use.params)
-        if named or not uses:
-            return next(iter(uses), None)
+        calls = [ToolCall(request.params["name"], request.params["arguments"], request.check) for request in requests]
+        for call in calls:
+            self.redact.add_arguments(call.params)
+        if named or not calls:
+            return next(iter(calls), None)
         failures = []
         with self.session() as session:
-            for use in uses:
-                if not isinstance(outcome := Flight(session, use.request()).outcome(self.deadline_s), Failure):
-                    return use
-                failures.append(f"{use.tool} ({self.safe(str(outcome), 160)})")
+            for call in calls:
+                if not isinstance(outcome := PendingCall(session, call.request()).outcome(self.deadline_s), Failure):
+                    return call
+                failures.append(f"{call.tool} ({self.safe(str(outcome), 160)})")
         self.warnings.append(f"No tool worked, so the probes make no call: {', '.join(failures)}. Try --mcp-tool.")
         return None
 
     @property
-    def harmless(self) -> Use | None:
+    def read_only_call(self) -> ToolCall | None:
         """A call to make where any would do."""
-        return self.ordinary if self.ordinary and self._is_plain_read(self.ordinary.tool) else None
+        return self.default_call if self.default_call and self._is_plain_read(self.default_call.tool) else None
 
     def _is_plain_read(self, name: str) -> bool:
         tool = self.catalog.tool(name) or {}
         return hinted(tool, "readOnlyHint") and not needs_task(tool)
 
-    def work_s(self, use: Use) -> float:
+    def work_s(self, call: ToolCall) -> float:
         """How long the server works on one call alone: the quicker of two, less the time of a listing."""
-        if (key := repr(use)) not in self._durations_s:
+        if (key := repr(call)) not in self._durations_s:
             with self.session() as session:
-                call_s, listing_s = (self._quickest_s(session, request) for request in (use.request(), LIST_TOOLS))
+                call_s, listing_s = (
+                    min(repeat(partial(self.result, session, request), "gc.enable()", repeat=2, number=1))
+                    for request in (call.request(), LIST_TOOLS)
+                )
             self._durations_s[key] = max(0.0, call_s - listing_s)
         return self._durations_s[key]
 
-    def _quickest_s(self, session: Session, request: Request) -> float:
-        times_s = []
-        for _ in range(2):
-            started = perf_counter()
-            self.result(session, request)
-            times_s.append(perf_counter() - started)
-        return min(times_s)
-
-    def lasting(self, use: Use | None, least_s: float, option: str = "--slow-tool") -> tuple[Use, float]:
-        """That tool, or else the ordinary one, and how long it works. Raises NotTested if that is too short."""
+    def slow_call(self, call: ToolCall | None, least_s: float, option: str = "--slow-tool") -> tuple[ToolCall, float]:
+        """That tool, or else the default one, and how long it works. Raises NotTested if that is too short."""
         advice = f"Name a tool that takes at least {least_s:g} s with {option}."
-        if not (use := use or self.ordinary):
+        if not (call := call or self.default_call):
             raise NotTested(f"No read-only tool could be called. {advice}")
-        if (work_s := self.work_s(use)) < least_s:
-            raise NotTested(f"{use.tool} is too quick for this. {advice}")
-        return use, work_s
+        if (work_s := self.work_s(call)) < least_s:
+            raise NotTested(f"{call.tool} is too quick for this. {advice}")
+        return call, work_s
 
-    def read(self, session: Session, gauge: Gauge) -> float:
-        value = value_at(self.result(session, gauge.use.request()), parse_path(gauge.path))
+    def read(self, session: Session, counter: CountingTool) -> float:
+        value = value_at(self.result(session, counter.call.request()), parse_path(counter.path))
         if isinstance(value, list):
             return len(value)
         if isinstance(value, int | float) and not isinstance(value, bool):
             return value
-        raise NotTested(f"The result of {gauge.use.tool} has no number or list at {gauge.path}.")
+        raise NotTested(f"The result of {counter.call.tool} has no number or list at {counter.path}.")

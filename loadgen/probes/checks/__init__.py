@@ -1,0 +1,1 @@
+"""The probes themselves: each takes the server and returns a verdict."""
