@@ -19,7 +19,7 @@ class Retry(Struct, frozen=True):
     backoff_s: float
 
 
-class Wire(Struct, gc=False):
+class EncodedRequest(Struct, gc=False):
     """A request as the protocol gives it to any transport: headers, and a body that lacks only its id."""
 
     after_id: bytes
@@ -45,5 +45,5 @@ class Request(Struct):
     retry: Retry | None = None
     headers: dict[str, str] | None = None
     """HTTP headers for this request alone."""
-    wire: Wire | None = None
+    wire: EncodedRequest | None = None
     """The session's cache."""

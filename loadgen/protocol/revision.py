@@ -6,7 +6,7 @@ There are two eras. Up to 2025-11-25 a session opens with a handshake; from 2026
 from loadgen import __version__
 from loadgen.protocol.messages import TASKS_EXTENSION, encode, encode_exactly
 from loadgen.protocol.mirror import Mirrored, mirror_headers
-from loadgen.protocol.request import Json, Request, Wire
+from loadgen.protocol.request import EncodedRequest, Json, Request
 
 HANDSHAKE_REVISIONS = ("2024-11-05", "2025-03-26", "2025-06-18", "2025-11-25")
 STATELESS_REVISION = "2026-07-28"
@@ -38,7 +38,7 @@ class RequestEncoder:
         wire = self.encode(request, progress_token)
         return self, wire.after_id, "".join(f"{name}: {value}\r\n" for name, value in wire.headers.items()).encode()
 
-    def encode(self, request: Request, progress_token: int | None = None) -> Wire:
+    def encode(self, request: Request, progress_token: int | None = None) -> EncodedRequest:
         params, meta = params_in(self.revision, request), meta_for(request, self._meta)
         if progress_token is not None:
             meta = meta | {"progressToken": progress_token}
@@ -47,7 +47,7 @@ class RequestEncoder:
         headers = request.headers or {}
         if self._mirrored is not None:
             headers = headers | mirror_headers(request.method, params, self._mirrored)
-        return Wire(encode_exactly({"method": request.method, "params": params})[1:], headers, self.cache_key)
+        return EncodedRequest(encode_exactly({"method": request.method, "params": params})[1:], headers, self.cache_key)
 
 
 def meta_for(request: Request, meta: Json) -> Json:

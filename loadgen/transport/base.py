@@ -12,7 +12,7 @@ from typing import Protocol
 from gevent.event import Event
 
 from loadgen.protocol.failure import Failure, Kind
-from loadgen.protocol.request import Wire
+from loadgen.protocol.request import EncodedRequest
 
 _SPARE_DESCRIPTORS = 32
 _OUR_LIMITS = {
@@ -50,7 +50,7 @@ class Transport:
     def use_revision(self, revision: str) -> None:
         """Messages from now on are of this revision; "" before a handshake."""
 
-    def send(self, request_id: int, body: bytes, wire: Wire) -> None:
+    def send(self, request_id: int, body: bytes, wire: EncodedRequest) -> None:
         """`body` is the whole message. `wire` has its headers."""
 
     def notify(self, body: bytes) -> None:

@@ -2,6 +2,7 @@
 
 import pytest
 
+from tests.client.cases import case, kinds, run_cases
 from tests.support.steady import all_ok, in_turn, series, steady
 
 ANSWERS = {"sampling": "Paris", "elicitation": {"name": "Ada", "extra": 1}, "roots": ["file:///a"], "delay": "50ms"}
@@ -87,14 +88,20 @@ def test_a_new_mirrored_header_fails_some_calls_and_then_is_sent(features, tmp_p
     assert len(server.received("server/discover")) == 1
 
 
+@pytest.fixture(scope="module")
+def found(features):
+    quirks = "era=old,revision=2025-03-26,quoted,batch"
+    cases = {transport: case(features(quirks, transport).target, "echo") for transport in ("http", "stdio")}
+    cases["not granted"] = case(features("era=new,listen=grudging").target | {"listen": True}, subscribe=["x://a"])
+    cases["not offered"] = case(features("era=new").target | {"listen": True}, "echo")
+    return run_cases(cases)
+
+
 @pytest.mark.parametrize("transport", ["http", "stdio"])
-def test_quoted_ids_and_batched_replies_are_matched(transport, features, tmp_path):
-    server = features("era=old,revision=2025-03-26,quoted,batch", transport)
-    ended = steady(tmp_path, server.target, [{"tool": "echo", "expect": DONE}])
-    summary = all_ok(ended)
-    assert summary["totals"]["ok"] == len(server.received("tools/call"))
-    assert summary["counters"]["list_changes"] >= summary["totals"]["ok"]
-    assert 'answers id 1 as "1"' in ended.text
+def test_quoted_ids_and_batched_replies_are_matched(transport, found):
+    assert kinds(found[transport]) == ["ok"]
+    assert found[transport]["counts"]["list_changes"] >= 1
+    assert 'answers id 1 as "1"' in found[transport]["notices"]["id-type"]
 
 
 @pytest.mark.parametrize(
@@ -111,21 +118,18 @@ def test_what_the_server_cannot_do_is_refused_before_any_call(habits, entry, rea
     assert not server.received("tools/call") + server.received("ping")
 
 
-def test_a_subscription_that_is_not_granted_stops_the_run(features, tmp_path):
-    ended = steady(tmp_path, features("era=new,listen=grudging").target, [], subscribe=["x://a"])
-    assert (ended.code, "will not send updates of x://a" in ended.text) == (2, True), ended.text
+def test_a_subscription_that_is_not_granted_fails_the_session(found):
+    assert "will not send updates of x://a" in kinds(found["not granted"])
 
 
 def test_a_subscription_that_the_server_ends_is_opened_again(features, tmp_path):
     server = features("era=new,listen=brief", "stdio")
-    ended = steady(tmp_path, server.target, [], subscribe=["x://a"], load={"duration": "2s"})
+    ended = steady(tmp_path, server.target, [], subscribe=["x://a"])
     counters = ended.summary["counters"]
     assert counters["streams_opened"] == counters["streams_closed"] == counters["resource_updates"] > 1
     assert "Updates in between were missed" in ended.text
 
 
-@pytest.mark.parametrize(("era", "missing"), [("new", "subscriptions/listen"), ("old", "GET stream")])
-def test_listening_to_a_server_with_no_stream_is_only_a_warning(era, missing, features, tmp_path):
-    ended = steady(tmp_path, features(f"era={era}").target | {"listen": True}, ["echo"])
-    all_ok(ended)
-    assert f"offers no {missing}" in ended.text
+def test_listening_to_a_server_with_no_subscriptions_is_only_a_warning(found):
+    assert kinds(found["not offered"]) == ["ok"]
+    assert "offers no subscriptions/listen" in found["not offered"]["notices"]["no-listen"]

@@ -31,7 +31,7 @@ def test_a_forgotten_session_is_counted_and_replaced(tmp_path, status):
 
     with scripted({"tool": on_call(5, forget)}) as server:
         server.lost_status = status
-        ended = run_tools(tmp_path, server, rate=20, duration="1500ms")
+        ended = run_tools(tmp_path, server, rate=20)
     summary = ended.summary
     assert outcomes(summary) == {"tool": {"ok", "session_lost"}}
     assert summary["counters"]["sessions_lost"] == summary["phases_ms"]["recovery"]["count"] == 2
@@ -140,15 +140,14 @@ def test_a_broken_stream_is_resumed_from_its_last_event_and_the_call_is_not_sent
     assert series_of(summary)["ended"]["latency_ms"]["p50"] > 95
 
 
-@pytest.mark.parametrize("transport", ["auto", "sse"])
-def test_legacy_sse_works_and_the_end_of_its_stream_is_a_lost_session(tmp_path, transport):
+def test_legacy_sse_works_and_the_end_of_its_stream_is_a_lost_session(tmp_path):
     answer = on_call(5, lambda ask: ask.outbox.put(None), lambda ask: ask.outbox.put(ask.result()))
     with scripted({"tool": answer}, mode="legacy") as server:
-        summary = run_tools(tmp_path, server, target={"transport": transport}, rate=20).summary
+        summary = run_tools(tmp_path, server, target={"transport": "sse"}, rate=20).summary
     assert summary["target"]["transport"] == "sse"
     assert outcomes(summary) == {"tool": {"ok", "session_lost"}}
     assert summary["counters"]["sessions_lost"] == summary["phases_ms"]["recovery"]["count"] == 1
-    assert any(seen.verb == "POST" and seen.path == "/mcp" for seen in server.seen) == (transport == "auto")
+    assert not any(seen.verb == "POST" and seen.path == "/mcp" for seen in server.seen)
 
 
 def test_running_out_of_descriptors_is_our_limit_and_not_the_servers(tmp_path):

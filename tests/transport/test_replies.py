@@ -4,11 +4,11 @@ import gzip
 import itertools
 import json
 import zlib
-from collections import Counter
 from compression import zstd
 
 import pytest
 
+from tests.client.cases import case, kinds, run_cases
 from tests.servers.scripted import CHUNKED, JSON, SSE, TEXT, fine, scripted, streamed
 from tests.transport.plans import outcomes, run_tools, series_of, warned
 
@@ -130,12 +130,12 @@ def test_each_reply_has_its_class_and_only_ok_calls_have_a_latency(zoo):
     assert not server.sessions
 
 
-def test_a_server_without_keep_alive_gets_a_connection_for_each_call_and_a_warning(tmp_path):
+def test_a_server_without_keep_alive_gets_a_connection_for_each_call_and_a_warning():
     with scripted({"old": SCRIPTS["http_1_0"][0]}) as server:
-        summary = run_tools(tmp_path, server).summary
-    assert outcomes(summary) == {"old": {"ok"}}
-    assert set(Counter(seen.connection for seen in server.asked("tools/call")[1:]).values()) == {1}
-    assert warned(summary, "HTTP/1.0")
+        found = run_cases({"old": case({"url": server.url}, *["old"] * 4)})["old"]
+    assert kinds(found) == ["ok"] * 4
+    assert len({seen.connection for seen in server.asked("tools/call")[1:]}) == 3
+    assert "HTTP/1.0" in found["notices"]["keep-alive"]
 
 
 def test_a_unique_value_exposes_replies_that_cross_between_sessions(tmp_path):

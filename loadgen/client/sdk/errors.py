@@ -13,6 +13,7 @@ from pydantic import ValidationError
 from loadgen.client.sdk.link import SdkCall, Undelivered
 from loadgen.protocol.failure import Failure, Kind, excerpt, too_large
 from loadgen.protocol.messages import encode, error_failure
+from loadgen.transport.http.client import NO_ANSWER
 
 # How the errors begin that the SDK makes up, and presents as the server's.
 _UNPARSED = ("Failed to parse JSON response:", "Failed to parse SSE message:")
@@ -26,7 +27,7 @@ def call_failure(error: Exception, sdk_call: SdkCall, max_message: int) -> Failu
         case MCPError() if sdk_call.failure:
             return sdk_call.failure
         case ConnectionClosedError():
-            return Failure(Kind.NO_REPLY, "the HTTP reply ended with no answer in it")
+            return Failure(Kind.NO_REPLY, NO_ANSWER)
         case MCPError(code=code, message=message):
             if code == PARSE_ERROR and message.startswith(_UNPARSED):
                 return Failure(Kind.MALFORMED, "the official client cannot read the reply as JSON-RPC")

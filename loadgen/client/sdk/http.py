@@ -27,7 +27,7 @@ from loadgen.protocol.failure import Failure, Kind, excerpt
 from loadgen.protocol.mirror import Mirrored, mirror_headers
 from loadgen.protocol.revision import STATELESS_REVISION
 from loadgen.transport.base import Promise
-from loadgen.transport.http.client import DELETE_TIMEOUT_S, HttpClient, lost_session
+from loadgen.transport.http.client import DELETE_TIMEOUT_S, NO_ANSWER, NOT_A_STREAM, HttpClient, lost_session
 from loadgen.transport.http.dialer import authority_of
 
 # As long as httpx2 does by default.
@@ -134,7 +134,7 @@ class HttpLink(Link, httpx2.AsyncBaseTransport):
         if response.status_code == 202 or not media_type.startswith(("application/json", "text/event-stream")):
             if body := await response.aread():
                 raise Failure(Kind.MALFORMED, f"a reply of type {media_type or 'unknown'}: {excerpt(body)}")
-            raise Failure(Kind.NO_REPLY, "the HTTP reply ended with no answer in it")
+            raise Failure(Kind.NO_REPLY, NO_ANSWER)
         if sdk_call.call.request.method == "initialize":
             self._has_session = "mcp-session-id" in response.headers
         return response
@@ -165,7 +165,7 @@ class HttpLink(Link, httpx2.AsyncBaseTransport):
             response = await self._exchange(request, None)
             if not response.is_events:
                 await response.aclose()
-                raise Failure(Kind.MALFORMED, "a GET for events was not answered with an event stream")
+                raise Failure(Kind.MALFORMED, NOT_A_STREAM)
         except Failure as failure:
             if self._has_streamed and not self._as_lost_session(failure):
                 # The SDK gives up after two failures, but always reopens a stream that merely ends.
@@ -175,7 +175,7 @@ class HttpLink(Link, httpx2.AsyncBaseTransport):
                 # A gateway may say 404 to every GET, which is no loss of the session, and not worth asking again.
                 return httpx2.Response(405)
             raise
-        response.body.on_close = partial(self._meter.count, Count.STREAMS_CLOSED)
+        response.on_close = partial(self._meter.count, Count.STREAMS_CLOSED)
         self._meter.count(Count.STREAMS_OPENED)
         self._has_streamed = self._origin.has_streamed = True
         self._stream_open.settle()

@@ -1,6 +1,5 @@
 """What an SDK session and its link to the server ask of each other."""
 
-import asyncio
 from contextlib import AbstractAsyncContextManager
 from contextvars import ContextVar
 from time import perf_counter
@@ -8,25 +7,24 @@ from typing import Any
 
 import anyio
 from mcp.shared._per_request_error import PerRequestError
+from msgspec import Struct, field
 
 from loadgen.client.session import Call, Session
 from loadgen.protocol.failure import Failure
 from loadgen.protocol.request import Json
 
 
-class SdkCall:
+class SdkCall(Struct):
     """One request's way through the SDK, with what we saw of it that the SDK does not pass on."""
 
-    task: asyncio.Task[None]
-
-    def __init__(self, call: Call) -> None:
-        self.call = call
-        self.began = perf_counter()
-        self.result: Json = {}
-        """As the server wrote it."""
-        self.failure: Failure | None = None
-        self.resumes = 0
-        self.posting: anyio.CancelScope | None = None
+    call: Call
+    began: float = field(default_factory=perf_counter)
+    result: Json = {}
+    """As the server wrote it."""
+    failure: Failure | None = None
+    resumes: int = 0
+    task: Any = None
+    posting: anyio.CancelScope | None = None
 
     def cancel(self) -> None:
         self.task.cancel()

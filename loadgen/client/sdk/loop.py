@@ -6,12 +6,13 @@ import os
 import selectors
 from collections.abc import Callable, Coroutine
 from contextvars import Context
-from functools import cache
+from functools import cache, partial
 from time import perf_counter
-from typing import Any
+from typing import Any, cast
 
 import gevent
 from gevent.event import Event
+from gevent.util import wrap_errors
 
 from loadgen.protocol.failure import Failure
 
@@ -64,25 +65,15 @@ class Loop:
     async def in_greenlet[T](self, blocking: Callable[..., T], *arguments: object) -> T:
         """Await a function of ours that blocks, and that may raise Failure."""
         ended = asyncio.Event()
-
-        def run() -> T | Failure:
-            try:
-                return blocking(*arguments)
-            except Failure as failure:
-                return failure
-            finally:
-                self.soon(ended.set)
-
-        greenlet = gevent.spawn(run)
+        greenlet = gevent.spawn(partial(wrap_errors((Failure,), blocking), *arguments))
+        greenlet.rawlink(lambda _: self.soon(ended.set))
         try:
             await ended.wait()
-        except asyncio.CancelledError:
+        finally:
             greenlet.kill(block=False)
-            raise
-        outcome: T | Failure = greenlet.get()
-        if isinstance(outcome, Failure):
+        if isinstance(outcome := greenlet.get(), Failure):
             raise outcome
-        return outcome
+        return cast("T", outcome)
 
 
 def process_loop() -> Loop:
@@ -91,4 +82,5 @@ def process_loop() -> Loop:
 
 @cache
 def _loop_of(pid: int) -> Loop:
+    """A forked worker needs one of its own."""
     return Loop()

@@ -11,7 +11,7 @@ from loadgen.protocol.failure import Failure, Kind, too_large
 from loadgen.transport.budget import Share
 
 BROKEN = (Failure, httpcore2.ProtocolError, httpx2.DecodingError)
-# More is likely to be waiting behind such a piece, and the other calls get their turn first.
+# More is likely to be waiting behind such a piece, and the other calls go first.
 _LARGE_PIECE_BYTES = 32 << 10
 _EVENT_ENDS = (b"\n\n", b"\n\r", b"\r\r")
 
@@ -31,24 +31,21 @@ def broken(error: Exception) -> Failure:
     return Failure(Kind.MALFORMED, "the official client cannot read the reply as HTTP")
 
 
-class Body(httpx2.AsyncByteStream):
+class _Body(httpx2.AsyncByteStream):
     def __init__(self, reply: httpcore2.Response) -> None:
-        self.on_close: Callable[[], None] | None = None
         self._reply = reply
 
     def __aiter__(self) -> AsyncIterator[bytes]:
         return self._reply.aiter_stream()
 
     async def aclose(self) -> None:
-        if self.on_close:
-            self.on_close()
         await self._reply.aclose()
 
 
 class BoundedResponse(httpx2.Response):
     def __init__(self, reply: httpcore2.Response, headers: list[tuple[bytes, bytes]], max_message: int) -> None:
-        self.body = Body(reply)
-        super().__init__(reply.status, headers=headers, stream=self.body)
+        self.on_close: Callable[[], None] = lambda: None
+        super().__init__(reply.status, headers=headers, stream=_Body(reply))
         self.media_type = self.headers.get("content-type", "").lower()
         self.is_events = reply.status < 300 and self.media_type.startswith("text/event-stream")
         self._max_message = max_message
@@ -86,4 +83,6 @@ class BoundedResponse(httpx2.Response):
 
     async def aclose(self) -> None:
         self._share.release()
+        if not self.is_closed:
+            self.on_close()
         await super().aclose()

@@ -16,7 +16,7 @@ from loadgen.client.sdk.link import CURRENT_CALL, SdkCall, Undelivered
 from loadgen.client.sdk.loop import process_loop
 from loadgen.client.sdk.setup import STATELESS_SERVER, AnyRequest, new_client, result_type
 from loadgen.client.sdk.stdio import StdioLink
-from loadgen.client.sdk.streams import Inbound, Incoming, Outbound
+from loadgen.client.sdk.streams import Incoming, Streams
 from loadgen.client.session import CLOSE_GRACE_S, Call, Session
 from loadgen.metrics.meter import Count, Meter
 from loadgen.plan.model import Target
@@ -69,12 +69,9 @@ class SdkSession(Session):
     async def _hold(self) -> None:
         failure = Failure(Kind.SESSION_LOST, "the server ended its event stream")
         try:
-            async with self._link.streams() as (read, write):
-                inbound, outbound = (
-                    Inbound(read, self._on_message, self._stop_holding),
-                    Outbound(write, self._on_outgoing),
-                )
-                async with new_client(inbound, outbound, self.target.answers) as self._client:
+            async with self._link.streams() as pair:
+                streams = Streams(pair, self._on_message, self._on_outgoing, self._stop_holding)
+                async with new_client(streams, self.target.answers) as self._client:
                     self._connected.settle()
                     await asyncio.Event().wait()
         except Exception as error:

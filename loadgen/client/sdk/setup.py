@@ -25,13 +25,13 @@ STATELESS_SERVER = types.DiscoverResult(
 """What preflight found, so that no session has to ask again."""
 
 
-def new_client(read: Any, write: Any, answers: Answers) -> ClientSession:
+def new_client(streams: Any, answers: Answers) -> ClientSession:
     def callback(method: str, scripted: object) -> Any:
         return None if scripted is None else partial(_answer, answers, method)
 
     return ClientSession(
-        read,
-        write,
+        streams,
+        streams,
         sampling_callback=callback("sampling/createMessage", answers.sampling),
         elicitation_callback=callback("elicitation/create", answers.elicitation),
         elicitation_capabilities=types.ElicitationCapability(),

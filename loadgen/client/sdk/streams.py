@@ -9,50 +9,42 @@ from mcp.shared.message import SessionMessage
 type Incoming = SessionMessage | Exception
 
 
-class _Wrapper:
-    def __init__(self, stream: Any) -> None:
-        self._stream = stream
+class Streams:
+    """The SDK is given it as both. It reads what `on_message` returns, and its writes go only if `may_send`."""
 
-    async def aclose(self) -> None:
-        await self._stream.aclose()
-
-    async def __aenter__(self) -> Self:
-        return self
-
-    async def __aexit__(self, *_: object) -> None:
-        await self.aclose()
-
-
-class Inbound(_Wrapper):
     def __init__(
-        self, stream: Any, on_message: Callable[[Incoming, Context | None], Incoming], on_end: Callable[[], None]
+        self,
+        pair: tuple[Any, Any],
+        on_message: Callable[[Incoming, Context | None], Incoming],
+        may_send: Callable[[SessionMessage], bool],
+        on_end: Callable[[], None],
     ) -> None:
-        """The SDK gets what `on_message` returns. `on_end` comes before the SDK fails the calls that it holds."""
-        super().__init__(stream)
+        """`on_end` is called before the SDK fails the calls that it holds."""
+        self._read, self._write = pair
+        self._on_message, self._may_send, self._on_end = on_message, may_send, on_end
         self.last_context: Context | None = None
-        self._on_message = on_message
-        self._on_end = on_end
+
+    async def send(self, item: SessionMessage) -> None:
+        if self._may_send(item):
+            await self._write.send(item)
 
     def __aiter__(self) -> Self:
         return self
 
     async def __anext__(self) -> Incoming:
-        item = await anext(self._stream)
-        self.last_context = getattr(self._stream, "last_context", None)
+        item = await anext(self._read)
+        self.last_context = getattr(self._read, "last_context", None)
         return self._on_message(item, self.last_context)
 
     receive = __anext__
 
     async def aclose(self) -> None:
         self._on_end()
-        await self._stream.aclose()
+        await self._read.aclose()
+        await self._write.aclose()
 
+    async def __aenter__(self) -> Self:
+        return self
 
-class Outbound(_Wrapper):
-    def __init__(self, stream: Any, may_send: Callable[[SessionMessage], bool]) -> None:
-        super().__init__(stream)
-        self._may_send = may_send
-
-    async def send(self, item: SessionMessage) -> None:
-        if self._may_send(item):
-            await self._stream.send(item)
+    async def __aexit__(self, *_: object) -> None:
+        await self.aclose()

@@ -6,7 +6,7 @@ from loadgen.metrics.meter import Count
 from loadgen.protocol.failure import Failure, Kind, too_large
 from loadgen.protocol.sse import MESSAGE, SseParser
 from loadgen.transport.base import Promise, Transport
-from loadgen.transport.http.client import STREAM_HEADERS, HttpClient
+from loadgen.transport.http.client import NOT_A_STREAM, STREAM_HEADERS, HttpClient
 from loadgen.transport.http.parser import ReplyParser, header_lines
 from loadgen.transport.http.pool import Exchange
 
@@ -154,7 +154,7 @@ class EventStream(AwaitedReader):
 
     def on_head(self, reply: ReplyParser) -> None:
         if self.events is None:
-            raise Failure(Kind.MALFORMED, "a GET for events was not answered with an event stream")
+            raise Failure(Kind.MALFORMED, NOT_A_STREAM)
         self._open = self.transport.origin.has_streamed = True
         self.transport.origin.meter.count(Count.STREAMS_OPENED)
         self.accepted.settle()

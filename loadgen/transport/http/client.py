@@ -10,7 +10,7 @@ from http.client import responses
 
 from loadgen.protocol.failure import Failure, Kind, excerpt, http_kind
 from loadgen.protocol.messages import error_in
-from loadgen.protocol.request import Wire
+from loadgen.protocol.request import EncodedRequest
 from loadgen.transport.base import Promise
 from loadgen.transport.http.credentials import Credential
 from loadgen.transport.http.origin import Origin
@@ -20,6 +20,8 @@ from loadgen.transport.http.pool import Exchange, Pool
 POST_HEADERS = {"Content-Type": "application/json", "Accept": "application/json, text/event-stream"}
 STREAM_HEADERS = {"Accept": "text/event-stream"}
 DELETE_TIMEOUT_S = 5.0
+NO_ANSWER = "the HTTP reply ended with no answer in it"
+NOT_A_STREAM = "a GET for events was not answered with an event stream"
 _MAX_COOKIES = 50
 # As in browsers.
 _MAX_COOKIE_BYTES = 4096
@@ -67,7 +69,7 @@ class HttpClient:
         line = f"{method} {self.origin.request_target(location)} HTTP/1.1\r\n"
         return line.encode() + header_lines(self.fixed_headers(headers))
 
-    def send(self, exchange: Exchange, head: bytes, body: bytes = b"", wire: Wire | None = None) -> None:
+    def send(self, exchange: Exchange, head: bytes, body: bytes = b"", wire: EncodedRequest | None = None) -> None:
         own = b"" if wire is None else wire.encoded_headers
         if own is None:
             own = wire.encoded_headers = header_lines(wire.headers) if wire.headers else b""  # type: ignore[union-attr]

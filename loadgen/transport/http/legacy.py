@@ -1,7 +1,7 @@
 """Legacy HTTP+SSE (2024-11-05): one GET carries all that the server says, and names the URL to POST to."""
 
 from loadgen.protocol.failure import Failure, Kind
-from loadgen.protocol.request import Wire
+from loadgen.protocol.request import EncodedRequest
 from loadgen.protocol.sse import SseParser
 from loadgen.transport.base import Promise, Receiver
 from loadgen.transport.http.base import HttpTransport, ReplyReader
@@ -22,7 +22,7 @@ class LegacySse(HttpTransport):
         self.revision = revision
         self.post_head = self.head("POST", POST_HEADERS, self._location)
 
-    def send(self, request_id: int, body: bytes, wire: Wire) -> None:
+    def send(self, request_id: int, body: bytes, wire: EncodedRequest) -> None:
         reader = self.readers[request_id] = _AcknowledgementReader(self, request_id)
         self.client.send(reader, self.post_head, body, wire)
 

@@ -6,12 +6,12 @@ import gevent
 
 from loadgen.metrics.meter import Count
 from loadgen.protocol.failure import Failure, Kind, excerpt
-from loadgen.protocol.request import Wire
+from loadgen.protocol.request import EncodedRequest
 from loadgen.protocol.revision import STATELESS_REVISION
 from loadgen.protocol.sse import MESSAGE, SseParser
 from loadgen.transport.base import Receiver, backoff_s
 from loadgen.transport.http.base import HttpTransport, ReplyReader
-from loadgen.transport.http.client import DELETE_TIMEOUT_S, POST_HEADERS, lost_session
+from loadgen.transport.http.client import DELETE_TIMEOUT_S, NO_ANSWER, POST_HEADERS, lost_session
 from loadgen.transport.http.parser import ReplyParser
 
 _BROKEN_STREAM = (Kind.CONNECTION_LOST, Kind.NO_REPLY)
@@ -33,7 +33,7 @@ class StreamableHttp(HttpTransport):
         self.revision = revision
         self.post_head = self.head("POST", POST_HEADERS)
 
-    def send(self, request_id: int, body: bytes, wire: Wire) -> None:
+    def send(self, request_id: int, body: bytes, wire: EncodedRequest) -> None:
         reader = self.readers[request_id] = _AnswerReader(self, request_id)
         self.client.send(reader, self.post_head, body, wire)
 
@@ -124,7 +124,7 @@ class _AnswerReader(ReplyReader):
         if self._answered:
             return
         if not document:
-            self.on_failure(Failure(Kind.NO_REPLY, "the HTTP reply ended with no answer in it"))
+            self.on_failure(Failure(Kind.NO_REPLY, NO_ANSWER))
         elif self.transport.receiver.receive(document, self.request_id):
             self.transport.readers.pop(self.request_id, None)
         else:

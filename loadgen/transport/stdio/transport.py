@@ -8,7 +8,7 @@ from loadgen.metrics.meter import Count, Meter, Phase
 from loadgen.plan.model import Target
 from loadgen.protocol.failure import EXCERPT_BYTES, Failure, Kind
 from loadgen.protocol.lines import LineSplitter
-from loadgen.protocol.request import Wire
+from loadgen.protocol.request import EncodedRequest
 from loadgen.transport.base import Receiver, Transport
 from loadgen.transport.budget import Share
 from loadgen.transport.channel import Channel
@@ -43,7 +43,7 @@ class Stdio(Transport):
         self._meter.time(Phase.SPAWN, perf_counter() - started)
         gevent.spawn(self._await_exit, self.child)
 
-    def send(self, request_id: int, body: bytes, wire: Wire | None) -> None:
+    def send(self, request_id: int, body: bytes, wire: EncodedRequest | None) -> None:
         # One write for each pass of the event loop, however many calls it starts.
         if not self._outbox:
             self._soon(self._flush)
