@@ -34,6 +34,7 @@ from loadgen.metrics.resources import OwnUsage
 from loadgen.metrics.tally import Series, Tally
 from loadgen.metrics.worker_report import Part, WorkerReport
 from loadgen.protocol.catalog import Catalog
+from loadgen.summary.environment import EnvironmentInfo
 
 LOOPBACK = "127.0.0.1"
 LOCUSTFILE = Path(__file__).parents[1] / "locustfiles" / "mcp.py"
@@ -66,7 +67,7 @@ class SimulatedWorker:
         self._id, self._reports, self._chance = f"simulated_{number:04}", reports, random.Random(number)
         self._client = rpc.Client(LOOPBACK, port, self._id)
         self._state = "ready"
-        self._shift: gevent.Greenlet[..., None] | None = None
+        self._reporting: gevent.Greenlet[..., None] | None = None
         self._loop_lag = Histogram.of(0.0002 * self._chance.lognormvariate(0, 0.6) for _ in range(25))
 
     def _send(self, kind: str, data: Any) -> None:
@@ -102,12 +103,12 @@ class SimulatedWorker:
     def _carry_out(self, order: messages.Order) -> None:
         match order:
             case messages.Preflight():
-                route, environment = Route("http", "2025-11-25"), {"network": "remote"}
+                route, environment = Route("http", "2025-11-25"), EnvironmentInfo(network="remote")
                 self._reply(messages.Checked(route, Catalog(route.revision), order.plan, [], [], {}, environment))
             case messages.Prepare() | messages.Resize():
                 self._reply(messages.Done())
             case messages.Begin():
-                self._shift = gevent.spawn(self._report, order)
+                self._reporting = gevent.spawn(self._report, order)
             case messages.Finish():
                 self._reply(messages.Finished())
 

@@ -22,7 +22,7 @@ from loadgen.strategy.step import Step
 from loadgen.summary.aggregator import Aggregator
 from loadgen.summary.figures import with_figures
 from loadgen.summary.folder import RunFolder
-from loadgen.summary.model import Summary
+from loadgen.summary.model import SteadySummary
 
 MIB = 1 << 20
 LEAK_BYTES_AN_HOUR = 12 * MIB
@@ -67,7 +67,7 @@ def _tally(rng: random.Random, median_s: float) -> Tally:
 
 def store(aggregator: Aggregator, folder: Path) -> None:
     seconds = aggregator.steps[0].result.seconds
-    summary = Summary(kind="steady", status="complete", exit_code=0, verdict="A synthetic soak.", seconds=seconds)
+    summary = SteadySummary(status="complete", exit_code=0, verdict="A synthetic soak.", seconds=seconds)
     RunFolder(folder).write(with_figures(summary, aggregator))
 
 
@@ -76,9 +76,7 @@ def main() -> None:
     parser.add_argument("folder", type=Path)
     parser.add_argument("--hours", type=float, default=8)
     parser.add_argument("--tools", type=int, default=10)
-    parser.add_argument(
-        "--worker reports", type=int, default=5760, help="the aggregator keeps at most 1,000 slots of time"
-    )
+    parser.add_argument("--reports", type=int, default=5760, help="the aggregator keeps at most 1,000 slots of time")
     options = parser.parse_args()
     aggregator = soaked(options.hours, options.tools, options.reports)
     started = perf_counter()

@@ -9,7 +9,7 @@ from loadgen.metrics import fmt
 from loadgen.report.blocks import Badge, Prose, Table, Tile, Tone
 from loadgen.report.html.axis import Axis
 from loadgen.report.html.chart import Chart, Dot, Line, Mark
-from loadgen.report.html.page import Charts, Page, Section
+from loadgen.report.html.page import Charts, Page, PageSection
 from loadgen.report.html.percentiles import LATENCY, percentile_chart
 from loadgen.summary.model import Figures, KneeSummary, Summary
 
@@ -48,11 +48,11 @@ def comparison_page(comparison: Comparison) -> Page:
         doubts=comparison.warnings,
         opening=[Charts(charts[:2])],
         sections=[
-            Section("What changed", [changes_table(moved)]),
-            Section("All figures", [changes_table(changes)]),
-            Section("More distributions", [Charts(charts[2:])]),
-            Section("The runs", [_runs(base, new)]),
-            Section("Method", [Prose(comparison.method)]),
+            PageSection("What changed", [changes_table(moved)]),
+            PageSection("All figures", [changes_table(changes)]),
+            PageSection("More distributions", [Charts(charts[2:])]),
+            PageSection("The runs", [_runs(base, new)]),
+            PageSection("Method", [Prose(comparison.method)]),
         ],
     )
 

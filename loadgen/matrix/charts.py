@@ -6,7 +6,7 @@ from itertools import batched
 from loadgen.matrix.cases import call_name
 from loadgen.metrics import fmt
 from loadgen.report.html.axis import Axis
-from loadgen.report.html.chart import PENS, Chart, Dot, Line
+from loadgen.report.html.chart import MAX_LINES, Chart, Dot, Line
 from loadgen.report.html.page import Charts
 from loadgen.report.html.percentiles import LATENCY, percentile_chart
 from loadgen.summary.model import CaseFigures, Figures
@@ -59,5 +59,5 @@ def _chart(title: str, x: Axis, y: Axis, points: Points, setups: Sequence[str]) 
         figures = (case.latency_ms.p50, case.p50_interval_ms) if y is LATENCY else (case.goodput, case.goodput_interval)
         dots[case.setup].append(Dot(at, *figures))
     note = "Bars are 95% intervals between rounds." * any(case.goodput_interval for _, case in points)
-    note += f" The first {PENS} of {len(setups)} setups; the tables have all." * (len(setups) > PENS)
-    return Chart(title, x, y, [Line(*line) for line in dots.items()][:PENS], note=note)
+    note += f" The first {MAX_LINES} of {len(setups)} setups; the tables have all." * (len(setups) > MAX_LINES)
+    return Chart(title, x, y, [Line(*line) for line in dots.items()][:MAX_LINES], note=note)

@@ -11,7 +11,7 @@ from loadgen.metrics import fmt
 from loadgen.probes.views import probes_section
 from loadgen.report.blocks import Cards, Cell, Figure, Prose, Table, TextBlock, Tile
 from loadgen.report.html.context import name_of, text_of
-from loadgen.report.html.page import Page, Section
+from loadgen.report.html.page import Page, PageSection
 from loadgen.report.html.run import page_of, run_page
 from loadgen.report.tables import OUTCOME_HEAD, few_calls_note, latencies, main_tables, outcomes
 from loadgen.summary.model import CaseFigures, Contrast, Cost, Interval, MatrixSummary, Timing, TimingPhase
@@ -55,19 +55,19 @@ def _(summary: MatrixSummary) -> Page:
         opening=[opening_charts(cases, names)],
         doubts=[f"The probe {probe.name} failed on {probe.setup}. {probe.evidence}" for probe in failed],
         sections=[
-            Section("Differences", [_contrasts_table(summary.contrasts)]),
-            Section("Before you choose", [_checklist(summary)]),
+            PageSection("Differences", [_contrasts_table(summary.contrasts)]),
+            PageSection("Before you choose", [_checklist(summary)]),
             _cold_section(summary, "set-up", "Cold set-up"),
             _cold_section(summary, "initialization", "Cold initialization"),
-            Section("Warm calls", [_cases_table(alone), *call_charts(alone, names)]),
-            Section("Concurrent calls", [_cases_table(together), *call_charts(together, names)]),
+            PageSection("Warm calls", [_cases_table(alone), *call_charts(alone, names)]),
+            PageSection("Concurrent calls", [_cases_table(together), *call_charts(together, names)]),
             _cold_section(summary, "streaming", "Streaming"),
             _cold_section(summary, "recovery", "Recovery"),
             _cold_section(summary, "shutdown", "Shutdown"),
-            Section("Costs", [_costs_table(cases)]),
-            Section("Setups", [Table(["", *names], settings, range(len(names) + 1))]),
+            PageSection("Costs", [_costs_table(cases)]),
+            PageSection("Setups", [Table(["", *names], settings, range(len(names) + 1))]),
             probes_section(summary),
-            Section("Method", [Prose(summary.method)]),
+            PageSection("Method", [Prose(summary.method)]),
         ],
     )
 
@@ -149,7 +149,7 @@ def _timings(summary: MatrixSummary, phase: TimingPhase) -> dict[str, dict[str, 
     return found
 
 
-def _cold_section(summary: MatrixSummary, phase: TimingPhase, title: str) -> Section:
+def _cold_section(summary: MatrixSummary, phase: TimingPhase, title: str) -> PageSection:
     timings, names = _timings(summary, phase), _names(summary)
     slowest_ms = max((each.ms.p50 or 0.0 for by_setup in timings.values() for each in by_setup.values()), default=0.0)
 
@@ -166,4 +166,4 @@ def _cold_section(summary: MatrixSummary, phase: TimingPhase, title: str) -> Sec
             notes[timing.note].append(setup)
         said = [note if len(notes) == 1 else f"{', '.join(setups)}: {note}" for note, setups in notes.items() if note]
         rows.append([name, *(cell(by_setup.get(each)) for each in names), Prose(" ".join(said))])
-    return Section(title, [Table(["median ms, from cold trials", *names, ""], rows, (0, len(names) + 1))])
+    return PageSection(title, [Table(["median ms, from cold trials", *names, ""], rows, (0, len(names) + 1))])

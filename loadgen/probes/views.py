@@ -5,7 +5,7 @@ from collections import Counter, defaultdict
 from loadgen.metrics import fmt
 from loadgen.report.blocks import Prose, TextBlock, Tile, plain
 from loadgen.report.html.context import name_of
-from loadgen.report.html.page import Page, Section
+from loadgen.report.html.page import Page, PageSection
 from loadgen.report.html.run import page_of, run_page
 from loadgen.report.tables import main_tables, probes_table, verdict
 from loadgen.report.terminal import wrapped
@@ -33,12 +33,12 @@ def _(summary: ProbeSummary) -> Page:
         headline=f"{fmt.counted(counts['fail'], 'probe') if counts['fail'] else 'No probe'} failed",
         tiles=[Tile(name.replace("_", " ").capitalize(), str(counts[name])) for name in names if counts],
         opening=[probes_table([probe for probe in summary.probes if probe.verdict == "fail"], "What failed")],
-        sections=[probes_section(summary), Section("Method", [Prose(summary.method)])],
+        sections=[probes_section(summary), PageSection("Method", [Prose(summary.method)])],
     )
 
 
-def probes_section(summary: ProbedSummary) -> Section:
+def probes_section(summary: ProbedSummary) -> PageSection:
     groups = defaultdict(list)
     for probe in summary.probes:
         groups[probe.setup or name_of(probe.group)].append(probe)
-    return Section("Probes", [probes_table(probes, title) for title, probes in groups.items()])
+    return PageSection("Probes", [probes_table(probes, title) for title, probes in groups.items()])

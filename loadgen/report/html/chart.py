@@ -18,7 +18,7 @@ lazy from pygal.style import Style  # type: ignore[import-untyped]
 from loadgen.report.html.axis import Axis, Ruler
 from loadgen.text import printable
 
-PENS = 6
+MAX_LINES = 6
 """The lines that one chart can tell apart."""
 _SIZES = {"half": (540, 290), "third": (360, 260)}
 _MOST_MARKERS = 30
@@ -78,7 +78,7 @@ class Chart:
     def drawn(self) -> list[tuple[str, Line]]:
         """The lines that have something to show, each with its class in the style sheet."""
         return [
-            ("guide-pen" if line.guide else f"pen-{(index if line.pen is None else line.pen) % PENS}", line)
+            ("guide-pen" if line.guide else f"pen-{(index if line.pen is None else line.pen) % MAX_LINES}", line)
             for index, line in enumerate(self.lines)
             if any(self.position(dot.x, dot.y) for dot in line.dots)
         ]

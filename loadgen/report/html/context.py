@@ -11,7 +11,7 @@ from loadgen.metrics.meter import Phase
 from loadgen.report import tables
 from loadgen.report.blocks import Badge, Cell, Code, Facts, Figure, Prose, Table
 from loadgen.report.html.history import History
-from loadgen.report.html.page import Charts, Section
+from loadgen.report.html.page import Charts, PageSection
 from loadgen.summary.model import Summary
 
 _NAMES = {
@@ -52,24 +52,24 @@ def _pairs(facts: Mapping[str, Any]) -> Iterator[tuple[str, str]]:
     return ((name_of(key), text_of(key, value)) for key, value in facts.items() if value not in (None, "", [], {}))
 
 
-def resource_sections(summary: Summary, history: History) -> list[Section]:
-    generator = Section("Generator", [workers_table(summary), Charts(history.resources("generator")[:2])])
+def resource_sections(summary: Summary, history: History) -> list[PageSection]:
+    generator = PageSection("Generator", [workers_table(summary), Charts(history.resources("generator")[:2])])
     return [_setup_section(summary), *([_server_section(summary, history)] if summary.steps else []), generator]
 
 
-def _setup_section(summary: Summary) -> Section:
+def _setup_section(summary: Summary) -> PageSection:
     timed = summary.phases_ms
     phases = {name: timed[name] for name in (*map(str, Phase), *timed) if name in timed}
     rows: list[list[Cell]] = [[name_of(name), f"{ms.count:,}", *tables.latencies(ms)] for name, ms in phases.items()]
     note = f"Each phase is timed by itself, over the whole run. {tables.few_calls_note(*phases.values())}"
     table = Table(["phase", "times", *tables.LATENCY_HEAD], rows, note=note)
-    return Section("Set-up", [table, Facts(list(_pairs(summary.counters)), "Counters")])
+    return PageSection("Set-up", [table, Facts(list(_pairs(summary.counters)), "Counters")])
 
 
-def _server_section(summary: Summary, history: History) -> Section:
+def _server_section(summary: Summary, history: History) -> PageSection:
     if not (server := summary.server):
         advice = "Its CPU, memory and descriptors were not sampled. `target.pid` or `target.metrics_url` supplies them."
-        return Section("Server", [Prose(advice)])
+        return PageSection("Server", [Prose(advice)])
     facts = [
         ("CPU time", fmt.with_unit(server.cpu_s, "s")),
         ("peak memory", fmt.size(server.peak_rss_bytes)),
@@ -79,7 +79,7 @@ def _server_section(summary: Summary, history: History) -> Section:
     if step and step.goodput and step.server_cpu_cores is not None:
         each_ms = step.server_cpu_cores / step.goodput * 1000
         facts.append((f"CPU for each ok call at {step.load_text}", fmt.with_unit(each_ms, "ms")))
-    return Section("Server", [Facts(facts), Charts(history.resources("server"))])
+    return PageSection("Server", [Facts(facts), Charts(history.resources("server"))])
 
 
 def workers_table(summary: Summary) -> Table:
@@ -105,10 +105,10 @@ def workers_table(summary: Summary) -> Table:
     return Table(head, rows, (0, 1), note=note)
 
 
-def environment_section(summary: Summary) -> Section:
+def environment_section(summary: Summary) -> PageSection:
     machine = asdict(summary.environment)
     labels, dependencies = machine.pop("labels"), machine.pop("dependencies")
-    return Section(
+    return PageSection(
         "Environment",
         [
             Facts(list(labels.items()), "Labels"),
@@ -119,7 +119,7 @@ def environment_section(summary: Summary) -> Section:
     )
 
 
-def reproduce_section(summary: Summary) -> Section:
+def reproduce_section(summary: Summary) -> PageSection:
     plan = yaml.safe_dump(summary.plan, sort_keys=False, allow_unicode=True, width=100) if summary.plan else ""
     lead = "Its plan, with options applied and defaults left out. Credentials are never stored." if plan else ""
-    return Section("Reproduce", [Code(summary.command), Prose(lead), Code(plan)])
+    return PageSection("Reproduce", [Code(summary.command), Prose(lead), Code(plan)])

@@ -8,7 +8,7 @@ from loadgen.metrics.growth import MIB
 from loadgen.report.blocks import Badge, Cell, Figure, Table
 from loadgen.report.html.axis import Axis
 from loadgen.report.html.chart import Chart, Dot, Line, Mark
-from loadgen.report.html.page import Charts, Section
+from loadgen.report.html.page import Charts, PageSection
 from loadgen.report.html.percentiles import LATENCY
 from loadgen.strategy.leaks import SETTLING_SHARE
 from loadgen.summary.drift import BATCHES, Drift, drifts, is_level, soak_step
@@ -96,9 +96,9 @@ class History:
                 yield from (Dot(step.start_s + each.at_s - each.seconds / 2, each.load) for each in step.slices)
 
 
-def drift_section(summary: Summary) -> Section:
+def drift_section(summary: Summary) -> PageSection:
     if not (step := soak_step(summary)):
-        return Section("Drift", [])
+        return PageSection("Drift", [])
     found = drifts(step)
     note = (
         f"Over {fmt.clock(step.seconds)} at {step.load_text}, without the first {SETTLING_SHARE:.0%}. The line runs "
@@ -108,7 +108,7 @@ def drift_section(summary: Summary) -> Section:
     per_s, per = (3600, "an hour") if step.seconds >= 1800 else (60, "a minute")
     head = ["", "finding", "fitted start", "fitted end", f"slope, {per}", "95% interval"]
     table = Table(head, [_drift_row(drift, per_s, summary) for drift in found], (0, 1), note=note)
-    return Section("Drift", [table, Charts([_drift_chart(drift) for drift in found])])
+    return PageSection("Drift", [table, Charts([_drift_chart(drift) for drift in found])])
 
 
 def _drift_row(drift: Drift, per_s: int, summary: Summary) -> list[Cell]:

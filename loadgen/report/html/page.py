@@ -36,7 +36,7 @@ type Block = Prose | Code | Table | Facts | Cards | Charts
 
 
 @dataclass(frozen=True)
-class Section:
+class PageSection:
     title: str
     blocks: Sequence[Block]
 
@@ -58,7 +58,7 @@ class Page:
     doubts: Sequence[str] = ()
     opening: Sequence[Block] = ()
     """The rest of the first screen."""
-    sections: Sequence[Section] = ()
+    sections: Sequence[PageSection] = ()
 
 
 def has_content(block: Block) -> bool:

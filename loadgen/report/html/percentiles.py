@@ -6,7 +6,7 @@ from collections.abc import Sequence
 
 from loadgen.metrics.histogram import GROWTH
 from loadgen.report.html.axis import Axis
-from loadgen.report.html.chart import PENS, Chart, Dot, Line
+from loadgen.report.html.chart import MAX_LINES, Chart, Dot, Line
 from loadgen.summary.model import Figures
 
 LATENCY = Axis("ms", "log")
@@ -15,7 +15,7 @@ _BANDS = 50
 
 def percentile_chart(title: str, named: Sequence[tuple[str, Figures]], note: str = "") -> Chart:
     """Of the first few, as many as can be told apart."""
-    lines = [Line(name, tail(figures.histogram), markers=False) for name, figures in named[:PENS]]
+    lines = [Line(name, tail(figures.histogram), markers=False) for name, figures in named[:MAX_LINES]]
     furthest = max((dot.x for line in lines for dot in line.dots), default=1)
     ticks = [1, *(10**nines for nines in range(1, 9) if 10**nines <= max(furthest, 10))]
     return Chart(title, Axis("percentile", "log", _percentile, ticks), LATENCY, lines, note=note)

@@ -10,9 +10,9 @@ from loadgen.metrics import fmt
 from loadgen.report import tables
 from loadgen.report.blocks import Badge, Cell, Prose, Table, Tile
 from loadgen.report.html import calls, context, search
-from loadgen.report.html.chart import PENS, Mark
+from loadgen.report.html.chart import MAX_LINES, Mark
 from loadgen.report.html.history import History, drift_section
-from loadgen.report.html.page import Block, Charts, Page, Section
+from loadgen.report.html.page import Block, Charts, Page, PageSection
 from loadgen.report.overall import all_stages
 from loadgen.strategy.base import Knee
 from loadgen.summary.drift import drift_warnings
@@ -46,9 +46,9 @@ def run_page(
     headline: str,
     tiles: Sequence[Tile] = (),
     opening: Sequence[Block] = (),
-    sections: Sequence[Section] = (),
+    sections: Sequence[PageSection] = (),
     doubts: Iterable[str] = (),
-    resources: Sequence[Section] = (),
+    resources: Sequence[PageSection] = (),
 ) -> Page:
     """Adds what every run's page has. `resources` replaces the table of workers that follows the errors."""
     return Page(
@@ -64,7 +64,7 @@ def run_page(
         sections=[
             *sections,
             calls.errors_section(summary),
-            *(resources or [Section("Generator", [context.workers_table(summary)])]),
+            *(resources or [PageSection("Generator", [context.workers_table(summary)])]),
             context.environment_section(summary),
             context.reproduce_section(summary),
         ],
@@ -85,9 +85,11 @@ def _(summary: KneeSummary) -> Page:
         opening=[search.load_curves(summary)],
         sections=[
             search.why_section(summary),
-            Section("Objectives", [tables.objectives_table(summary, "")]),
-            Section("Method", [Prose(summary.method), tables.steps_table(summary.steps, knee.step if knee else None)]),
-            Section("Timeline", [Charts(history.overview())]),
+            PageSection("Objectives", [tables.objectives_table(summary, "")]),
+            PageSection(
+                "Method", [Prose(summary.method), tables.steps_table(summary.steps, knee.step if knee else None)]
+            ),
+            PageSection("Timeline", [Charts(history.overview())]),
             *calls.step_sections(summary, named),
         ],
         resources=context.resource_sections(summary, history),
@@ -107,7 +109,7 @@ def _(summary: SteadySummary) -> Page:
 def _(summary: StagesSummary) -> Page:
     whole, marks = all_stages(summary.steps), [Mark(step.start_s, step.purpose) for step in summary.steps[:20]]
     headline = f"{fmt.counted(len(summary.steps), 'stage')} over {fmt.clock(whole.seconds if whole else 0)}"
-    busiest = sorted(summary.steps, key=lambda step: -step.offered)[:PENS]
+    busiest = sorted(summary.steps, key=lambda step: -step.offered)[:MAX_LINES]
     named = [(f"{step.purpose}, {step.load_text}", step) for step in sorted(busiest, key=lambda step: step.start_s)]
     first = [tables.series_table(whole, whole.purpose.capitalize())] if whole and named[1:] else []
     rows: list[list[Cell]] = [
@@ -128,7 +130,7 @@ def _fixed_page(
     whole: StepFigures | None,
     where: str,
     marks: Sequence[Mark],
-    details: Sequence[Section],
+    details: Sequence[PageSection],
     *beside_objectives: Block,
 ) -> Page:
     """`whole` has the figures of all the scored time, and `where` says what that is."""
@@ -143,10 +145,10 @@ def _fixed_page(
         doubts=[*drift_warnings(summary), *_few_calls(whole)],
         opening=[Charts(over_time[:2])],
         sections=[
-            Section("Objectives", [tables.objectives_table(summary, ""), *beside_objectives]),
+            PageSection("Objectives", [tables.objectives_table(summary, ""), *beside_objectives]),
             drift_section(summary),
-            Section("Method", [Prose(summary.method), tables.steps_table(summary.steps)]),
-            Section("Timeline", [Charts(over_time[2:])]),
+            PageSection("Method", [Prose(summary.method), tables.steps_table(summary.steps)]),
+            PageSection("Timeline", [Charts(over_time[2:])]),
             *details,
         ],
         resources=context.resource_sections(summary, history),

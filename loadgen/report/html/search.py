@@ -7,9 +7,9 @@ from loadgen.report import tables
 from loadgen.report.blocks import Cards, Cell, Table, Tile
 from loadgen.report.diagnosis import RULES, diagnose, lightest_step
 from loadgen.report.html.axis import Axis
-from loadgen.report.html.chart import PENS, Chart, Dot, Line, Mark
+from loadgen.report.html.chart import MAX_LINES, Chart, Dot, Line, Mark
 from loadgen.report.html.history import CORES
-from loadgen.report.html.page import Block, Charts, Section
+from loadgen.report.html.page import Block, Charts, PageSection
 from loadgen.report.html.percentiles import LATENCY
 from loadgen.strategy.step import Mode
 from loadgen.summary.model import KneeSummary, SeriesFigures, StepFigures
@@ -62,11 +62,11 @@ def _offered_per_s(step: StepFigures) -> float | None:
     return step.offered / step.seconds if step.seconds else None
 
 
-def why_section(summary: KneeSummary) -> Section:
+def why_section(summary: KneeSummary) -> PageSection:
     knee, diagnosis = summary.knee, diagnose(summary)
     title = "Why the knee is there" if knee and knee.outcome == "found" else "What gave way"
     if not knee or not diagnosis:
-        return Section(title, [])
+        return PageSection(title, [])
     failed = diagnosis.step
     rule = RULES.get(knee.rule or "", "Calls failed") + (f" in `{knee.culprit}`" if knee.culprit else "")
     cards = [
@@ -74,7 +74,7 @@ def why_section(summary: KneeSummary) -> Section:
         Tile("Computing or waiting", diagnosis.answer, diagnosis.evidence),
     ]
     blocks: list[Block] = [Cards(cards), _around_the_knee(summary), Charts(list(_cause_charts(summary)))]
-    return Section(title, blocks)
+    return PageSection(title, blocks)
 
 
 def landmarks(summary: KneeSummary) -> list[tuple[str, StepFigures]]:
@@ -110,7 +110,7 @@ def _around_the_knee(summary: KneeSummary) -> Table:
 def _cause_charts(summary: KneeSummary) -> Iterator[Chart]:
     curves, culprit = Curves(summary), summary.knee.culprit if summary.knee else None
     heaviest = max(curves.steps, key=lambda step: len(step.series))
-    shown = sorted(heaviest.busiest_first, key=lambda series: series.label != culprit)[:PENS]
+    shown = sorted(heaviest.busiest_first, key=lambda series: series.label != culprit)[:MAX_LINES]
     if len(shown) > 1:
         yield curves.chart("Median of each tool", LATENCY, [_median_line(curves, series) for series in shown])
     if len(shown) <= 1 or any(step.error_share for step in curves.steps):
