@@ -16,7 +16,6 @@ from loadgen.protocol.failure import EXCERPT_BYTES, Failure, Kind, excerpt
 from loadgen.protocol.messages import as_request_id, member
 from loadgen.protocol.request import Json, Request
 from loadgen.transport.budget import Share
-lazy from loadgen.client.subscription import listen
 
 type Outcome = Json | Failure
 MAX_SKIPPED = 4
@@ -64,9 +63,6 @@ class Session:
         self.has_get_stream = False
         self._server_request_sizes: deque[int] = deque()
         self._server_requests = Share(target.max_message, self.lose)
-
-    def listen(self, uris: list[str]) -> None:
-        listen(self, uris)
 
     def connect(self) -> None:
         """Blocks. Raises Failure."""

@@ -17,7 +17,7 @@ _TASK_TTL_MS = 600_000
 
 
 class RequestEncoder:
-    """Sessions of one revision share a dialect, and so share the bytes of a request that never changes."""
+    """Sessions of one revision share an encoder, and so share the bytes of a request that never changes."""
 
     def __init__(self, revision: str, capabilities: Json, mirrored: dict[str, list[Mirrored]] | None) -> None:
         """`revision` is "" before a handshake has settled it. `mirrored` is by tool, and None without HTTP."""
@@ -33,10 +33,6 @@ class RequestEncoder:
                 f"{META}clientInfo": CLIENT_INFO,
                 CAPABILITIES_KEY: capabilities,
             }
-
-    def write(self, request: Request, progress_token: int | None = None) -> tuple[object, bytes, bytes]:
-        wire = self.encode(request, progress_token)
-        return self, wire.after_id, "".join(f"{name}: {value}\r\n" for name, value in wire.headers.items()).encode()
 
     def encode(self, request: Request, progress_token: int | None = None) -> EncodedRequest:
         params, meta = params_in(self.revision, request), meta_for(request, self._meta)

@@ -1,5 +1,7 @@
 """Mirrored headers, against the official SDK's reading of the same rules; and the judgement of results."""
 
+import json
+
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
@@ -8,6 +10,7 @@ from mcp.shared import inbound
 from loadgen.protocol.messages import judge
 from loadgen.protocol.mirror import mirror_headers, mirrored_arguments
 from loadgen.protocol.request import Request
+from loadgen.protocol.revision import STATELESS_REVISION, RequestEncoder
 
 SEEDED = settings(derandomize=True, deadline=None, max_examples=150, database=None)
 NAMES = st.sampled_from(["a", "b", "default", "properties"])
@@ -46,6 +49,14 @@ def test_values_are_encoded_alike(value):
     ours = mirror_headers("tools/call", {"name": "t", "arguments": {"a": value}}, {"t": mirrored_arguments(schema)})
     theirs = inbound.mcp_param_headers(inbound.x_mcp_header_map(schema), {"a": value})
     assert ours == {"Mcp-Method": "tools/call", "Mcp-Name": "t"} | theirs
+
+
+def test_the_protocol_gives_headers_by_name_and_a_body_that_lacks_only_its_id():
+    request = Request("tools/call", {"name": "t", "arguments": {}}, headers={"X-Trace": "1"})
+    encoded = RequestEncoder(STATELESS_REVISION, {}, {}).encode(request)
+    assert encoded.headers == {"X-Trace": "1", "Mcp-Method": "tools/call", "Mcp-Name": "t"}
+    assert json.loads(b'{"id":1,' + encoded.after_id)["params"]["name"] == "t"
+    assert request.headers == {"X-Trace": "1"}
 
 
 @pytest.mark.parametrize(

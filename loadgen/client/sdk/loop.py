@@ -8,7 +8,7 @@ from collections.abc import Callable, Coroutine
 from contextvars import Context
 from functools import cache, partial
 from time import perf_counter
-from typing import Any, cast
+from typing import Any
 
 import gevent
 from gevent.event import Event
@@ -73,7 +73,7 @@ class Loop:
             greenlet.kill(block=False)
         if isinstance(outcome := greenlet.get(), Failure):
             raise outcome
-        return cast("T", outcome)
+        return outcome
 
 
 def process_loop() -> Loop:

@@ -110,7 +110,7 @@ class Child:
     def _drain_stderr(self, fd: int) -> None:
         try:
             while True:
-                # Waiting before every read gives the calls their turn, even in an endless flood.
+                # Waiting before every read lets the calls go on, even in an endless flood.
                 wait_read(fd)
                 if not (data := os.read(fd, 65536)):
                     return
