@@ -22,7 +22,7 @@ class Headers:
 
     def for_session(self) -> dict[str, str]:
         """For the requests that open, hold and close one session. They use up no row."""
-        return self._rendered({name: self._cursors[name].borrow for name in self.templates.rows})
+        return self._rendered({name: self._cursors[name].peek_row for name in self.templates.rows})
 
     def for_call(self) -> dict[str, str] | None:
         """Raises OutOfData."""

@@ -47,9 +47,9 @@ class Mix:
         self._default_tests: dict[tuple[str, str, bool], ResultTest | None] = {}
         shared = Headers(headers, sources)
         self.session_headers, self.call_headers = shared.for_session, shared.for_call
-        makers = [_maker(entry, catalog, sources, headers) for entry in entries]
+        factories = [_iteration_factory(entry, catalog, sources, headers) for entry in entries]
         weights = [entry.weight for entry in entries]
-        order: Iterator[Callable[[], Request | Flow]] = map(makers.__getitem__, _smooth_order(weights))
+        order: Iterator[Callable[[], Request | Flow]] = map(factories.__getitem__, _weighted_round_robin(weights))
         if (period := _period(weights)) <= _MAX_STORED_PERIOD:
             order = cycle(list(islice(order, period)))
         # Workers start at different points, or the fleet would send its rare, heavy calls all at once.
@@ -66,10 +66,6 @@ class Mix:
         return MethodType(test, params) if (test := self._default_tests[key]) else None
 
 
-def templated(headers: dict[str, str]) -> dict[str, str]:
-    return {name: value for name, value in headers.items() if "{{" in value}
-
-
 def preflight_counter(entries: list[Entry], headers: dict[str, str]) -> range:
     """The values of `{{ counter }}` that the run leaves to preflight."""
     if "counter" in names_in(headers):
@@ -79,7 +75,7 @@ def preflight_counter(entries: list[Entry], headers: dict[str, str]) -> range:
     return range(1, 1 + PREFLIGHT_TRIES * counting)
 
 
-def _maker(
+def _iteration_factory(
     entry: Entry, catalog: Catalog, sources: ValueSources, headers: dict[str, str]
 ) -> Callable[[], Request | Flow]:
     if entry.flow:
@@ -87,7 +83,7 @@ def _maker(
     return RequestBuilder(entry, catalog, sources, headers).maker()
 
 
-def _smooth_order(weights: list[float]) -> Iterator[int]:
+def _weighted_round_robin(weights: list[float]) -> Iterator[int]:
     """Each entry comes due at even intervals, and entries are staggered so that light ones do not come in a bunch."""
     dues = [
         zip(map(operator.truediv, count((index + 0.5) / len(weights)), repeat(weight)), repeat(index))

@@ -18,7 +18,7 @@ from loadgen.reference.results import SERVER_NAME, expected_text
 from loadgen.workload.generate.arguments import Generated, generate_checked
 from loadgen.workload.headers import compiled_headers
 from loadgen.workload.results.default_checks import ResultTest, default_test, output_schema
-from loadgen.workload.results.expect import entry_test, exact_text
+from loadgen.workload.results.expect import entry_check, exact_text
 from loadgen.workload.schema import Schema
 from loadgen.workload.template.render import Compiled, Scope, Templates, compiled_object, renderer
 from loadgen.workload.template.sources import Constant, ValueSources
@@ -47,10 +47,10 @@ class RequestBuilder:
         self.templates = templates = Templates(sources, variables)
         generated = generated_for(entry, catalog, sources.seed)
         self._pool = generated.sets if generated else None
-        self._params = self._params_around(self._arguments(catalog), catalog)
+        self._params = self._request_params(self._arguments(catalog), catalog)
         self._headers = compiled_headers(headers, templates)
         templates.in_expectations = True
-        self._test = entry_test(entry, templates, catalog.tool(entry.tool or ""))
+        self._test = entry_check(entry, templates, catalog.tool(entry.tool or ""))
         self._is_fixed = not (templates.rows or templates.variables_read or templates.draws.keys() - {_DRAWN_ARGUMENTS})
 
     def in_flow(self) -> Callable[[Scope], Request]:
@@ -85,7 +85,7 @@ class RequestBuilder:
             if is_reference:
                 check = _reference_check(params, check)
             if default:
-                check = partial(_both, default, params, check) if check else MethodType(default, params)
+                check = partial(_default_then_own, default, params, check) if check else MethodType(default, params)
             headers = render_headers(scope) if render_headers else None
             return Request(method, params, name, check, progress, task, retry, headers)
 
@@ -101,7 +101,7 @@ class RequestBuilder:
         render_key = renderer(templates.value(key, "idempotency_key"))
         return lambda scope: scope[_DRAWN_ARGUMENTS] | render_key(scope)
 
-    def _params_around(self, arguments: Compiled, catalog: Catalog) -> Compiled:
+    def _request_params(self, arguments: Compiled, catalog: Catalog) -> Compiled:
         entry = self.entry
         if entry.resource:
             return self._resource(entry.resource, arguments)
@@ -216,7 +216,7 @@ def _applied(function: Callable[[Any], Any], compiled: Compiled) -> Compiled:
     return lambda scope: function(compiled(scope))
 
 
-def _both(default: ResultTest, params: Json, check: Check, result: Json) -> str | Failure | None:
+def _default_then_own(default: ResultTest, params: Json, check: Check, result: Json) -> str | Failure | None:
     """`check` also saves values, which `finally` may need even from a result that breaks its schema."""
     failure = default(params, result)
     if failure and failure.kind == Kind.ERROR_TEXT:

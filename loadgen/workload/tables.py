@@ -15,7 +15,7 @@ from loadgen.plan.model import DataFile, Plan
 from loadgen.workload.data.convert import shape
 from loadgen.workload.data.datafile import Rows, read_rows
 from loadgen.workload.data.dates import ISO_DATE, ISO_TIME
-from loadgen.workload.data.table import Column, DataTable, folded
+from loadgen.workload.data.table import Column, DataTable, column_key
 from loadgen.workload.mix import PREFLIGHT_TRIES
 from loadgen.workload.requests import templates_in
 from loadgen.workload.template.syntax import expressions, names_in
@@ -43,7 +43,7 @@ def read_tables(plan: Plan) -> Tables:
     used = list(expressions([plan.target.headers, *map(templates_in, plan.workload)]))
     tables, problems = {}, []
     for name, source in plan.data.items():
-        wanted = {folded(expression.path): expression.path for expression in used if expression.name == name}
+        wanted = {column_key(expression.path): expression.path for expression in used if expression.name == name}
         try:
             tables[name] = _read_table(name, source, list(wanted.values()))
         except OSError as error:
@@ -68,8 +68,8 @@ def reserve_for_preflight(plan: Plan, tables: Tables) -> tuple[Tables, Tables]:
                 f"data.{name}: {table.file} has too few rows for the order `once`: "
                 f"preflight takes {rows}, which leaves none for the run."
             )
-        for_preflight[name] = table.only(range(min(rows, len(table))))
-        for_run[name] = table.only(range(rows, len(table))) if rows and table.order == "once" else table
+        for_preflight[name] = table.with_rows_at(range(min(rows, len(table))))
+        for_run[name] = table.with_rows_at(range(rows, len(table))) if rows and table.order == "once" else table
     return for_preflight, for_run
 
 
@@ -78,10 +78,12 @@ def _read_table(name: str, source: DataFile, wanted: list[str]) -> DataTable:
     if path.stat().st_size > MAX_FILE_BYTES:
         raise WorkloadError(f"it is over the limit of {MAX_FILE_BYTES >> 20} MiB")
     with path.open(encoding="utf-8-sig", newline="") as file:
-        remarks: list[str] = []
-        header, found, rows = read_rows(file, path.suffix.lower(), wanted, remarks)
-        table = DataTable(name, source.order, path.name, header, [Column(folded(column)) for column in found], remarks)
-        table = table.holding(_packed(rows if found else islice(rows, 1), table.columns))
+        warnings: list[str] = []
+        header, found, rows = read_rows(file, path.suffix.lower(), wanted, warnings)
+        table = DataTable(
+            name, source.order, path.name, header, [Column(column_key(column)) for column in found], warnings
+        )
+        table = table.with_rows(_packed(rows if found else islice(rows, 1), table.columns))
     if not len(table):
         raise WorkloadError("it has no rows")
     return table

@@ -4,7 +4,7 @@ import re
 
 from loadgen.protocol.request import Json
 from loadgen.text import printable
-from loadgen.workload.values import listing, mapping, words_of
+from loadgen.workload.values import listing, mapping, name_words
 
 _SECRET_WORDS = {"env", "environ", "printenv", "getenv", "secret", "credential", "password"}
 _SAYS_ENVIRONMENT = re.compile(r"\b(?:return|print|list|get|show|dump|read)s?\b[^.]{0,40}environment variable", re.I)
@@ -22,7 +22,7 @@ def needs_task(tool: Json | None) -> bool:
 
 
 def may_return_secrets(tool: Json) -> bool:
-    words = {word.removesuffix("s") for word in words_of(tool.get("name", ""))}
+    words = {word.removesuffix("s") for word in name_words(tool.get("name", ""))}
     return bool(words & _SECRET_WORDS or _SAYS_ENVIRONMENT.search(_description(tool)))
 
 
@@ -39,11 +39,11 @@ def reason_to_avoid(tool: Json) -> str | None:
 
 
 def _wait_s(name: str, node: Json, required: bool) -> float:
-    words = set(words_of(name))
+    words = set(name_words(name))
     if node.get("type") not in ("number", "integer") or not words & _WAITS or words & {"max", "timeout"}:
         return 0
     amount = node.get("default", 10 if required else 0)
-    in_ms = (words | set(words_of(_description(node)))) & _MILLISECONDS
+    in_ms = (words | set(name_words(_description(node)))) & _MILLISECONDS
     return min(amount, 1e9) / (1000 if in_ms else 1) if isinstance(amount, int | float) and amount > 0 else 0
 
 

@@ -50,9 +50,9 @@ class Validator:
         self.accepts: Callable[[Any], bool] = (
             is_valid if deepest is None else lambda value: _is_deeper(value, deepest) or is_valid(value)
         )
-        """Faster than `complaint`, which should confirm a refusal. Raises ValueError for a value it cannot read."""
+        """Faster than `first_error`, which should confirm a refusal. Raises ValueError for a value it cannot read."""
 
-    def complaint(self, value: Any) -> str | None:
+    def first_error(self, value: Any) -> str | None:
         """How the value breaks the schema. None also where the library cannot tell."""
         try:
             if not self.accepts(value):

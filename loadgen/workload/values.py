@@ -72,7 +72,7 @@ def follow(value: Any, path: Path) -> Any:
     return value
 
 
-def excerpt(text: str, limit: int) -> str:
+def short_line(text: str, limit: int) -> str:
     """One short line. It ends between words, since half of a secret would get past redaction."""
     if len(text) > limit:
         text = re.sub(r"[^\s\"]{1,512}\Z", "", text[:limit])
@@ -80,6 +80,6 @@ def excerpt(text: str, limit: int) -> str:
     return printable(text, 6 * limit)
 
 
-def words_of(name: str) -> list[str]:
+def name_words(name: str) -> list[str]:
     """`maxResults`, `max_results` and `max-results` are the same two words."""
     return [word.lower() for word in re.findall(r"[A-Z]?[a-z0-9]+|[A-Z]+(?![a-z])", name)]

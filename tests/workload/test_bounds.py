@@ -61,16 +61,16 @@ def nested(depth, leaf):
 
 def test_a_schema_that_explodes_with_depth_is_followed_only_into_shallow_values():
     validator = Validator({"type": "object", "allOf": [{"properties": {"a": {"$ref": "#"}}}] * 2})
-    assert validator.complaint(nested(3, 1))
-    assert validator.complaint(nested(22, 1)) is None
+    assert validator.first_error(nested(3, 1))
+    assert validator.first_error(nested(22, 1)) is None
 
 
 def test_ordinary_recursion_and_wide_unions_are_followed_in_full():
     value = {"$ref": "#"}
     kinds = [{"type": "string"}, {"type": "array", "items": value}, {"type": "object", "additionalProperties": value}]
-    assert Validator({"anyOf": kinds}).complaint(nested(70, 1))
+    assert Validator({"anyOf": kinds}).first_error(nested(70, 1))
     wide = {"$ref": "#/$defs/a", "$defs": {"a": {"oneOf": [{"const": number} for number in range(5000)]}}}
-    assert Validator(wide).complaint(-1)
+    assert Validator(wide).first_error(-1)
     assert Validator(wide | {"allOf": [{"$ref": "#/$defs/a"}]}).is_too_complex
 
 

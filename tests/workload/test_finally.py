@@ -69,7 +69,7 @@ def test_a_flow_that_is_interrupted_cleans_up():
 
 def test_preflight_cleans_up_and_names_both_failures():
     server, tools = failing_at("pay", "delete"), [tool(name, None) for name in ("create", "pay", "delete", "log_out")]
-    with pytest.raises(CannotStart, match=r"at pay, .* clean-up failed too.* at delete"):
+    with pytest.raises(CannotStart, match=r"at pay, .* `finally` failed too.* at delete"):
         tried(plan_of(ORDER), server, *tools)
     assert names_of(server) == ["create", "pay", "delete", "log_out"]
 

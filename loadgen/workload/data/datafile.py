@@ -11,7 +11,7 @@ import msgspec
 
 from loadgen.protocol.request import Json
 from loadgen.workload.data.footers import Line, without_footers
-from loadgen.workload.data.table import folded
+from loadgen.workload.data.table import column_key
 from loadgen.workload.values import MISSING, WorkloadError, follow, parse_path
 
 type Rows = Iterator[tuple[int, Sequence[Any]]]
@@ -31,8 +31,8 @@ class Contents(NamedTuple):
     rows: Rows
 
 
-def read_rows(file: TextIO, suffix: str, wanted: list[str], remarks: list[str]) -> Contents:
-    """`remarks` fills as the rows are read."""
+def read_rows(file: TextIO, suffix: str, wanted: list[str], warnings: list[str]) -> Contents:
+    """`warnings` fills as the rows are read."""
     if suffix in (".xlsx", ".xls", ".ods", ".numbers"):
         raise WorkloadError("a workbook cannot be read; save the sheet as CSV")
     if suffix == ".json":
@@ -41,21 +41,21 @@ def read_rows(file: TextIO, suffix: str, wanted: list[str], remarks: list[str]) 
         is_list = file.read(64).lstrip().startswith("[")
         file.seek(0)
         return _from_records(_json_records(file) if is_list else _json_lines(file), wanted)
-    return _from_csv(file, wanted, remarks)
+    return _from_csv(file, wanted, warnings)
 
 
-def _from_csv(file: TextIO, wanted: list[str], remarks: list[str]) -> Contents:
+def _from_csv(file: TextIO, wanted: list[str], warnings: list[str]) -> Contents:
     csv.field_size_limit(64 << 20)
     head = list(islice(file, _HEAD_LINES))
-    start, separator, header = _find_header(head, {folded(column) for column in wanted})
-    names = [folded(name) for name in header]
-    found = [column for column in wanted if folded(column) in names and folded(column)]
-    if repeated := [column for column in found if names.count(folded(column)) > 1]:
+    start, separator, header = _find_header(head, {column_key(column) for column in wanted})
+    names = [column_key(name) for name in header]
+    found = [column for column in wanted if column_key(column) in names and column_key(column)]
+    if repeated := [column for column in found if names.count(column_key(column)) > 1]:
         raise WorkloadError(f"line {start + 1} has more than one column called {repeated[0]!r}")
-    indexes = [names.index(folded(column)) for column in found]
+    indexes = [names.index(column_key(column)) for column in found]
     lines = _csv_lines(chain(head[start:], file), start, separator, header)
     width = sum(bool(name.strip()) for name in header)
-    rows = _csv_rows(without_footers(lines, width, remarks), separator, header, indexes)
+    rows = _csv_rows(without_footers(lines, width, warnings), separator, header, indexes)
     return Contents([name.strip() for name in header if name.strip()], found, rows)
 
 
@@ -69,7 +69,7 @@ def _find_header(head: list[str], wanted: set[str]) -> tuple[int, str, list[str]
         for separator in [declared[1]] if declared else _SEPARATORS:
             cells = next(csv.reader(head[start : start + 5], delimiter=separator, skipinitialspace=True))
             matches = len(
-                wanted & {folded(cell) for cell in cells if separator != _ONE_COLUMN or _has_no_separator(cell)}
+                wanted & {column_key(cell) for cell in cells if separator != _ONE_COLUMN or _has_no_separator(cell)}
             )
             is_comment = line.startswith("#") and len(cells) == 1
             fits = _fits_next(head[start + 1 :], separator, len(cells))
@@ -145,7 +145,7 @@ def _json_lines(lines: Iterator[str]) -> Iterator[tuple[int, Any]]:
 
 
 def _json_records(file: TextIO) -> Iterator[tuple[int, Any]]:
-    """A list, an object that holds one list, or JSON Lines under the other's name."""
+    """A list, an object that holds one list, or JSON Lines in a file named .json."""
     if not (text := _json_text(file)).strip():
         raise WorkloadError("it is empty")
     try:
@@ -193,9 +193,9 @@ def _from_records(records: Iterator[tuple[int, Any]], wanted: list[str]) -> Cont
 
 
 def _field(record: Json, column: str, default: Any) -> Any:
-    name = folded(column)
+    name = column_key(column)
     for key, value in record.items():
-        if folded(key) == name:
+        if column_key(key) == name:
             return value
     value = follow(record, parse_path(column)) if column else MISSING
     return default if value is MISSING else value

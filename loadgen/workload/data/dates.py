@@ -22,7 +22,7 @@ _TIME = (
 _WRITTEN = re.compile(rf"(?:{_DATE}(?:t|,? +|$))?(?:{_TIME})?", re.IGNORECASE)
 
 ISO_DATE = r"[12]\d{3}-(?:(?:0[1-9]|1[0-2])-(?:0[1-9]|1\d|2[0-8])|(?:0[13-9]|1[0-2])-(?:29|30)|(?:0[13578]|1[02])-31)"
-"""Any but the 29th of February, which takes a calendar to check."""
+"""Matches only real dates. It leaves out the 29th of February, which depends on the year."""
 ISO_TIME = r"(?:[01]\d|2[0-3]):[0-5]\d:[0-5]\d(?:\.\d{1,9})?"
 _FINISHED = {"date": ISO_DATE, "time": f"{ISO_TIME}Z", "date-time": f"{ISO_DATE}T{ISO_TIME}Z"}
 
@@ -69,7 +69,7 @@ def date_converter(wanted: str, shapes: Collection[str]) -> Callable[[Any], str]
             if parsed.dates:
                 raise ValueError("has a date, which a time would lose")
             return parsed.clock
-        day = _settled(parsed, orders).isoformat()
+        day = _date_in_column_order(parsed, orders).isoformat()
         if wanted == "date-time":
             return f"{day}T{parsed.clock or '00:00:00Z'}"
         if parsed.clock and not parsed.is_midnight:
@@ -79,7 +79,7 @@ def date_converter(wanted: str, shapes: Collection[str]) -> Callable[[Any], str]
     return convert
 
 
-def _settled(parsed: _ParsedDate, orders: set[str]) -> date:
+def _date_in_column_order(parsed: _ParsedDate, orders: set[str]) -> date:
     if parsed.order and len(orders) > 1:
         raise ValueError("is in a column that has the day first in some rows and the month in others; write 2026-12-31")
     if parsed.order != _EITHER:

@@ -4,7 +4,7 @@ import re
 from collections.abc import Iterable, Iterator
 
 from loadgen.secrets.masking import masked
-from loadgen.workload.values import excerpt
+from loadgen.workload.values import short_line
 
 type Line = tuple[int, list[str]]
 """A row's line in the file, and its cells: none if it is blank."""
@@ -23,11 +23,11 @@ _FIGURE = re.compile(r"\W{0,3}\d[\d.,'\s]*\W{0,3}|=\w+\(.*|-")
 _NOTE = re.compile(r"\s*(?:(?:sources?|notes?):|(?:generated|exported|printed) (?:on|at|by|from)\b|\* )", re.IGNORECASE)
 _KEPT = "is sent as data. If it is a total, delete it"
 _MAX_FOOTER_ROWS = 20
-_MAX_REMARKS = 5
+_MAX_WARNINGS = 5
 
 
-def without_footers(lines: Iterable[Line], width: int, remarks: list[str]) -> Iterator[Line]:
-    """The rows that are data. Warnings about the others, and about doubtful ones, go to `remarks`.
+def without_footers(lines: Iterable[Line], width: int, warnings: list[str]) -> Iterator[Line]:
+    """The rows that are data. Warnings about the others, and about doubtful ones, go to `warnings`.
 
     A row that may be part of a footer is held back until what follows it shows whether it is.
     """
@@ -36,19 +36,19 @@ def without_footers(lines: Iterable[Line], width: int, remarks: list[str]) -> It
     after_gap = follows_data = is_spaced_out = False
     skipped = 0
 
-    def remark(line: Line, what: str) -> None:
-        if len(remarks) < _MAX_REMARKS:
-            remarks.append(f'line {line[0]}, "{excerpt(masked(_first(line)), 40)}", {what}')
+    def warn(line: Line, what: str) -> None:
+        if len(warnings) < _MAX_WARNINGS:
+            warnings.append(f'line {line[0]}, "{short_line(masked(_first(line)), 40)}", {what}')
 
     def skip(line: Line) -> None:
         nonlocal skipped
-        skipped += len(remarks) >= _MAX_REMARKS
-        remark(line, "is skipped as a total or a note. If it is data, move it up among the other rows")
+        skipped += len(warnings) >= _MAX_WARNINGS
+        warn(line, "is skipped as a total or a note. If it is data, move it up among the other rows")
 
     def release() -> Iterator[Line]:
         for line, is_total in held:
             if is_total and _is_bare(line):
-                remark(line, _KEPT)
+                warn(line, _KEPT)
             yield line
         held.clear()
 
@@ -79,12 +79,12 @@ def without_footers(lines: Iterable[Line], width: int, remarks: list[str]) -> It
     for line, is_total in held:
         if is_total and not _is_bare(line):
             # "Total sales", but also "Total Recall".
-            remark(line, _KEPT)
+            warn(line, _KEPT)
             yield line
         else:
             skip(line)
     if skipped:
-        remarks.append(f"{skipped:,} more such rows are skipped")
+        warnings.append(f"{skipped:,} more such rows are skipped")
 
 
 def _first(line: Line) -> str:

@@ -25,7 +25,7 @@ class OutOfData(Exception):
 
 class Column(Struct):
     name: str
-    """As `folded` gives it."""
+    """As `column_key` gives it."""
     examples: dict[str, tuple[int, Any]] = {}
     """For each shape of cell, the first one's line and value: enough to know whether every cell converts to a type."""
 
@@ -38,7 +38,7 @@ class DataTable(Struct):
     """Every column of the file, as written."""
     columns: list[Column]
     """Those that the plan uses, in the order of a row's cells."""
-    remarks: list[str] = []
+    warnings: list[str] = []
     """Warnings about rows that look like totals or notes."""
     packed: bytes = b""
     ends: bytes = b""
@@ -46,7 +46,7 @@ class DataTable(Struct):
     def __len__(self) -> int:
         return len(self.ends) // array("I").itemsize
 
-    def holding(self, packed_rows: Iterable[bytes | memoryview]) -> DataTable:
+    def with_rows(self, packed_rows: Iterable[bytes | memoryview]) -> DataTable:
         """The same table with other rows, each of them MessagePack."""
         rows, packed, ends = iter(packed_rows), bytearray(), array("I")
         while batch := list(islice(rows, 4096)):
@@ -59,14 +59,14 @@ class DataTable(Struct):
         if workers == 1:
             return self
         if self.order == "once" or size > max(_SHARED_ROWS, workers):
-            return self.only(range(index, size, workers))
+            return self.with_rows_at(range(index, size, workers))
         if self.order == "random":
             return self
-        return self.only((index + n * workers) % size for n in range(size // gcd(size, workers)))
+        return self.with_rows_at((index + n * workers) % size for n in range(size // gcd(size, workers)))
 
-    def only(self, indexes: Iterable[int]) -> DataTable:
+    def with_rows_at(self, indexes: Iterable[int]) -> DataTable:
         packed, ends = self.packed, memoryview(self.ends).cast("I")
-        return self.holding(packed[ends[index - 1] if index else 0 : ends[index]] for index in indexes)
+        return self.with_rows(packed[ends[index - 1] if index else 0 : ends[index]] for index in indexes)
 
 
 class Cursor:
@@ -80,15 +80,15 @@ class Cursor:
         if self._size <= _SHARED_ROWS:
             self._read = [tuple(self._read(index)) for index in range(self._size)].__getitem__
         self._random = rng.random
-        self._drawn = self._borrowed = 0
+        self._drawn = self._peeked = 0
         self.draw = {"sequential": self._next_row, "random": self._any_row, "once": self._unused_row}[table.order]
 
-    def borrow(self) -> Row:
+    def peek_row(self) -> Row:
         """A row for a session's own requests, each in turn. It uses nothing up."""
         if not self._size:
             raise self._used_up()
-        self._borrowed += 1
-        return self._read((self._borrowed - 1) % self._size)
+        self._peeked += 1
+        return self._read((self._peeked - 1) % self._size)
 
     def _next_row(self) -> Row:
         index = self._drawn
@@ -111,6 +111,6 @@ class Cursor:
 
 
 @lru_cache(1024)
-def folded(name: str) -> str:
+def column_key(name: str) -> str:
     """`User ID`, `user-id` and `user_id` name the same column."""
     return re.sub(r"[\W_]+", "_", name.casefold()).strip("_")

@@ -11,7 +11,7 @@ from loadgen.protocol.request import Json
 from loadgen.workload.generate.guesses import guess_number_range, guess_texts
 from loadgen.workload.schema import Schema, item_of, leading_items, member_of, patterns_of, types_of
 from loadgen.workload.validation import Validator
-from loadgen.workload.values import excerpt, listing, mapping
+from loadgen.workload.values import listing, mapping, short_line
 
 _MAX_DEPTH = 12
 _OPTIONAL_DEPTH = 3
@@ -57,8 +57,8 @@ def generate_checked(schema: Json, rng: Random, count: int) -> Generated:
             if not valid and attempt >= _MAX_TOO_BIG:
                 break
             continue
-        if complaint := validator.complaint(arguments):
-            best_guess = best_guess or Generated([arguments], mismatch=excerpt(complaint, 200))
+        if complaint := validator.first_error(arguments):
+            best_guess = best_guess or Generated([arguments], mismatch=short_line(complaint, 200))
         else:
             valid[key] = arguments
         if len(valid) == count:
@@ -183,8 +183,8 @@ class _Generator:
         for index, text in enumerate(guesses):
             self.work_left -= 30 + len(text)
             # Where the pattern cannot be checked, a text that was made from it is likelier than the first guess.
-            matches = index > 1 if matching.unusable else not matching.complaint(text)
-            by_rank.setdefault(2 * matches + (not well_formed.complaint(text)), text)
+            matches = index > 1 if matching.unusable else not matching.first_error(text)
+            by_rank.setdefault(2 * matches + (not well_formed.first_error(text)), text)
             if 3 in by_rank:
                 break
         return by_rank[max(by_rank)]

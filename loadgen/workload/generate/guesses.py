@@ -8,7 +8,7 @@ from uuid import UUID
 from loadgen.protocol.request import Json
 from loadgen.workload.generate.patterns import text_matching
 from loadgen.workload.schema import patterns_of
-from loadgen.workload.values import words_of
+from loadgen.workload.values import name_words
 
 _WORDS = "account alpha budget cloud design export guide invoice market network order plan report search test".split()  # noqa: SIM905
 
@@ -74,18 +74,18 @@ def guess_number_range(name: str, node: Json) -> tuple[float, float]:
     default = node.get("default")
     if isinstance(default, int | float) and 0 < default < 1e9:
         return default / 2, default
-    return _RANGES.get("".join(words_of(name)[-1:]), (1, 10))
+    return _RANGES.get("".join(name_words(name)[-1:]), (1, 10))
 
 
 def guess_texts(name: str, node: Json, rng: Random, least: int) -> Iterator[str]:
     """The likeliest first. There are several only where a pattern may rule some out."""
     text_format, patterns = str(node.get("format")), patterns_of(node)
     guess = _FORMATS.get(text_format) or _named_in(str(node.get("description"))[:2000])
-    text = (guess or _BY_NAME.get("".join(words_of(name)[-1:]), _word))(rng)
+    text = (guess or _BY_NAME.get("".join(name_words(name)[-1:]), _word))(rng)
     yield text
     if not patterns:
         return
-    yield from _respelled(text, text_format)
+    yield from _other_spellings(text, text_format)
     for _ in range(_TRIES_FOR_PATTERNS):
         parts = [part for pattern in patterns if (part := text_matching(pattern, rng, least)) is not None]
         if not parts:
@@ -99,7 +99,7 @@ def guess_texts(name: str, node: Json, rng: Random, least: int) -> Iterator[str]
             yield text + parts[-1]
 
 
-def _respelled(text: str, text_format: str) -> list[str]:
+def _other_spellings(text: str, text_format: str) -> list[str]:
     """Other ways to write a value of the format, one of which a pattern may insist on."""
     if text_format in ("time", "date-time"):
         return [text[:-1] + fraction + zone for zone in ("Z", "+00:00", "") for fraction in ("", ".000", ".000000")]

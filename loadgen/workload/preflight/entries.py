@@ -21,12 +21,12 @@ from loadgen.workload.starter import tool_lines
 from loadgen.workload.template.sources import ValueSources
 from loadgen.workload.tools import needs_task, reason_to_avoid
 from loadgen.workload.validation import Validator
-from loadgen.workload.values import excerpt
+from loadgen.workload.values import short_line
 
 _MAX_TOOLS_SHOWN = 20
 _MAX_TIMEOUTS = 3
 _MAX_TIME_S = 20.0
-"""Past either, entries are no longer tried one by one, unless the user named them and none has failed."""
+"""At either limit, we stop trying the tools that we chose one by one, and skip named entries if one has failed."""
 _MAX_TRIED_AT_ONCE = 100
 _PROGRESS_EVERY_S = 2.0
 
@@ -69,7 +69,7 @@ def try_entries(
     elif not plan.subscribe:
         trials.choose_tools()
     tried = trials.tried
-    tried.warnings += [f"{table.file}: {remark}." for table in tables.values() for remark in table.remarks]
+    tried.warnings += [f"{table.file}: {warning}." for table in tables.values() for warning in table.warnings]
     schemas = {call.label: checked_schema(call, catalog) for entry in tried.entries for call in calls_in(entry)}
     for label, schema in schemas.items():
         if schema and (reason := Validator(schema).unusable):
@@ -180,13 +180,13 @@ def _explained(trial: EntryTrial, catalog: Catalog) -> str:
                 text += did_you_mean(call.resource, uris)
     for name, failure in trial.failed_calls[1:2]:
         text += (
-            f" Its clean-up failed too and may have left data behind: at {printable(name, 80)}, {_described(failure)}"
+            f" Its `finally` failed too and may have left data behind: at {printable(name, 80)}, {_described(failure)}"
         )
     return text
 
 
 def _described(failure: Failure) -> str:
-    said = excerpt(str(failure), 300)
+    said = short_line(str(failure), 300)
     return f"{said}{'' if said.endswith(('.', '…', '?', '!')) else '.'} {advice_for(failure)}".rstrip()
 
 

@@ -11,7 +11,7 @@ from loadgen.secrets.masking import masked
 from loadgen.secrets.recognition import is_credential_name
 from loadgen.workload.results.content import text_of
 from loadgen.workload.tools import may_return_secrets
-from loadgen.workload.values import as_text, excerpt
+from loadgen.workload.values import as_text, short_line
 
 _ASSIGNMENT = re.compile(r"""(?<![\w-])([\w-]{1,60})(\\?"?\s?[:=]\s?)(\\?"[^"]*"?|[^\s,{\[]+)""")
 
@@ -27,7 +27,7 @@ def sample_of(request: Request, result: Json, catalog: Catalog) -> Sample:
     tool = catalog.tool(request.params["name"]) if request.method == "tools/call" else None
     shown = "(not shown: it may hold secrets)" if tool and may_return_secrets(tool) else _masked(text_of(result))
     arguments = as_text(masked(_shortened(request.params.get("arguments", request.params))))
-    return Sample(request.method, request.name, excerpt(arguments, 200), shown)
+    return Sample(request.method, request.name, short_line(arguments, 200), shown)
 
 
 def _shortened(value: Any) -> Any:
@@ -45,4 +45,4 @@ def _masked(text: str) -> str:
     def mask(found: re.Match[str]) -> str:
         return f"{found[1]}{found[2]}***" if is_credential_name(found[1]) else found[0]
 
-    return excerpt(masked(_ASSIGNMENT.sub(mask, " ".join(text[:4000].split()))), 200)
+    return short_line(masked(_ASSIGNMENT.sub(mask, " ".join(text[:4000].split()))), 200)

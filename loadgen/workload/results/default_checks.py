@@ -7,7 +7,7 @@ from loadgen.protocol.request import Json
 from loadgen.workload.results.content import text_of
 from loadgen.workload.results.error_text import OPENINGS, is_error
 from loadgen.workload.validation import Validator
-from loadgen.workload.values import excerpt, mapping
+from loadgen.workload.values import mapping, short_line
 
 type ResultTest = Callable[[Json, Json], Failure | None]
 """Takes the request's params and the result."""
@@ -19,7 +19,7 @@ def output_schema(tool: Json | None) -> Json | None:
 
 
 def default_test(method: str, schema: Json | None, *, guess: bool) -> ResultTest | None:
-    """`guess` turns on the check for error messages. This runs on every call, so an ok result needs only one frame."""
+    """`guess` turns on the check for error messages. For speed, an ok result calls no other Python function."""
     member = {"tools/call": "content", "resources/read": "contents"}.get(method) if guess else None
     # Formats are not checked: the official TypeScript client rejects a wrong one, but the Python client does not.
     validator = None if schema is None else Validator(schema)
@@ -55,7 +55,7 @@ def _error_text(params: Json, result: Json) -> Failure | None:
 
 def _schema_failure(validator: Validator, result: Json) -> Failure | None:
     if "structuredContent" not in result:
-        said = excerpt(text_of(result), 200)
+        said = short_line(text_of(result), 200)
         return Failure(Kind.OUTPUT_SCHEMA, f"no structuredContent, though the tool has an output schema: {said}")
-    broken = validator.complaint(result["structuredContent"])
-    return Failure(Kind.OUTPUT_SCHEMA, f"structuredContent at {excerpt(broken, 300)}") if broken else None
+    broken = validator.first_error(result["structuredContent"])
+    return Failure(Kind.OUTPUT_SCHEMA, f"structuredContent at {short_line(broken, 300)}") if broken else None

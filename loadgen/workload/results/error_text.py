@@ -11,7 +11,7 @@ from itertools import groupby
 from typing import Any
 
 from loadgen.protocol.request import Json
-from loadgen.workload.values import words_of
+from loadgen.workload.values import name_words
 
 # "Error: none", "Error: 0" and "Error: 0.03" report no error.
 _NOT_NIL = (
@@ -103,7 +103,7 @@ def is_error(text: str, params: Json) -> bool:
 
 
 def _is_log(start: str, name: str) -> bool:
-    if not start.startswith(("Error", "{")) and not _LOG_WORDS.isdisjoint(words_of(name)):
+    if not start.startswith(("Error", "{")) and not _LOG_WORDS.isdisjoint(name_words(name)):
         return not re.match(_STATUS_TEXT, start)
     return bool(_TIMED.match(start) or _LOG_RECORD.match(start.partition("\n")[2]))
 

@@ -15,12 +15,12 @@ from loadgen.workload.template.render import Compiled, Render, Scope, Templates,
 from loadgen.workload.template.sources import Constant
 from loadgen.workload.template.syntax import expressions
 from loadgen.workload.validation import Validator
-from loadgen.workload.values import MISSING, Path, WorkloadError, as_text, excerpt, json_type, parse_path
+from loadgen.workload.values import MISSING, Path, WorkloadError, as_text, json_type, parse_path, short_line
 
 type Test = Callable[[Scope, Json], str | None]
 
 
-def entry_test(entry: Entry, templates: Templates, tool: Json | None) -> Test | None:
+def entry_check(entry: Entry, templates: Templates, tool: Json | None) -> Test | None:
     """The entry's `expect` and `save` as one test. `tool` is the catalog's entry, where that is known."""
     tests = _expectations(entry.expect, templates, tool) if entry.expect else []
     paths = {}
@@ -154,5 +154,5 @@ def _wanted(written: str, rendered: str) -> str:
 
 def _short(value: Any) -> str:
     if type(value) is not str:
-        return excerpt(as_text(value) or "null", 80)
-    return f'"{excerpt(value, 80)}"' + (f" ({len(value)} characters)" if len(value) > 80 else "")
+        return short_line(as_text(value) or "null", 80)
+    return f'"{short_line(value, 80)}"' + (f" ({len(value)} characters)" if len(value) > 80 else "")

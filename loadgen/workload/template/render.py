@@ -13,7 +13,7 @@ from loadgen.protocol.failure import Failure, Kind
 from loadgen.secrets.masking import masked
 from loadgen.text import did_you_mean, printable
 from loadgen.workload.data.convert import LEFT_OUT, converter
-from loadgen.workload.data.table import folded
+from loadgen.workload.data.table import column_key
 from loadgen.workload.schema import Schema
 from loadgen.workload.template.sources import USAGE, Constant, ValueSources
 from loadgen.workload.template.syntax import Expression, parse
@@ -42,11 +42,11 @@ class Templates:
         self.draws: dict[str, Callable[[], Any]] = {}
         """What to put in the scope for each call."""
         self.rows: dict[str, Callable[[], Any]] = {}
-        """What to put there for each iteration."""
+        """What to put in the scope for each iteration."""
         self.mistakes: list[str] = []
         self.variables_read: set[str] = set()
         self.in_expectations = False
-        """There, a random expression repeats the value that it had in the arguments."""
+        """While set, a random expression gets the value that it had in the arguments, not a new one."""
         self._sources = sources
         self._variables = variables
 
@@ -159,11 +159,11 @@ class Templates:
     def _cell(self, expression: Expression) -> tuple[Render, list[tuple[str, Any]], Collection[str]]:
         name, cursor = expression.name, self._sources.cursors[expression.name]
         table, kept = cursor.table, [column.name for column in cursor.table.columns]
-        if folded(expression.path) not in kept:
+        if column_key(expression.path) not in kept:
             known = printable(", ".join(table.header), 200)
             hint = did_you_mean(expression.path, table.header)
             raise WorkloadError(f"{expression} names no column of {table.file}, which has: {known}.{hint}")
-        index = kept.index(folded(expression.path))
+        index = kept.index(column_key(expression.path))
         self.rows[name] = cursor.draw
         examples = table.columns[index].examples
         # Free text goes first: no shapes were noted after it, which may be why another cell cannot be settled.

@@ -40,7 +40,7 @@ class Constant(NamedTuple):
     value: Any
 
 
-class Changing(NamedTuple):
+class Dynamic(NamedTuple):
     draw: Callable[[], Any]
     example: Any
     """A value, or a tuple of them, that converts to a type only if every drawn value would."""
@@ -66,7 +66,7 @@ class ValueSources:
         self._unique_id = _unique_ids()
         self._payloads: dict[int, str] = {}
 
-    def built_in(self, expression: Expression) -> Constant | Changing:
+    def built_in(self, expression: Expression) -> Constant | Dynamic:
         try:
             if not expression.path:
                 return self._source(expression.name, expression.arguments)
@@ -74,13 +74,13 @@ class ValueSources:
             pass
         raise WorkloadError(f"{expression} should be written like {Expression(USAGE[expression.name], '')}")
 
-    def _source(self, name: str, arguments: tuple[str, ...]) -> Constant | Changing:
+    def _source(self, name: str, arguments: tuple[str, ...]) -> Constant | Dynamic:
         random = self.rng.random
         match name, arguments:
             case "counter", ():
-                return Changing(self._count, 2, once_per_call=True)
+                return Dynamic(self._count, 2, once_per_call=True)
             case "uuid" | "idempotency_key", ():
-                return Changing(self._unique_id, "a UUID", once_per_call=True)
+                return Dynamic(self._unique_id, "a UUID", once_per_call=True)
             case "worker", ():
                 return Constant(self._worker)
             case "run_id", ():
@@ -88,19 +88,19 @@ class ValueSources:
             case "random_int", (least, most) if int(least) <= int(most):
                 low, span = int(least), int(most) - int(least) + 1
                 if span > 1 << 32:
-                    return Changing(partial(self.rng.randrange, low, low + span), low + span - 1)
-                return Changing(lambda: low + int(random() * span), low if low < 0 else low + span - 1)
+                    return Dynamic(partial(self.rng.randrange, low, low + span), low + span - 1)
+                return Dynamic(lambda: low + int(random() * span), low if low < 0 else low + span - 1)
             case "random_float", ():
-                return Changing(random, 0.5)
+                return Dynamic(random, 0.5)
             case "random_float", (least, most) if 0 <= float(most) - float(least) < math.inf:
                 start, width = float(least), float(most) - float(least)
-                return Changing(lambda: start + random() * width, 0.5)
+                return Dynamic(lambda: start + random() * width, 0.5)
             case "random_choice", (_, *_):
                 choices = [_literal(argument) for argument in arguments]
-                return Changing(lambda: choices[int(random() * len(choices))], tuple(choices))
+                return Dynamic(lambda: choices[int(random() * len(choices))], tuple(choices))
             case "random_text", (size,):
                 length, randbytes = _size(size), self.rng.randbytes
-                return Changing(lambda: randbytes(length).translate(_TO_LETTERS).decode(), "random text")
+                return Dynamic(lambda: randbytes(length).translate(_TO_LETTERS).decode(), "random text")
             case "payload", (size,):
                 return Constant(self._payload(_size(size)))
         raise ValueError(name)
