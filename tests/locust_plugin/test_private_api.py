@@ -53,3 +53,13 @@ def test_locust_still_has_what_a_function_relies_on(function):
     for file, lines in RELIES_ON[function].items():
         source = " ".join((LOCUST / file).read_text().split())
         assert [line for line in lines if line not in source] == [], f"Locust's {file} has changed"
+
+
+def test_no_other_file_uses_those_names_or_patches_locust():
+    private = re.compile(
+        r"\._(handlers|actions|cp_last\w+)\b|unhandled_greenlet_exception|setattr\((self\._)?runner\b"
+        r"|^\s*(locust\.main|\w*[rR]unner|Stats\w+)\.\w+(, [\w.]+)* = ",
+        re.MULTILINE,
+    )
+    files = (ROOT / "loadgen").rglob("*.py")
+    assert [file.name for file in files if private.search(file.read_text())] == [PRIVATE_API.name]
