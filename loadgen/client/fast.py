@@ -72,7 +72,7 @@ class FastSession(Session):
             except UNDECODABLE as error:
                 return self._on_broken_message(data, asked_by, error)
         if isinstance(message, list):
-            return sum(self.receive(messages.encode(each), asked_by) for each in message) > 0
+            return True in [self.receive(messages.encode(each), asked_by) for each in message]
         # The server's own requests have ids too, which may equal ours.
         if message.method is not None:
             if message.id is None:

@@ -8,7 +8,7 @@ from loadgen.protocol.failure import Failure, Kind
 from loadgen.protocol.messages import LISTS, METHOD_NOT_FOUND, encode, member, object_in
 from loadgen.protocol.request import Json, Request
 from loadgen.protocol.revision import META, STATELESS_REVISION
-from loadgen.transport.budget import Share
+from loadgen.transport.budget import Allocation
 
 MAX_PAGES = 1000
 MAX_ENTRIES = 100_000
@@ -56,7 +56,7 @@ def whole_list(session: Session, request: Request, page: Json, timeout_s: float 
         given_up.append(failure)
         entries.clear()
 
-    share = Share(limit, give_up)
+    allocation = Allocation(limit, give_up)
     try:
         while not given_up:
             if not isinstance(page.get(key), list):
@@ -65,19 +65,19 @@ def whole_list(session: Session, request: Request, page: Json, timeout_s: float 
             cursor = page.get("nextCursor")
             # An empty cursor is a cursor, but older servers write one for "no more", and then repeat the first page.
             if cursor is None or (cursor == "" and session.revision != STATELESS_REVISION):
-                share.resize(0)
+                allocation.resize(0)
                 return page | {key: entries}
             if repr(cursor) in cursors:
                 raise Failure(Kind.MALFORMED, f"{method} repeats the cursor {cursor!r}, so its pages never end")
             cursors.add(repr(cursor))
-            size = share.size + len(encode(page))
+            size = allocation.size + len(encode(page))
             if len(cursors) >= MAX_PAGES or len(entries) > MAX_ENTRIES or size > limit:
                 most = f"{MAX_PAGES:,} pages, {MAX_ENTRIES:,} entries or {limit:,} bytes (target.max_message)"
                 raise Failure(Kind.TOO_LARGE, f"{method} has more than {most}")
-            share.resize(size)
+            allocation.resize(size)
             page = session.round_trip(
                 replace(request, params=request.params | {"cursor": cursor}, wire=None), timeout_s
             )
         raise given_up[0]
     finally:
-        share.release()
+        allocation.release()

@@ -126,7 +126,7 @@ def _await_task(session: Session, call: Call, task: Json, *, inlined: bool) -> J
     pause_s = 0.0
     try:
         if inlined and task.get("status") != "working" and not task.keys() & {"result", "error", "inputRequests"}:
-            # A new task's handle gives only its status, however far it has come.
+            # The reply that creates a task carries no result, even if the task is already complete.
             task = poll()
         while (result := _result_of(task, ask, inlined=inlined)) is None:
             fresh = {key: each for key, each in object_in(task, "inputRequests").items() if key not in answered}

@@ -15,7 +15,7 @@ from loadgen.plan.model import Target
 from loadgen.protocol.failure import EXCERPT_BYTES, Failure, Kind, excerpt
 from loadgen.protocol.messages import as_request_id, member
 from loadgen.protocol.request import Json, Request
-from loadgen.transport.budget import Share
+from loadgen.transport.budget import Allocation
 
 type Outcome = Json | Failure
 MAX_SKIPPED = 4
@@ -23,7 +23,7 @@ CLOSE_GRACE_S = 1.0
 _MAX_SERVER_REQUESTS = 4096
 
 
-class Holder(Protocol):
+class Cancellable(Protocol):
     def cancel(self, call: Call) -> None:
         """Stop work on the call. Its `done` is then never called."""
 
@@ -37,7 +37,7 @@ class Call(Struct, eq=False):
     one_round: bool = False
     """The first result is handed over as it is, neither followed up nor checked."""
     part_of: Call | None = None
-    holder: Holder | None = None
+    holder: Cancellable | None = None
     id: int = 0
     progressed: bool = False
 
@@ -62,7 +62,7 @@ class Session:
         """The last of the server's output that was not MCP."""
         self.has_get_stream = False
         self._server_request_sizes: deque[int] = deque()
-        self._server_requests = Share(target.max_message, self.lose)
+        self._server_requests = Allocation(target.max_message, self.lose)
 
     def connect(self) -> None:
         """Blocks. Raises Failure."""
@@ -122,7 +122,7 @@ class Session:
             return
         self.lost = failure
         self._server_requests.release()
-        # Told first, so that the calls which these failures set off go to the next session.
+        # The owner hears first: a failed call may start another at once, which must go to the next session.
         if self.on_lost:
             self.on_lost(failure)
         self.fail_all(failure)
@@ -166,7 +166,7 @@ class Session:
 
     def server_request_answered(self) -> None:
         if self._server_request_sizes and not self.lost:
-            # Answers may go in another order, but the sum is right again once all have gone.
+            # This may be another request's size, but the total is right again once all are answered.
             held = self._server_requests.size - self._server_request_sizes.popleft()
             self._server_requests.release()
             self._server_requests.resize(held)

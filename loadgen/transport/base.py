@@ -89,7 +89,7 @@ class Promise:
             raise self.failure
 
 
-def our_limit(error: OSError) -> Failure | None:
+def generator_limit_failure(error: OSError) -> Failure | None:
     lacking = _OUR_LIMITS.get(error.errno or 0)
     return Failure(Kind.GENERATOR_LIMIT, f"the load generator ran out of {lacking}") if lacking else None
 

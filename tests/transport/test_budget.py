@@ -2,7 +2,7 @@
 
 import random
 
-from loadgen.transport.budget import LARGEST_MESSAGES, LEAST_BYTES, Budget, Share
+from loadgen.transport.budget import LARGEST_MESSAGES, LEAST_BYTES, Allocation, Budget
 from tests.client.cases import CLIENTS, case, kinds, run_cases
 from tests.client.test_odd_servers import FRAMING
 from tests.servers.scripted import CHUNKED, JSON, SSE, scripted
@@ -12,14 +12,14 @@ from tests.transport.test_replies import chunked, endless
 MIB = 1 << 20
 
 
-def shares(count, budget, max_message=MIB):
+def allocations(count, budget, max_message=MIB):
     given_up = {}
-    made = [Share(max_message, lambda why, n=n: given_up.update({n: why.kind}), budget) for n in range(count)]
+    made = [Allocation(max_message, lambda why, n=n: given_up.update({n: why.kind}), budget) for n in range(count)]
     return made, given_up
 
 
 def test_the_largest_is_given_up_and_is_the_servers_fault_if_none_like_it_has_ended():
-    (small, large, third), given_up = shares(3, Budget(10 * MIB))
+    (small, large, third), given_up = allocations(3, Budget(10 * MIB))
     small.resize(MIB)
     large.resize(8 * MIB)
     third.resize(MIB)
@@ -29,27 +29,27 @@ def test_the_largest_is_given_up_and_is_the_servers_fault_if_none_like_it_has_en
 
 
 def test_too_many_replies_of_a_size_that_does_end_are_our_limit():
-    made, given_up = shares(3, Budget(10 * MIB))
+    made, given_up = allocations(3, Budget(10 * MIB))
     made[0].resize(4 * MIB)
     made[0].resize(0)
-    for share in made:
-        share.resize(4 * MIB)
+    for allocation in made:
+        allocation.resize(4 * MIB)
     assert list(given_up.values()) == ["generator_limit"]
 
 
 def test_the_budget_grows_with_the_largest_message_allowed():
-    made, given_up = shares(LARGEST_MESSAGES, Budget(MIB), max_message=100 * MIB)
-    for share in made:
-        share.resize(100 * MIB)
+    made, given_up = allocations(LARGEST_MESSAGES, Budget(MIB), max_message=100 * MIB)
+    for allocation in made:
+        allocation.resize(100 * MIB)
     assert not given_up
 
 
 def test_the_shares_always_add_up_and_stay_within_the_budget():
     chance, budget = random.Random(0), Budget(1000)
-    made, given_up = shares(20, budget, max_message=1)
+    made, given_up = allocations(20, budget, max_message=1)
     for _ in range(5000):
-        share = chance.choice(made)
-        share.resize(chance.randrange(300)) if chance.random() < 0.7 else share.release()
+        allocation = chance.choice(made)
+        allocation.resize(chance.randrange(300)) if chance.random() < 0.7 else allocation.release()
         assert budget.used == sum(each.size for each in made) <= 1000
     assert len(given_up) == len(made)
 

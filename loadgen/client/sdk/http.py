@@ -56,7 +56,7 @@ class HttpLink(Link, httpx2.AsyncBaseTransport):
         self._stream_open = Promise("reply to the GET for events")
         self._has_session = False
         self._has_streamed = False
-        self._muted = False
+        self._stopped_sending = False
 
     def open(self, session: Session) -> None:
         self._session = session
@@ -90,8 +90,8 @@ class HttpLink(Link, httpx2.AsyncBaseTransport):
         process_loop().soon(self._stream_wanted.set)
         self._client.await_get_stream(self._stream_open)
 
-    def mute(self) -> None:
-        self._muted = True
+    def stop_sending(self) -> None:
+        self._stopped_sending = True
 
     def close(self, *, politely: bool) -> None:
         self._network.close()
@@ -99,7 +99,7 @@ class HttpLink(Link, httpx2.AsyncBaseTransport):
     async def handle_async_request(self, request: httpx2.Request) -> httpx2.Response:
         sdk_call, kind = CURRENT_CALL.get(), request.extensions.get(_MESSAGE_KIND)
         try:
-            if self._muted:
+            if self._stopped_sending:
                 raise Failure(Kind.CANCELLED)
             if request.method == "GET":
                 return await self._get_events(request, sdk_call)

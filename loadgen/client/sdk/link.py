@@ -60,7 +60,7 @@ class Link:
     def listen(self) -> None:
         """A pipe is always read."""
 
-    def mute(self) -> None:
+    def stop_sending(self) -> None:
         """Send nothing more, not even the DELETE that ends a session."""
 
     def close(self, *, politely: bool) -> None:

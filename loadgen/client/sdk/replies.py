@@ -8,7 +8,7 @@ import httpx2
 
 from loadgen.client.sdk.link import CURRENT_CALL, Undelivered
 from loadgen.protocol.failure import Failure, Kind, too_large
-from loadgen.transport.budget import Share
+from loadgen.transport.budget import Allocation
 
 BROKEN = (Failure, httpcore2.ProtocolError, httpx2.DecodingError)
 # More is likely to be waiting behind such a piece, and the other calls go first.
@@ -49,7 +49,7 @@ class BoundedResponse(httpx2.Response):
         self.media_type = self.headers.get("content-type", "").lower()
         self.is_events = reply.status < 300 and self.media_type.startswith("text/event-stream")
         self._max_message = max_message
-        self._share = Share(max_message, reply.extensions["network_stream"].give_up)
+        self._allocation = Allocation(max_message, reply.extensions["network_stream"].give_up)
 
     async def aiter_bytes(self, chunk_size: int | None = None) -> AsyncGenerator[bytes]:
         held, tail = 0, b""
@@ -66,11 +66,11 @@ class BoundedResponse(httpx2.Response):
                 elif held > self._max_message:
                     # The SDK limits the size of an event, but not of a JSON reply.
                     raise too_large(self._max_message)
-                self._share.resize(held)
+                self._allocation.resize(held)
                 yield piece
                 if len(piece) >= _LARGE_PIECE_BYTES:
                     await asyncio.sleep(0)
-            self._share.resize(0)
+            self._allocation.resize(0)
         except BROKEN as error:
             failure = broken(error).with_traceback(None)
             # In an event stream the SDK swallows the exception, and says only that the stream ended.
@@ -78,11 +78,11 @@ class BoundedResponse(httpx2.Response):
                 sdk_call.failure = failure
             raise Undelivered(failure) from None
         finally:
-            self._share.release()
+            self._allocation.release()
             await pieces.aclose()
 
     async def aclose(self) -> None:
-        self._share.release()
+        self._allocation.release()
         if not self.is_closed:
             self.on_close()
         await super().aclose()

@@ -16,7 +16,7 @@ from loadgen.client.sdk.link import CURRENT_CALL, SdkCall, Undelivered
 from loadgen.client.sdk.loop import process_loop
 from loadgen.client.sdk.setup import STATELESS_SERVER, AnyRequest, new_client, result_type
 from loadgen.client.sdk.stdio import StdioLink
-from loadgen.client.sdk.streams import Incoming, Streams
+from loadgen.client.sdk.streams import Incoming, ObservedStreams
 from loadgen.client.session import CLOSE_GRACE_S, Call, Session
 from loadgen.metrics.meter import Count, Meter
 from loadgen.plan.model import Target
@@ -70,7 +70,7 @@ class SdkSession(Session):
         failure = Failure(Kind.SESSION_LOST, "the server ended its event stream")
         try:
             async with self._link.streams() as pair:
-                streams = Streams(pair, self._on_message, self._on_outgoing, self._stop_holding)
+                streams = ObservedStreams(pair, self._on_message, self._on_outgoing, self._stop_holding)
                 async with new_client(streams, self.target.answers) as self._client:
                     self._connected.settle()
                     await asyncio.Event().wait()
@@ -196,7 +196,7 @@ class SdkSession(Session):
             self.background.kill()
             super().close()
             if not politely:
-                self._link.mute()
+                self._link.stop_sending()
             self._loop.soon(self._stop_holding)
             self._loop.join({self._holder} if self._holder else set(), _DELETE_GRACE_S)
         finally:

@@ -9,7 +9,7 @@ from mcp.shared.message import SessionMessage
 type Incoming = SessionMessage | Exception
 
 
-class Streams:
+class ObservedStreams:
     """The SDK is given it as both. It reads what `on_message` returns, and its writes go only if `may_send`."""
 
     def __init__(

@@ -22,7 +22,7 @@ from loadgen.metrics.meter import Meter, Phase
 from loadgen.plan.model import Target
 from loadgen.plan.target import is_loopback_address
 from loadgen.protocol.failure import Failure, Kind, advice_for, http_kind
-from loadgen.transport.base import leave_spare_descriptors, our_limit
+from loadgen.transport.base import generator_limit_failure, leave_spare_descriptors
 from loadgen.transport.channel import Tls
 from loadgen.transport.http.parser import ReplyParser, header_lines
 from loadgen.transport.http.trust import server_names, tls_context
@@ -138,7 +138,9 @@ class Dialer:
             raise Failure(Kind.TLS, reason) from None
         except OSError as error:
             reason = f"{self._peer_name}: {error.strerror or error}"
-            raise (not isinstance(error, ssl.SSLError) and our_limit(error)) or Failure(kind, reason) from None
+            raise (not isinstance(error, ssl.SSLError) and generator_limit_failure(error)) or Failure(
+                kind, reason
+            ) from None
 
     @property
     def reaches_loopback(self) -> bool:
@@ -214,7 +216,7 @@ class Dialer:
                 if not isinstance(late := outcomes.get()[1], OSError):
                     late.close()
         # A machine without IPv6 says that it has no address to give, which is no shortage of ports.
-        raise next((error for error in errors if not our_limit(error)), errors[0])
+        raise next((error for error in errors if not generator_limit_failure(error)), errors[0])
 
     def _demote(self, failed: list[Any], working: Any) -> None:
         everyone = self._addresses + self._demoted

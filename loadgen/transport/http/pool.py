@@ -9,7 +9,7 @@ from msgspec import Struct
 
 from loadgen.metrics.meter import Count
 from loadgen.protocol.failure import Failure, Kind
-from loadgen.transport.budget import Share
+from loadgen.transport.budget import Allocation
 from loadgen.transport.channel import Tls, socket_channel
 from loadgen.transport.http.origin import Origin
 from loadgen.transport.http.parser import ReplyParser
@@ -52,7 +52,7 @@ class Connection:
         self.channel = socket_channel(fd, tls, pool.origin.meter, self._on_data, self._on_end)
         self._pool = pool
         self._reusable = pool.origin.target.reuse_connections
-        self._share = Share(pool.origin.target.max_message, lambda why: self._fail(self.exchange, why))
+        self._allocation = Allocation(pool.origin.target.max_message, lambda why: self._fail(self.exchange, why))
         self._was_reused = False
         self._linger: Any = None
         self._end_after_backlog: list[OSError | None] = []
@@ -91,7 +91,7 @@ class Connection:
 
     def close(self) -> None:
         self._detach()
-        self._share.release()
+        self._allocation.release()
         self.reply.discard()
         self.channel.close()
         self._pool.forget(self)
@@ -120,8 +120,8 @@ class Connection:
         try:
             piece = reply.feed(data)
             if reply.complete:
-                if self._share.size:
-                    self._share.resize(0)
+                if self._allocation.size:
+                    self._allocation.resize(0)
                 # Released first, so that the call which this answer sets off can use it.
                 if reply.keep_alive and self._reusable and not (self.channel.unsent or self.channel.closed):
                     self._detach()
@@ -137,8 +137,8 @@ class Connection:
                 exchange.on_body(reply, piece)
         except Failure as failure:
             self._fail(exchange, failure)
-        if self.exchange is exchange and (size := exchange.held_bytes() + reply.held_bytes) != self._share.size:
-            self._share.resize(size)
+        if self.exchange is exchange and (size := exchange.held_bytes() + reply.held_bytes) != self._allocation.size:
+            self._allocation.resize(size)
 
     def _decompress_backlog(self) -> None:
         if self.exchange:
@@ -165,7 +165,7 @@ class Connection:
             self._end_after_backlog.append(error)
         elif error is None and self.reply.ends_by_closing:
             self.reply.complete = True
-            self._share.resize(0)
+            self._allocation.resize(0)
             self._close_after_reply()
             try:
                 exchange.on_body(self.reply, b"")

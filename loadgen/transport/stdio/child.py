@@ -19,7 +19,7 @@ from gevent.socket import wait_read
 
 from loadgen.metrics.process_tree import families
 from loadgen.protocol.failure import Failure, Kind
-from loadgen.transport.base import leave_spare_descriptors, our_limit
+from loadgen.transport.base import generator_limit_failure, leave_spare_descriptors
 from loadgen.transport.channel import close_now
 from loadgen.transport.stdio import watchdog
 
@@ -98,7 +98,7 @@ class Child:
             fds = [stdin, stdout, stderr]
         except OSError as error:
             reason = f"cannot start {command[0]}: {error.strerror}" + (f" (in {cwd})" if cwd else "")
-            raise our_limit(error) or Failure(Kind.CONNECT_FAILED, reason) from None
+            raise generator_limit_failure(error) or Failure(Kind.CONNECT_FAILED, reason) from None
         finally:
             for fd in fds:
                 close_now(fd)

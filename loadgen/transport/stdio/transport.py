@@ -10,7 +10,7 @@ from loadgen.protocol.failure import EXCERPT_BYTES, Failure, Kind
 from loadgen.protocol.lines import LineSplitter
 from loadgen.protocol.request import EncodedRequest
 from loadgen.transport.base import Receiver, Transport
-from loadgen.transport.budget import Share
+from loadgen.transport.budget import Allocation
 from loadgen.transport.channel import Channel
 from loadgen.transport.stdio.child import Child, child_environment
 
@@ -26,7 +26,7 @@ class Stdio(Transport):
         self._meter = meter
         self._running = running
         self._lines = LineSplitter(target.max_message)
-        self._share = Share(target.max_message, self._give_up)
+        self._allocation = Allocation(target.max_message, self._give_up)
         self._ends_its_lines = False
         self._outbox: list[bytes] = []
         self._soon = gevent.get_hub().loop.run_callback
@@ -71,8 +71,8 @@ class Stdio(Transport):
             receive(line, None)
         if not self._ends_its_lines:
             self._watch_framing(lines)
-        if (self._lines.partial or self._share.size) and not self._closing:
-            self._share.resize(len(self._lines.partial))
+        if (self._lines.partial or self._allocation.size) and not self._closing:
+            self._allocation.resize(len(self._lines.partial))
 
     def _watch_framing(self, lines: list[bytes]) -> None:
         """Only until a first message has come: later, a late newline is just a busy server."""
@@ -98,7 +98,7 @@ class Stdio(Transport):
         self._channel.close()
         self.receiver.skip(bytes(self._lines.partial[:EXCERPT_BYTES]))
         self._lines.partial.clear()
-        self._share.release()
+        self._allocation.release()
 
     def _on_end(self, _: OSError | None) -> None:
         gevent.spawn(self._report_end)
