@@ -50,7 +50,7 @@ def main(argv: list[str]) -> int:
                 file.write(text)
         except OSError as error:
             raise CannotStart(f"Cannot write {parsed.output}: {error.strerror}.") from None
-        print(_what_next(printable(shlex.quote(str(parsed.output))), checked, entries))
+        print(_next_steps(printable(shlex.quote(str(parsed.output))), checked, entries))
     if variables:
         lines = [printable(f"{name}: the value in target.{place}") for name, place in variables.items()]
         print("Credentials were left out of the plan. Before you run it, set", *lines, sep="\n  ", file=sys.stderr)
@@ -89,7 +89,7 @@ def _parse(argv: list[str]) -> argparse.Namespace:
     elif first:
         ours = {name for option in options for name in option.option_strings}
         if unclear := next((name for word in rest if (name := word.partition("=")[0]) in ours), None):
-            parser.error(f"is {unclear} ours or the server's? Put our options first, then -- and the whole command")
+            parser.error(f"{unclear} could be loadgen's option or the server's. Put loadgen's first, then -- COMMAND")
         parsed.mcp_stdio, rest = shlex.join(parsed.words), []
     parser.parse_args(rest, parsed)
     named = [target for target in (parsed.host, parsed.config, parsed.mcp_stdio) if target]
@@ -111,10 +111,12 @@ def _plan_and_target(parsed: argparse.Namespace) -> tuple[Plan, Target]:
     return plan, settings.model_copy(update=host)
 
 
-def _what_next(name: str, checked: Checked, entries: list[Entry]) -> str:
+def _next_steps(name: str, checked: Checked, entries: list[Entry]) -> str:
     tools = len(checked.catalog.tools)
     if not entries:
-        why = f"none of the server's {tools} tools could be called unasked" if tools else "the server has no tools"
+        why = (
+            f"none of the server's {tools} tools is marked read-only and worked" if tools else "the server has no tools"
+        )
         return f"Wrote {name}. It only lists tools, since {why}.\nUncomment what to call, then: loadgen run {name}"
     others = " The others are there as comments." if len(entries) < tools else ""
     return (

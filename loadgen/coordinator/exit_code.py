@@ -15,13 +15,13 @@ def process_exit_code(
 ) -> tuple[int, str | None]:
     """The code, and a reason where it would surprise. `asked` is the locustfile's `process_exit_code`.
 
-    That can fail a run but not pass one. The listener that Locust's manual shows sets 0 from Locust's statistics, which
-    know nothing of objectives or of a run that was cut short.
+    Its 0 never replaces a failing code. The listener in Locust's manual sets 0 from Locust's statistics, which know
+    nothing of objectives or of a run that was cut short.
     """
     if asked:
         return asked, None if asked == ours else f"The locustfile set process_exit_code to {asked}."
     if ours or asked == 0:
-        return ours, "process_exit_code = 0 cannot pass a run." if ours and asked == 0 else None
+        return ours, "process_exit_code = 0 was ignored, since the run failed." if ours and asked == 0 else None
     if other_failures and code_on_error:
         return code_on_error, printable(f"Locust counted failures besides MCP calls: {some(other_failures, 3)}.", 500)
     if crashed:
@@ -30,7 +30,7 @@ def process_exit_code(
 
 
 def fail_stored_results(path: Path, code: int, reason: str) -> None:
-    """The results are written before the locustfile's last listeners run, and must not show a pass that it denied."""
+    """The results are written before the locustfile's last listeners run, which may still fail the run."""
     summary = read_summary(path)
     # A summary has only our own codes.
     ours = ExitCode.INVALID if code == ExitCode.INVALID else ExitCode.FELL_SHORT

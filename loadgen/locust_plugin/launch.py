@@ -61,7 +61,7 @@ def _name_the_target(parser: LocustArgumentParser) -> None:
         raise CannotStart(f'Give one URL or one file, not {len(targets)}. Quote a command: --mcp-stdio "npx server".')
     name, flag, kind = ("host", "--host", "URL") if is_url(targets[0]) else ("mcp_plan", "--mcp-plan", "file")
     if name in Sources(parser).typed:
-        raise CannotStart(f"{flag} is given, and so is a bare {kind}. Keep one.")
+        raise CannotStart(f"The target is given twice, by {flag} and as a {kind} with no option. Keep one.")
     sys.argv.insert(sys.argv.index(targets[0]), flag)
 
 

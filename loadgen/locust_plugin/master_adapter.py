@@ -27,7 +27,7 @@ from loadgen.coordinator.plan_job import PlanJob
 from loadgen.errors import CannotStart, ExitCode
 from loadgen.locust_plugin import private_api
 from loadgen.locust_plugin.statistics import feed_statistics
-from loadgen.locust_plugin.users.classes import CHOICE, choice_of, mcp_classes
+from loadgen.locust_plugin.users.classes import CLASS_WEIGHTS, class_weights, mcp_classes
 from loadgen.locust_plugin.users.other_users import count_other_users, dispatcher_of
 from loadgen.locust_plugin.users.user import PlanUser
 from loadgen.locust_plugin.web import guard_start_form
@@ -133,7 +133,9 @@ class MasterAdapter:
     def _give_up_on_workers(self) -> None:
         runner, expected = self._runner, self._options.expect_workers
         if isinstance(runner, MasterRunner) and not self._run and runner.worker_count < expected:
-            self._exit_unstarted(f"Only {runner.worker_count} of {expected} workers connected in time.")
+            self._exit_unstarted(
+                f"Only {runner.worker_count} of {expected} workers connected within --expect-workers-max-wait."
+            )
 
     def _watch_forks(self, forks: list[psutil.Process]) -> None:
         """Locust would wait for ever for a worker that ended before it joined."""
@@ -151,7 +153,7 @@ class MasterAdapter:
     def _on_hello(self, msg: Message, **_: Any) -> None:
         if isinstance(self._runner, MasterRunner):
             self._classes_on[msg.node_id] = msg.data.get("classes", [])
-            self._runner.send_message(CHOICE, choice_of(self._environment.user_classes), msg.node_id)
+            self._runner.send_message(CLASS_WEIGHTS, class_weights(self._environment.user_classes), msg.node_id)
         if self._run:
             self._run.fleet.hello(msg.node_id, str(msg.data.get("version")))
 
@@ -198,7 +200,7 @@ class MasterAdapter:
                 if (name := each.__name__) not in self._classes_on.get(worker.id, [name]):
                     raise CannotStart(f"Worker {worker.name} has no class {name}. Give it the master's locustfile.")
         if isinstance(job, PlanJob):
-            # A locustfile may start the test again, and a job is good for one run.
+            # A locustfile may start the test again, and a job's strategy cannot be used twice.
             self._job = job.resized(None, None)
         if not job.check_only and (warning := self._exporter.open()):
             job.warnings.append(warning)

@@ -25,7 +25,7 @@ from loadgen.locust_plugin.master_adapter import MasterAdapter
 from loadgen.locust_plugin.options.ports import LOOPBACK, check_ports, keep_fleet_private
 from loadgen.locust_plugin.options.rules import check_options, check_options_against
 from loadgen.locust_plugin.options.sources import Sources
-from loadgen.locust_plugin.shadow import uncover_sdk
+from loadgen.locust_plugin.sdk_import import restore_sdk_import
 from loadgen.locust_plugin.users.classes import class_with_host
 from loadgen.locust_plugin.worker_adapter import WorkerAdapter
 from loadgen.plan.options import PREFIX, Options, add_options
@@ -41,7 +41,7 @@ class Plugin:
         self._pid = os.getpid()
 
     def install(self) -> None:
-        uncover_sdk()
+        restore_sdk_import()
         secure_locusts_sockets()
         events.init_command_line_parser.add_listener(_add_our_options)
         private_api.around_parsing(self._parse)
@@ -94,7 +94,7 @@ class Plugin:
 
 
 def _add_our_options(parser: LocustArgumentParser, **_: Any) -> None:
-    uncover_sdk()
+    restore_sdk_import()
     # Options in a group never show in the web UI.
     add_options(parser.add_argument_group("MCP options"))
     parser.set_defaults(web_host=LOOPBACK)
@@ -105,7 +105,7 @@ def _our_options(environment: Environment, parsed: Namespace, sources: Sources) 
     url, named_by = environment.host or options.url or None, dict(options.sources)
     if not (url or options.stdio) and (user := class_with_host(environment.user_classes)):
         url, named_by["url"] = user.host, f"{user.__name__}.host"
-    return replace(options, url=url, sources=named_by, headers_written_for=sources.host_beside("mcp_header"))
+    return replace(options, url=url, sources=named_by, headers_written_for=sources.host_in_same_source("mcp_header"))
 
 
 @contextmanager

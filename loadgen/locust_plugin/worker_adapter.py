@@ -12,11 +12,11 @@ from locust.runners import STATE_INIT, WorkerRunner
 
 from loadgen import __version__, messages
 from loadgen.errors import ExitCode
-from loadgen.locust_plugin.users.classes import CHOICE, apply_choice, choice_of
+from loadgen.locust_plugin.users.classes import CLASS_WEIGHTS, apply_class_weights, class_weights
 from loadgen.locust_plugin.users.factory import LocustUsers
 from loadgen.worker.worker import Worker
 
-# Locust's own patience is a minute, all of it load that nobody counts.
+# Locust would go on for a minute, sending load that no master records.
 _MASTER_SILENT_S = 10
 
 
@@ -31,9 +31,9 @@ class WorkerAdapter:
         environment.events.test_start.add_listener(self._on_test_start)
         environment.events.test_stopping.add_listener(self._finish)
         if isinstance(self._runner, WorkerRunner):
-            # The master's exit code speaks for the run.
+            # Only the master's exit code tells how the run went.
             environment.process_exit_code = ExitCode.OK
-            self._runner.register_message(CHOICE, self._on_choice)
+            self._runner.register_message(CLASS_WEIGHTS, self._on_class_weights)
             environment.events.quitting.add_listener(self._finish)
             environment.events.heartbeat_received.add_listener(self._on_heartbeat)
             gevent.spawn(self._watch_master, forked_from)
@@ -49,10 +49,12 @@ class WorkerAdapter:
         self._say_hello()
 
     def _say_hello(self) -> None:
-        self._runner.send_message(messages.HELLO, {"version": __version__, "classes": list(choice_of(self._classes))})
+        self._runner.send_message(
+            messages.HELLO, {"version": __version__, "classes": list(class_weights(self._classes))}
+        )
 
-    def _on_choice(self, msg: Message, **_: Any) -> None:
-        apply_choice(msg.data, self._environment, self._classes)
+    def _on_class_weights(self, msg: Message, **_: Any) -> None:
+        apply_class_weights(msg.data, self._environment, self._classes)
 
     def _on_order(self, msg: Message, **_: Any) -> None:
         self._silent_s = 0

@@ -31,7 +31,7 @@ def test_a_url_takes_options_after_it_and_a_server_with_no_safe_tool_still_gets_
     ended = loadgen(tmp_path, "init", server.target["url"], "--mcp-header", f"Authorization: Bearer {SECRET}")
     text = (tmp_path / "plan.yaml").read_text()
     assert SECRET not in text + ended.text
-    assert "none of the server's 9 tools could be called unasked" in ended.text
+    assert "none of the server's 9 tools is marked read-only and worked" in ended.text
     assert yaml.safe_load(text) == {
         "target": server.target | {"headers": {"Authorization": "Bearer ${MCP_TOKEN}"}},
         "workload": [{"method": "tools/list"}],
@@ -56,7 +56,7 @@ def test_a_hosts_file_is_referred_to_and_the_options_apply_to_its_server(feature
     ("arguments", "reason"),
     [
         (["true"], "plan.yaml exists already"),
-        (["true", "-o", "b.yaml"], "is -o ours or the server's?"),
+        (["true", "-o", "b.yaml"], "-o could be loadgen's option or the server's"),
         (["--mcp-stdio", "true", "false"], "name one target"),
     ],
 )

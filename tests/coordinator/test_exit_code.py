@@ -9,8 +9,8 @@ NOTHING = {"asked": None, "other_failures": [], "code_on_error": 1, "crashed": F
     ("ours", "added", "expected", "reason"),
     [
         (0, {"asked": 7}, 7, "set process_exit_code to 7"),
-        (1, {"asked": 0}, 1, "cannot pass a run"),
-        (3, {"asked": 0}, 3, "cannot pass a run"),
+        (1, {"asked": 0}, 1, "was ignored"),
+        (3, {"asked": 0}, 3, "was ignored"),
         (0, {"other_failures": ["GET /a"]}, 1, "besides MCP calls: GET /a"),
         (0, {"crashed": True}, 3, "raised an exception"),
     ],

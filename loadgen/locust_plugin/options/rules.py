@@ -81,7 +81,7 @@ def _not_for_a_plan(advice: str) -> Rule:
 
 
 def _check_excluded_tags(classes: list[type[User]]) -> str | None:
-    """Beside tasks that have tags, a plan's workload is simply untagged, and so is not excluded."""
+    """With @task methods it keeps its meaning: a plan's workload has no tags, so it still runs."""
     if any(each.tasks for each in classes):
         return None
     return "This applies to @task methods, not to a plan's workload. Choose the calls in the plan."
@@ -93,7 +93,7 @@ def _check_exit_code(classes: list[type[User]]) -> str | None:
     return "This applies to other users, such as an HttpUser. For MCP calls, slo.errors decides the exit code."
 
 
-# These keep their meaning whatever their value. Locust's parser refuses the last line's itself.
+# These keep their meaning whatever their value. Those on the last line are obsolete, and Locust refuses them.
 _KEPT = """
     --help --version --locustfile --config --list --config-users --profile --otel
     --host --users --spawn-rate --run-time --stop-timeout

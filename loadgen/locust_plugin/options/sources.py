@@ -37,7 +37,7 @@ class Sources:
         """The option as the user gave it, or None if it has its default."""
         return self.typed.get(name) or self.not_typed.get(name)
 
-    def host_beside(self, name: str) -> str | None:
+    def host_in_same_source(self, name: str) -> str | None:
         """The host that this option's own file or environment names, even if it has been overridden."""
         if name not in self._files:
             return None

@@ -7,10 +7,10 @@ from loadgen.errors import CannotStart
 from loadgen.locust_plugin.users.user import McpUser
 from loadgen.plan.options.retargeting import same_url
 
-CHOICE = "mcp_user_classes"
+CLASS_WEIGHTS = "mcp_user_classes"
 """The master's message to a worker that has said hello. As in Locust, the master's classes and weights decide."""
 
-type Choice = dict[str, tuple[float, int]]
+type ClassWeights = dict[str, tuple[float, int]]
 """Each class's weight and fixed count, by its name."""
 
 
@@ -32,12 +32,12 @@ def class_with_host(classes: list[type[User]]) -> type[McpUser] | None:
     return first
 
 
-def choice_of(classes: list[type[User]]) -> Choice:
+def class_weights(classes: list[type[User]]) -> ClassWeights:
     return {each.__name__: (each.weight, each.fixed_count) for each in mcp_classes(classes)}
 
 
-def apply_choice(choice: Choice, environment: Environment, available: list[type[User]]) -> None:
-    chosen = [each for each in available if each.__name__ in choice]
+def apply_class_weights(weights: ClassWeights, environment: Environment, available: list[type[User]]) -> None:
+    chosen = [each for each in available if each.__name__ in weights]
     for each in chosen:
-        each.weight, each.fixed_count = choice[each.__name__]
+        each.weight, each.fixed_count = weights[each.__name__]
     environment.user_classes[:] = [each for each in available if each in chosen or not issubclass(each, McpUser)]

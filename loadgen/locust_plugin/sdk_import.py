@@ -1,11 +1,11 @@
-"""Locust imports a locustfile under its own name, so one called mcp.py hides the official SDK. This uncovers it."""
+"""Locust imports a locustfile under its own name, so one called mcp.py hides the official SDK. This restores it."""
 
 import sys
 from importlib import import_module
 from pathlib import Path
 
 
-def uncover_sdk() -> None:
+def restore_sdk_import() -> None:
     sys.path.sort(key=lambda folder: Path(folder, "mcp.py").is_file())
     locustfile = sys.modules.get("mcp")
     if locustfile is None or hasattr(locustfile, "__path__"):
