@@ -21,7 +21,7 @@ from loadgen.transport.http.credentials import Credential
 from loadgen.transport.http.legacy import LegacySse
 from loadgen.transport.http.origin import Origin
 from loadgen.transport.http.streamable import StreamableHttp
-from loadgen.transport.stdio.transport import Stdio
+from loadgen.transport.stdio.transport import StdioTransport
 lazy from loadgen.client.sdk.session import SdkSession
 lazy from loadgen.transport.auth.oauth import ClientCredentials
 
@@ -125,13 +125,13 @@ class Connector:
         """`number` counts the sessions of the whole fleet, and picks the token. Blocks. Raises Failure."""
         if not self._new_sdk_session:
             return self._opened(self._fast_session(route.transport, number), begin, route.revision)
-        carrier = self._http_client(number) or Stdio(self.target, self.meter, self.children)
+        carrier = self._http_client(number) or StdioTransport(self.target, self.meter, self.children)
         session = self._new_sdk_session(self.target, self.meter, carrier, self.encoders, route.transport == "sse")
         return self._opened(session, begin, route.revision)
 
     def _fast_session(self, name: TransportName, number: int) -> FastSession:
         client = self._http_client(number)
-        transport = _HTTP_TRANSPORTS[name](client) if client else Stdio(self.target, self.meter, self.children)
+        transport = _HTTP_TRANSPORTS[name](client) if client else StdioTransport(self.target, self.meter, self.children)
         return FastSession(self.target, self.meter, transport, self.encoders, client.session_headers if client else {})
 
     def _opened[S: Session](self, session: S, handshake: Callable[[S, str], None], revision: str) -> S:

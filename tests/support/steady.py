@@ -2,9 +2,6 @@
 
 from tests.support.runs import run_plan
 
-# Beside other tests the generator may be late enough to void a run, which changes no count.
-GENERATOR_WAS_LATE = "Not a valid measurement"
-
 
 def steady(cwd, target, workload, *, load=None, **sections):
     load = {"concurrency": 2, "duration": "1s", "warmup": "0s"} | (load or {})
@@ -16,7 +13,7 @@ def all_ok(ended):
     summary = ended.summary
     assert not summary["totals"]["errors"], summary["error_samples"]
     assert summary["totals"]["ok"] > 0
-    assert ended.code == 0 or GENERATOR_WAS_LATE in summary["verdict"], ended.text
+    assert ended.code == 0, ended.text
     return summary
 
 

@@ -26,7 +26,7 @@ from loadgen.protocol.request import Json, Request
 from loadgen.protocol.revision import STATELESS_REVISION, meta_for, params_in
 from loadgen.transport.base import Promise
 from loadgen.transport.http.client import HttpClient
-from loadgen.transport.stdio.transport import Stdio
+from loadgen.transport.stdio.transport import StdioTransport
 
 _DELETE_GRACE_S = 6.0
 
@@ -35,11 +35,18 @@ class SdkSession(Session):
     _client: ClientSession
 
     def __init__(
-        self, target: Target, meter: Meter, carrier: HttpClient | Stdio, encoders: RequestEncoders, legacy: bool
+        self,
+        target: Target,
+        meter: Meter,
+        carrier: HttpClient | StdioTransport,
+        encoders: RequestEncoders,
+        legacy: bool,
     ) -> None:
         super().__init__(target, meter)
         self._link = (
-            StdioLink(carrier) if isinstance(carrier, Stdio) else HttpLink(carrier, encoders.mirrored, legacy=legacy)
+            StdioLink(carrier)
+            if isinstance(carrier, StdioTransport)
+            else HttpLink(carrier, encoders.mirrored, legacy=legacy)
         )
         self._encoders = encoders
         self._loop = process_loop()

@@ -16,11 +16,11 @@ from loadgen.client.sdk.link import Link
 from loadgen.client.sdk.loop import process_loop
 from loadgen.client.session import Session
 from loadgen.protocol.failure import Failure
-from loadgen.transport.stdio.transport import Stdio
+from loadgen.transport.stdio.transport import StdioTransport
 
 
 class StdioLink(Link):
-    def __init__(self, pipes: Stdio) -> None:
+    def __init__(self, pipes: StdioTransport) -> None:
         self._pipes = pipes
         self._loop = process_loop()
         self._inbox: asyncio.Queue[bytes | Failure] = asyncio.Queue()

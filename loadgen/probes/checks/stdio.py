@@ -23,7 +23,7 @@ from loadgen.protocol.failure import Failure, excerpt
 from loadgen.protocol.messages import UNDECODABLE, decode
 from loadgen.text import some
 from loadgen.transport.stdio.child import Child, child_environment
-from loadgen.transport.stdio.transport import Stdio
+from loadgen.transport.stdio.transport import StdioTransport
 from loadgen.transport.stdio.watchdog import MARK_VARIABLE, signal_all
 
 EXIT_WITHIN_S = 5.0
@@ -38,12 +38,12 @@ def require_stdio(server: ProbedServer) -> None:
 
 def child_of(session: Session) -> Child:
     assert isinstance(session, FastSession)
-    assert isinstance(session.transport, Stdio)
+    assert isinstance(session.transport, StdioTransport)
     assert session.transport.child
     return session.transport.child
 
 
-class _ClosableStdio(Stdio):
+class _ClosableStdio(StdioTransport):
     def end_input(self) -> None:
         self._channel.close_output()
 

@@ -18,7 +18,7 @@ _MAX_UNREAD_BYTES = 256 << 20
 _NEWLINE_WAIT_S = 0.5
 
 
-class Stdio(Transport):
+class StdioTransport(Transport):
     def __init__(self, target: Target, meter: Meter, running: set[int]) -> None:
         """The child's process id is kept in `running` while it lives."""
         self.child: Child | None = None
