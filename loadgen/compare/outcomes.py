@@ -7,11 +7,11 @@ from loadgen.compare.change import Change, Verdict
 from loadgen.compare.pairs import series_name
 from loadgen.errors import ExitCode
 from loadgen.metrics import fmt
+from loadgen.probes.verdict import WORST_FIRST
 from loadgen.summary.model import ProbedSummary, ProbeSummary, Summary
 
 _LEAST_EXPECTED = 10
-"""A mix leaves out a tool that was due this many calls once in 22,000 runs."""
-_WORST_FIRST = ("fail", "not_tested", "info", "not_applicable", "pass")
+"""A tool that is expected to get this many calls gets none by chance once in 22,000 runs."""
 
 
 def verdict_changes(base: Sequence[Summary], new: Sequence[Summary]) -> Iterator[Change]:
@@ -33,9 +33,7 @@ def _failed_by_one_call(run: Summary) -> bool:
 
 def leak_changes(base: Sequence[Summary], new: Sequence[Summary]) -> Iterator[Change]:
     for resource in ("memory", "descriptors"):
-        before, after = (
-            [each for run in side for each in run.growth if each.resource == resource] for side in (base, new)
-        )
+        before, after = ([it for run in side for it in run.growth if it.resource == resource] for side in (base, new))
         if not (leaks := [each for each in after if each.finding == "leak"]):
             continue
         pace = (fmt.size if resource == "memory" else fmt.number)(max(each.per_min for each in leaks))
@@ -89,22 +87,13 @@ def probe_changes(base: Sequence[ProbedSummary], new: Sequence[ProbedSummary]) -
             verdict = "unclear" if was in ("pass", "fail") else "ok"
         elif was == "fail" != now:
             verdict = "better"
-        shown = [
-            each.replace("_", " ") if name in side else fmt.UNKNOWN for each, side in ((was, before), (now, after))
-        ]
+        was, now = (side.get(name, (fmt.UNKNOWN,))[0].replace("_", " ") for side in (before, after))
         note = evidence if verdict in ("worse", "unclear") else ""
-        main, alarming = (
-            verdict == "unclear" or isinstance(base[0], ProbeSummary),
-            verdict == "unclear" and now == "fail",
-        )
-        yield Change("probes", name, shown[0], shown[1], verdict, main, note=note, alarming=alarming)
+        main = verdict == "unclear" or isinstance(base[0], ProbeSummary)
+        yield Change("probes", name, was, now, verdict, main, note=note, alarming=(verdict, now) == ("unclear", "fail"))
 
 
 def _findings(side: Sequence[ProbedSummary]) -> dict[str, tuple[str, str]]:
     """Each probe's worst verdict, with its evidence."""
-    worst: dict[str, tuple[str, str]] = {}
-    for probe in (probe for run in side for probe in run.probes):
-        name = probe.with_setup_in_name().name
-        if name not in worst or _WORST_FIRST.index(probe.verdict) < _WORST_FIRST.index(worst[name][0]):
-            worst[name] = probe.verdict, probe.evidence
-    return worst
+    best_first = sorted((probe for run in side for probe in run.probes), key=lambda it: -WORST_FIRST.index(it.verdict))
+    return {probe.with_setup_in_name().name: (probe.verdict, probe.evidence) for probe in best_first}

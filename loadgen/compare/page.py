@@ -11,7 +11,7 @@ from loadgen.report.html.axis import Axis
 from loadgen.report.html.chart import Chart, Dot, Line, Mark
 from loadgen.report.html.page import Charts, Page, PageSection
 from loadgen.report.html.percentiles import LATENCY, percentile_chart
-from loadgen.summary.model import Figures, KneeSummary, Summary
+from loadgen.summary.model import Figures, KneeSummary
 
 _MOST_CHARTS = 8
 _MOST_TILES = 4
@@ -58,12 +58,8 @@ def comparison_page(comparison: Comparison) -> Page:
 
 
 def _distributions(pair: Pair) -> Chart:
-    sides = (("base", pair.base), ("new", pair.new))
-    pooled = [
-        (name, Figures(histogram=sorted(bar for sample in side for bar in sample.figures.histogram)))
-        for name, side in sides
-    ]
-    return percentile_chart(pair.name, pooled)
+    base, new = (sorted(bar for each in side for bar in each.figures.histogram) for side in (pair.base, pair.new))
+    return percentile_chart(pair.name, [("base", Figures(histogram=base)), ("new", Figures(histogram=new))])
 
 
 def _over_time(pair: Pair) -> Chart:
@@ -78,19 +74,12 @@ def _over_time(pair: Pair) -> Chart:
 
 def _curves(base: Side, new: Side) -> Chart:
     """Of each side's first search."""
-    runs = {"base": base.of(KneeSummary)[0], "new": new.of(KneeSummary)[0]}
-    return Chart(
-        "Median latency against load",
-        Axis("load"),
-        LATENCY,
-        [Line(name, _curve(run)) for name, run in runs.items()],
-        [Mark(run.knee.value, f"{name} knee") for name, run in runs.items() if run.knee and run.knee.value],
-    )
-
-
-def _curve(run: Summary) -> list[Dot]:
-    latest = {step.load: step for step in run.steps}
-    return [Dot(load, step.latency_ms.p50, failed=step.passed is False) for load, step in sorted(latest.items())]
+    lines, marks = [], []
+    for name, run in (("base", base.of(KneeSummary)[0]), ("new", new.of(KneeSummary)[0])):
+        latest = sorted({step.load: step for step in run.steps}.items())
+        lines.append(Line(name, [Dot(load, step.latency_ms.p50, failed=step.passed is False) for load, step in latest]))
+        marks += [Mark(run.knee.value, f"{name} knee")] if run.knee and run.knee.value else []
+    return Chart("Median latency against load", Axis("load"), LATENCY, lines, marks)
 
 
 def _runs(base: Side, new: Side) -> Table:

@@ -27,7 +27,7 @@ from loadgen.reference.results import SERVER_NAME
 from loadgen.secrets.masking import masked_labels
 from loadgen.summary.aggregator import Aggregator
 from loadgen.summary.environment import TargetInfo
-from loadgen.summary.model import MatrixSummary, ProbeFinding, SetupFigures, Summary, typed
+from loadgen.summary.model import MatrixSummary, ProbeFinding, SetupFigures, Summary
 from loadgen.summary.setting import command_line
 
 
@@ -102,7 +102,6 @@ class MatrixJob(Job):
                 stack.close()
 
     def elaborate(self, summary: Summary, aggregator: Aggregator, checked: dict[str, Checked]) -> Summary:
-        summary = typed(summary)  # TEMP
         if len(checked) < len(self._setups) or not isinstance(summary, MatrixSummary):
             return summary
         transports: dict[str, str] = {name: each.route.transport for name, each in checked.items()}
@@ -131,7 +130,7 @@ class MatrixJob(Job):
         return summary
 
     def _setup_figures(self, setup: Setup, checked: Checked) -> SetupFigures:
-        network = {key: checked.environment[key] for key in ("network", "tls", "proxy", "tcp_connect_ms")}
+        network = {key: getattr(checked.environment, key) for key in ("network", "tls", "proxy", "tcp_connect_ms")}
         found = {"protocol": checked.route.revision, "server": checked.catalog.server.get("name")}
         where = {"address": address(setup.target)} if setup.target else {}
         return SetupFigures(

@@ -30,12 +30,9 @@ def demo(plan: Plan, options: ProbeOptions) -> Iterator[tuple[Plan, ProbeOptions
     own, other = secrets.token_hex(16), secrets.token_hex(16)
     flags = ("--extras", "--resumable", "--token-env", "TOKENS")
     with reference_server(*flags, tls=True, env={"TOKENS": f"{own},{other}"}) as server:
-        yield (
-            _with_target(
-                plan, url=server.url, ca_file=server.ca_file, proxy=False, pid=server.pid, tokens=[own], oauth=None
-            ),
-            replace(options, other_user_token=other, server_pid=server.pid),
-        )
+        address = {name: getattr(server, name) for name in ("url", "ca_file", "proxy", "pid")}
+        plan = _with_target(plan, **address, tokens=[own], oauth=None)
+        yield plan, replace(options, other_user_token=other, server_pid=server.pid)
 
 
 @contextmanager

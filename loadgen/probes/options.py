@@ -86,6 +86,5 @@ def with_reference_tools(options: ProbeOptions, catalog: Catalog, *, ours: bool)
     if options.write and options.write.tool == "commit" and (commits := offered("commits")):
         options = replace(options, effects=options.effects or CountingTool(commits, "count"))
     streaming = offered("stream_progress", count=6, interval_ms=100) or offered("delayed_result", ms=600)
-    return replace(
-        options, streaming=options.streaming or streaming, stateful=options.stateful or offered("shared_state", ms=150)
-    )
+    stateful = offered("shared_state", ms=150)
+    return replace(options, streaming=options.streaming or streaming, stateful=options.stateful or stateful)

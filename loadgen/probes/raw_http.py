@@ -11,10 +11,10 @@ import httpx
 from gevent.event import Event
 from gevent.pool import Group
 
-from loadgen.probes.server import LIST_TOOLS, ProbedServer, wait_until
+from loadgen.probes.server import LIST_TOOLS, ProbedServer, json_rpc_messages, wait_until
 from loadgen.probes.verdict import Blocked, NotApplicable, NotTested
 from loadgen.protocol.failure import Failure, excerpt, too_large
-from loadgen.protocol.messages import UNDECODABLE, Message, decode, judge
+from loadgen.protocol.messages import Message, judge
 from loadgen.protocol.request import Request
 from loadgen.protocol.revision import CLIENT_INFO, STATELESS_REVISION, RequestEncoder, notification
 from loadgen.protocol.sse import MESSAGE, SseParser
@@ -62,7 +62,6 @@ class RawReply:
         self.messages: list[Received] = []
         self.invalid: list[bytes] = []
         self.connection_error: str | None = None
-        """Why the connection failed, if it did."""
         self.ended_after_s: float | None = None
         self.events = SseParser(limit)
         self._limit, self._overflowed = limit, False
@@ -106,15 +105,9 @@ class RawReply:
             raise Blocked(f"A request got {self}.")
 
     def _receive(self, data: bytes) -> None:
-        try:
-            decoded = decode(data)
-        except UNDECODABLE:
-            decoded = Message()
-        for message in decoded if isinstance(decoded, list) else [decoded]:
-            if message.jsonrpc == "2.0":
-                self.messages.append(Received(message, self.events.last_id, self.age_s))
-            else:
-                self.invalid.append(data)
+        if not (messages := json_rpc_messages(data)):
+            self.invalid.append(data)
+        self.messages += [Received(message, self.events.last_id, self.age_s) for message in messages]
 
     @property
     def age_s(self) -> float:
@@ -156,10 +149,8 @@ class RawReply:
             return f"a failed connection ({self.connection_error})" if self.connection_error else "no reply"
         if self._overflowed:
             return f"a reply of over {self._limit:,} bytes or {_MOST_MESSAGES:,} messages, which we stopped reading"
-        said = [str(each.message.error) for each in self.messages if each.message.error] + list(
-            map(excerpt, self.invalid)
-        )
-        said += [str(fault)] if (fault := self._fault) else []
+        errors = [each.message.error for each in self.messages]
+        said = [str(each) for each in (*errors, *map(excerpt, self.invalid), self._fault) if each]
         return f"HTTP {self.status}" + (f" ({said[0]})" if said and len(said[0]) <= 160 else "")
 
     def await_headers(self, timeout_s: float) -> RawReply:

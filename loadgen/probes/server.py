@@ -22,6 +22,7 @@ from loadgen.probes.options import CountingTool, ProbeOptions, ToolCall, with_re
 from loadgen.probes.verdict import Blocked, NotApplicable, NotTested
 from loadgen.protocol.catalog import hinted
 from loadgen.protocol.failure import Failure, Kind
+from loadgen.protocol.messages import UNDECODABLE, Message, decode
 from loadgen.protocol.request import Json, Request
 from loadgen.protocol.revision import HANDSHAKE_REVISIONS, STATELESS_REVISION
 from loadgen.transport.http.trust import tls_context
@@ -40,7 +41,7 @@ LIST_TOOLS = Request("tools/list")
 _TOOLS_TRIED = 3
 
 
-class PendingCall:
+class ProbeCall:
     """A call under way."""
 
     def __init__(self, session: Session, request: Request) -> None:
@@ -69,6 +70,16 @@ class PendingCall:
             self.abandon()
             return Failure(Kind.TIMEOUT, f"no answer to {self.call.request.method} within {timeout_s:.3g} s")
         return outcome
+
+
+def json_rpc_messages(data: bytes) -> list[Message]:
+    """Empty unless all of it is JSON-RPC 2.0."""
+    try:
+        decoded = decode(data)
+    except UNDECODABLE:
+        return []
+    messages = decoded if isinstance(decoded, list) else [decoded]
+    return messages if all(message.jsonrpc == "2.0" for message in messages) else []
 
 
 def wait_until(condition: Callable[[], object], within_s: float, poll_s: float = 0.02) -> bool:
@@ -130,7 +141,7 @@ class ProbedServer:
 
     def result(self, session: Session, request: Request) -> Json:
         """Raises Failure."""
-        if isinstance(outcome := PendingCall(session, request).outcome(self.deadline_s), Failure):
+        if isinstance(outcome := ProbeCall(session, request).outcome(self.deadline_s), Failure):
             raise outcome
         return outcome
 
@@ -193,7 +204,7 @@ class ProbedServer:
         failures = []
         with self.session() as session:
             for call in calls:
-                if not isinstance(outcome := PendingCall(session, call.request()).outcome(self.deadline_s), Failure):
+                if not isinstance(outcome := ProbeCall(session, call.request()).outcome(self.deadline_s), Failure):
                     return call
                 failures.append(f"{call.tool} ({self.safe(str(outcome), 160)})")
         self.warnings.append(f"No tool worked, so the probes make no call: {', '.join(failures)}. Try --mcp-tool.")

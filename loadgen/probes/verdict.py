@@ -11,7 +11,7 @@ from loadgen.text import some
 _NAMED = 6
 SHEDDING = (429, 503)
 """The HTTP statuses of a server that refuses load on purpose."""
-_WORST_FIRST: tuple[ProbeVerdict, ...] = ("fail", "not_tested", "info", "pass", "not_applicable")
+WORST_FIRST: tuple[ProbeVerdict, ...] = ("fail", "not_tested", "info", "pass", "not_applicable")
 
 
 class Verdict(NamedTuple):
@@ -34,7 +34,7 @@ class NotApplicable(Exception):
 def worst(by_label: Iterable[tuple[str, Verdict]]) -> Verdict:
     """One verdict for several trials, with the evidence of each."""
     trials = list(by_label)
-    verdict = min((trial.verdict for _, trial in trials), key=_WORST_FIRST.index)
+    verdict = min((trial.verdict for _, trial in trials), key=WORST_FIRST.index)
     if len({trial.evidence for _, trial in trials}) == 1:
         return Verdict(verdict, trials[0][1].evidence)
     return Verdict(verdict, " ".join(f"{label}: {trial.evidence}" for label, trial in trials))

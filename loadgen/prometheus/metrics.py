@@ -7,6 +7,8 @@ import time
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator
 from http import HTTPStatus
+from itertools import chain, starmap
+from types import SimpleNamespace
 
 from prometheus_client import generate_latest
 from prometheus_client.core import Metric
@@ -42,28 +44,17 @@ Groups = list[tuple[Labels, list[Tally]]]
 
 def exposition(aggregator: Aggregator) -> bytes:
     """In Prometheus's text format."""
-    return generate_latest(_Collector(aggregator))
-
-
-class _Collector:
-    def __init__(self, aggregator: Aggregator) -> None:
-        self._aggregator = aggregator
-
-    def collect(self) -> Iterable[Metric]:
-        aggregator, slicer = self._aggregator, TimeSlicer()
-        for families in (_run, _calls, _workers, _server):
-            yield from map(slicer.sliced, families(aggregator))
-        yield from map(slicer.sliced, _readings(aggregator.readings))
-        yield from map(slicer.sliced, _finished_steps(aggregator, slicer))
+    slicer = TimeSlicer()
+    sections = _run(aggregator), _calls(aggregator), _workers(aggregator), _server(aggregator)
+    families = chain(*sections, _readings(aggregator.readings), _finished_steps(aggregator, slicer))
+    return generate_latest(SimpleNamespace(collect=lambda: map(slicer.sliced, families)))
 
 
 def _run(aggregator: Aggregator) -> Iterator[Metric]:
     yield gauge("build_info", "The version of mcp-loadgen.", by("version", {__version__: 1}))
     yield gauge("running", "1 from the first step until the run ends.", aggregator.running is not None)
     yield counter("master_cpu_seconds", "CPU time of the process that adds up the results.", time.process_time())
-    yield gauge(
-        "offered_rate", "Iterations a second being offered: as scheduled, or measured.", _offered_rate(aggregator)
-    )
+    yield gauge("offered_rate", "Iterations offered a second, scheduled or measured.", _offered_rate(aggregator))
     yield gauge("in_flight", "Iterations begun and not yet ended.", aggregator.in_flight)
     record, load = aggregator.running, aggregator.load_now
     current: Values = [({"mode": record.result.step.mode}, load)] if record else []
@@ -96,12 +87,8 @@ def _calls(aggregator: Aggregator) -> Iterator[Metric]:
     flows = [({"name": labels["name"]}, tallies) for labels, tallies in flows]
     for noun, groups in (("call", calls), ("flow", flows)):
         yield counter(f"{noun}s", f"{noun.title()}s that were due and have ended, by outcome.", _outcomes(groups))
-        yield histogram(
-            f"{noun}_duration_seconds",
-            f"Latency of ok {noun}s, from when they were due.",
-            LATENCY_BOUNDS_S,
-            ((labels, _latency(tallies)) for labels, tallies in groups),
-        )
+        meaning, latencies = f"Latency of ok {noun}s, from when they were due.", starmap(_latency, groups)
+        yield histogram(f"{noun}_duration_seconds", meaning, LATENCY_BOUNDS_S, latencies)
     errors = Counter({**_ERROR_CLASSES, OTHER: 0})
     for _, tallies in calls:
         for tally in tallies:
@@ -127,8 +114,8 @@ def _outcomes(groups: Groups) -> Values:
             yield {**labels, "outcome": outcome}, sum(getattr(tally, outcome) for tally in tallies)
 
 
-def _latency(tallies: list[Tally]) -> Histogram:
-    return tallies[0].latency if len(tallies) == 1 else Histogram.merged(tally.latency for tally in tallies)
+def _latency(labels: Labels, tallies: list[Tally]) -> tuple[Labels, Histogram]:
+    return labels, tallies[0].latency if len(tallies) == 1 else Histogram.merged(tally.latency for tally in tallies)
 
 
 def _readings(readings: Readings) -> Iterator[Metric]:
@@ -155,11 +142,8 @@ def _workers(aggregator: Aggregator) -> Iterator[Metric]:
         return each(lambda one: getattr(one.latest.own, field) if one.latest and not one.lost else None)
 
     yield gauge("worker_up", "0 once the worker has been lost.", each(lambda one: not one.lost))
-    yield gauge(
-        "worker_silence_seconds",
-        "Time since the worker's last report, while the run goes on.",
-        each(lambda one: time.perf_counter() - one.heard_at if aggregator.running and not one.lost else None),
-    )
+    silences = each(lambda one: time.perf_counter() - one.heard_at if aggregator.running and not one.lost else None)
+    yield gauge("worker_silence_seconds", "Time since the worker's last report, while the run goes on.", silences)
     yield counter("worker_sent_calls", "Calls that the worker sent and that have ended.", each(lambda one: one.sent))
     yield counter("worker_cpu_seconds", "CPU time of the worker.", each(lambda one: one.cpu_s))
     yield counter("worker_throttled_seconds", "Time held back by a CPU quota.", each(lambda one: one.throttled_s))

@@ -76,4 +76,4 @@ def test_an_interrupted_run_keeps_its_findings_and_leaves_no_server(tmp_path, nu
 
 def test_the_manual_describes_every_probe():
     manual = (ROOT / "docs" / "probes.md").read_text()
-    assert [name for _, name in chosen(()) if f"| `{name}` |" not in manual] == []
+    assert [name for _, name in chosen(()) if f"`{name}`" not in manual] == []

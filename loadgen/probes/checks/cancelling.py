@@ -10,11 +10,12 @@ import gevent
 from loadgen.client.fast import FastSession
 from loadgen.probes.options import ToolCall
 from loadgen.probes.raw_http import opened, require_streamable
-from loadgen.probes.server import PendingCall, ProbedServer, wait_until
+from loadgen.probes.server import ProbeCall, ProbedServer, wait_until
 from loadgen.probes.verdict import NotApplicable, NotTested, Verdict, worst
 from loadgen.protocol.revision import STATELESS_REVISION, notification
 
 LEAST_WORK_S = 0.8
+_CANCELLED = "notifications/cancelled"
 _NAME_A_COUNTER = "Name a tool that counts the calls running with --running-tool."
 
 
@@ -29,12 +30,13 @@ class _Interruption(NamedTuple):
 
 
 def cancel(server: ProbedServer) -> Verdict:
-    revisions = [server.handshake_revision] if _hangs_up(server) else [server.route.revision]
+    revision = server.revisions[0] if server.route.transport == "http" else server.route.revision
+    if server.route.transport == "http" and revision == STATELESS_REVISION:
+        raise NotApplicable(f"MCP {STATELESS_REVISION} over HTTP cancels by disconnecting.")
     call, work_s = server.slow_call(server.options.long or server.options.slow, LEAST_WORK_S)
-    with _trial(server, revisions[0], call, hang_up=False) as trial:
+    with _trial(server, revision, call, hang_up=False) as trial:
         if trial.running:
-            stopped_s = _time_to_stop(trial, trial.running, work_s)
-            if stopped_s is not None:
+            if (stopped_s := _time_to_stop(trial, trial.running, work_s)) is not None:
                 return Verdict("pass", f"Work stopped within {stopped_s * 1000:.0f} ms of notifications/cancelled.")
             went_on = f"{call.tool} went on working after notifications/cancelled."
         else:
@@ -44,19 +46,11 @@ def cancel(server: ProbedServer) -> Verdict:
                 raise NotTested(f"{call.tool} ended before it could be cancelled.")
             trial.interrupt()
             if not wait_until(trial.has_result, work_s * 1.25 + 0.5):
-                return Verdict(
-                    "info", f"A cancelled call gave no result, but it may have kept running. {_NAME_A_COUNTER}"
-                )
+                return Verdict("info", f"A cancelled call gave no result, but may have kept running. {_NAME_A_COUNTER}")
             went_on = f"{call.tool} gave its result after notifications/cancelled."
     if trial.sessionless:
         return Verdict("info", f"{went_on} Without a session the server cannot tell whose call is meant.")
     return Verdict("fail", went_on)
-
-
-def _hangs_up(server: ProbedServer) -> bool:
-    if server.route.transport == "http" and server.revisions == [STATELESS_REVISION]:
-        raise NotApplicable(f"MCP {STATELESS_REVISION} over HTTP cancels by disconnecting.")
-    return server.route.transport == "http"
 
 
 def disconnect(server: ProbedServer) -> Verdict:
@@ -81,7 +75,7 @@ def _disconnect(server: ProbedServer, revision: str) -> Verdict:
         return Verdict("pass", f"{stopped}, as this revision requires.")
     if trial.sessionless:
         return Verdict("info", f"{stopped}. It should go on, but with no session nobody could collect the result.")
-    return Verdict("fail", f"{stopped}, though in this revision a disconnect is no cancellation.")
+    return Verdict("fail", f"{stopped}, though in this revision a disconnect does not cancel.")
 
 
 def _time_to_stop(trial: _Interruption, running: Callable[[], float], work_s: float) -> float | None:
@@ -114,22 +108,18 @@ def _trial(server: ProbedServer, revision: str, call: ToolCall, *, hang_up: bool
             client, posts = stack.enter_context(opened(server, revision)), []
             yield _Interruption(
                 lambda: posts.append(client.post(call.request())),
-                lambda: (
-                    posts[0].hang_up() if hang_up else client.notify("notifications/cancelled", requestId=posts[0].id)
-                ),
+                lambda: posts[0].hang_up() if hang_up else client.notify(_CANCELLED, requestId=posts[0].id),
                 lambda: posts[0].served,
                 running,
                 sessionless=not client.session_id,
             )
         else:
             assert isinstance(session, FastSession)
-            pending_calls: list[PendingCall] = []
+            sent: list[ProbeCall] = []
             # The call is left pending, so that a result which still comes is seen.
             yield _Interruption(
-                lambda: pending_calls.append(PendingCall(session, call.request())),
-                lambda: session.transport.notify(
-                    notification("notifications/cancelled", {"requestId": pending_calls[0].call.id})
-                ),
-                lambda: pending_calls[0].took_s is not None and isinstance(pending_calls[0].outcome(0), dict),
+                lambda: sent.append(ProbeCall(session, call.request())),
+                lambda: session.transport.notify(notification(_CANCELLED, {"requestId": sent[0].call.id})),
+                lambda: sent[0].took_s is not None and isinstance(sent[0].outcome(0), dict),
                 running,
             )

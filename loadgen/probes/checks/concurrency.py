@@ -6,7 +6,7 @@ from math import ceil
 
 from loadgen.client.session import Session
 from loadgen.probes.options import ToolCall
-from loadgen.probes.server import PendingCall, ProbedServer
+from loadgen.probes.server import ProbeCall, ProbedServer
 from loadgen.probes.verdict import SHEDDING, NotApplicable, NotTested, Verdict, worst
 from loadgen.protocol.failure import Failure, Kind
 
@@ -55,7 +55,7 @@ def shared_state(server: ProbedServer) -> Verdict:
 def _together(server: ProbedServer, call: ToolCall, work_s: float, sessions: int) -> Verdict:
     with ExitStack() as stack:
         opened: list[Session] = [stack.enter_context(server.session()) for _ in range(sessions)]
-        pending_calls = [PendingCall(opened[number % sessions], call.request()) for number in range(CALLS)]
+        pending_calls = [ProbeCall(opened[number % sessions], call.request()) for number in range(CALLS)]
         outcomes = [pending.outcome(CALLS * work_s + server.deadline_s) for pending in pending_calls]
         if failures := [outcome for outcome in outcomes if isinstance(outcome, Failure)]:
             said = f"{len(failures)} of {CALLS} calls to {call.tool} failed when sent together, and none alone"

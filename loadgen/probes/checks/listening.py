@@ -17,7 +17,7 @@ from loadgen.metrics.process_tree import families
 from loadgen.plan.target import is_loopback_address
 from loadgen.probes.checks.access import require_http
 from loadgen.probes.raw_http import http_client, target_url
-from loadgen.probes.server import PendingCall, ProbedServer, wait_until
+from loadgen.probes.server import ProbeCall, ProbedServer, wait_until
 from loadgen.probes.verdict import NotApplicable, NotTested, Verdict
 from loadgen.protocol.failure import Failure
 from loadgen.transport.http.dialer import port_of
@@ -42,11 +42,7 @@ def listeners(pid: int | None) -> list[ListeningSocket]:
         if not pid:
             raise NotTested("The socket table cannot be read. Name the server's process with --mcp-pid.") from None
         sockets = [(each, process.pid) for process in families([pid]) for each in process.net_connections("tcp")]
-    return [
-        ListeningSocket(each.laddr.ip, each.laddr.port, owner)
-        for each, owner in sockets
-        if each.status == psutil.CONN_LISTEN
-    ]
+    return [ListeningSocket(it.laddr.ip, it.laddr.port, owner) for it, owner in sockets if it.status == "LISTEN"]
 
 
 def judge_bind(table: Sequence[ListeningSocket], host: str, port: int) -> Verdict:
@@ -80,9 +76,7 @@ def tls(server: ProbedServer) -> Verdict:
     version, certificate = _handshake(server, server.tls)
     days = (ssl.cert_time_to_seconds(certificate["notAfter"]) - time.time()) / 86400
     issuer = ", ".join(value for part in certificate["issuer"] for key, value in part if key in _ISSUER_NAMES)
-    evidence = (
-        f"{version}. The certificate is verified, has {days:,.0f} days left and is from {issuer or 'an unnamed CA'}."
-    )
+    evidence = f"{version}. The certificate is verified, from {issuer or 'an unnamed CA'}, with {days:,.0f} days left."
     try:
         old_version, _ = _handshake(server, _old_tls(server))
     except httpx.ConnectError as error:
@@ -119,7 +113,7 @@ def drain(server: ProbedServer) -> Verdict:
     call, work_s = server.slow_call(server.options.long or server.options.slow, 0.3)
     family = {process.pid for process in families([pid])}
     with server.session() as session:
-        pending, counter = PendingCall(session, call.request()), server.options.running
+        pending, counter = ProbeCall(session, call.request()), server.options.running
         if not (counter and wait_until(lambda: server.read(session, counter), work_s / 2)):
             gevent.sleep(max(0.0, work_s / 2 - pending.age_s))
         if pending.took_s is not None:
@@ -128,11 +122,10 @@ def drain(server: ProbedServer) -> Verdict:
         if isinstance(outcome := pending.outcome(work_s + server.deadline_s), Failure):
             return Verdict("fail", f"A call in flight at SIGTERM was lost: {outcome}")
 
-    def listens() -> bool:
-        return any(each.port == port and each.pid in family for each in listeners(pid))
+    def has_stopped() -> bool:
+        return not any(each.port == port and each.pid in family for each in listeners(pid))
 
-    if not wait_until(lambda: not listens(), STOP_WITHIN_S):
-        return Verdict(
-            "fail", f"A call in flight was answered, but {STOP_WITHIN_S:g} s later the server still listens."
-        )
-    return Verdict("pass", "A call in flight at SIGTERM was answered, and the server stopped listening.")
+    answered = "A call in flight at SIGTERM was answered"
+    if wait_until(has_stopped, STOP_WITHIN_S):
+        return Verdict("pass", f"{answered}, and the server stopped listening.")
+    return Verdict("fail", f"{answered}, but {STOP_WITHIN_S:g} s later the server still listens.")

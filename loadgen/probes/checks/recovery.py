@@ -10,7 +10,7 @@ from loadgen.client.session import Session
 from loadgen.metrics.process_tree import families
 from loadgen.probes.checks.stdio import child_of, require_stdio
 from loadgen.probes.options import CountingTool, ToolCall
-from loadgen.probes.server import LIST_TOOLS, PendingCall, ProbedServer, wait_until
+from loadgen.probes.server import LIST_TOOLS, ProbeCall, ProbedServer, wait_until
 from loadgen.probes.verdict import Blocked, NotTested, Verdict
 from loadgen.protocol.failure import Failure, Kind
 from loadgen.transport.stdio.watchdog import signal_all
@@ -65,12 +65,12 @@ def _slow(server: ProbedServer) -> tuple[ToolCall, float] | None:
         return None
 
 
-def _in_flight(session: Session, slow: tuple[ToolCall, float] | None) -> PendingCall:
+def _in_flight(session: Session, slow: tuple[ToolCall, float] | None) -> ProbeCall:
     if not slow:
         # A stopped process keeps any request in flight.
         pid = child_of(session).pid
         signal_all([pid], families([pid]), signal.SIGSTOP)
-    pending = PendingCall(session, slow[0].request() if slow else LIST_TOOLS)
+    pending = ProbeCall(session, slow[0].request() if slow else LIST_TOOLS)
     gevent.sleep(slow[1] / 4 if slow else 0.05)
     return pending
 
@@ -114,13 +114,13 @@ def _keyed(server: ProbedServer, write: ToolCall) -> ToolCall:
 
 def _write_once(
     server: ProbedServer, session: Session, write: ToolCall, effects: CountingTool
-) -> tuple[PendingCall, float, float]:
+) -> tuple[ProbeCall, float, float]:
     """Start the write, and return once it shows, with the counts before and after."""
     before = server.read(session, effects)
     gevent.sleep(_SETTLE_S)
     if server.read(session, effects) != before:
         raise NotTested("The count of effects changes without our write. Probe an idle server.")
-    pending = PendingCall(session, write.request())
+    pending = ProbeCall(session, write.request())
 
     def shows() -> bool:
         if pending.took_s is not None and isinstance(outcome := pending.outcome(0), Failure):
@@ -136,6 +136,6 @@ def _retried(
     server: ProbedServer, session: Session, write: ToolCall, effects: CountingTool, lag_s: float
 ) -> tuple[Failure | None, float]:
     """A second effect is given as long to show as the first took."""
-    outcome = PendingCall(session, write.request()).outcome(server.deadline_s)
+    outcome = ProbeCall(session, write.request()).outcome(server.deadline_s)
     gevent.sleep(lag_s + _SETTLE_S)
     return outcome if isinstance(outcome, Failure) else None, server.read(session, effects)

@@ -17,10 +17,9 @@ from loadgen.client.negotiation import negotiate
 from loadgen.client.session import Session
 from loadgen.metrics.meter import Meter
 from loadgen.metrics.process_tree import families
-from loadgen.probes.server import LIST_TOOLS, PendingCall, ProbedServer, wait_until
+from loadgen.probes.server import LIST_TOOLS, ProbeCall, ProbedServer, json_rpc_messages, wait_until
 from loadgen.probes.verdict import NotApplicable, NotTested, Verdict
 from loadgen.protocol.failure import Failure, excerpt
-from loadgen.protocol.messages import UNDECODABLE, decode
 from loadgen.text import some
 from loadgen.transport.stdio.child import Child, child_environment
 from loadgen.transport.stdio.transport import StdioTransport
@@ -62,19 +61,10 @@ class _StrictSession(FastSession):
     def receive(self, data: bytes, asked_by: int | None) -> bool:
         if data.strip():
             self.lines += 1
-            if not _is_protocol(data):
+            if not json_rpc_messages(data):
                 self.noise += 1
                 self.first_noise = self.first_noise or data
         return super().receive(data, asked_by)
-
-
-def _is_protocol(line: bytes) -> bool:
-    try:
-        decoded = decode(line)
-    except UNDECODABLE:
-        return False
-    messages = decoded if isinstance(decoded, list) else [decoded]
-    return bool(messages) and all(message.jsonrpc == "2.0" for message in messages)
 
 
 @contextmanager
@@ -93,7 +83,7 @@ def _used_session(server: ProbedServer) -> Iterator[_StrictSession]:
             if not session.noise:
                 raise
         if call and not session.lost:
-            PendingCall(session, call.request()).outcome(server.deadline_s)
+            ProbeCall(session, call.request()).outcome(server.deadline_s)
         if session.lost and not session.noise:
             raise session.lost
         yield session
@@ -203,6 +193,5 @@ def open_files(server: ProbedServer) -> Verdict:
         sockets = [each for process in family for each in process.net_connections("inet")]
     listening = [f"{each.laddr[0]} port {each.laddr[1]}" for each in sockets if each.laddr and not each.raddr]
     connected = [f"{each.raddr[0]} port {each.raddr[1]}" for each in sockets if each.raddr]
-    return Verdict(
-        "info", f"Files: {_some(files)}. Listening on: {_some(listening)}. Connected to: {_some(connected)}."
-    )
+    network = f"Listening on: {_some(listening)}. Connected to: {_some(connected)}."
+    return Verdict("info", f"Files: {_some(files)}. {network}")
