@@ -39,8 +39,8 @@ def _parser() -> argparse.ArgumentParser:
     add("--key", type=Path, metavar="FILE", help="its PEM private key")
     add("--ca-out", type=Path, metavar="FILE", help="where the throw-away CA goes (default: a temporary file)")
     add("--token-env", metavar="NAME", help="require one of the comma-separated bearer tokens in this variable")
-    add("--allow-host", action="append", type=_host, metavar="H", help="a further host name to answer to; repeatable")
-    add("--allow-origin", action="append", type=_origin, metavar="O", help="a further Origin to accept; repeatable")
+    add("--allow-host", action="append", type=_host, metavar="H", help="another host name to answer to; repeatable")
+    add("--allow-origin", action="append", type=_origin, metavar="O", help="another Origin to accept; repeatable")
     add("--until-stdin-closes", action="store_true", help="stop at the end of standard input")
     add = parser.add_argument_group("http only").add_argument
     add("--json", action="store_true", help="reply with JSON bodies (default: SSE)")

@@ -17,11 +17,11 @@ from loadgen.metrics import fmt
 Verdict = Literal["worse", "better", "ok", "unclear", "not judged"]
 
 RISK = 0.05
-"""Of any false alarm in a whole comparison, at most. The main figures share half, and the rest the other half."""
+"""The highest chance of any false alarm in a comparison. The main figures share half, and the rest the other half."""
 _ERRORS_RISK = 0.02
 """The part of that other half that goes to errors, if there were any: a handful of them is already evidence."""
 _MISS_RISK = 0.05
-"""That the truth lies beyond an interval's worse end."""
+"""The chance that the truth lies beyond an interval's worse end."""
 
 
 @dataclass(frozen=True)
@@ -75,7 +75,7 @@ class FigureTest:
     new: Sequence[Estimate]
     main: bool = False
     cause: str = ""
-    """To show if it is worse."""
+    """The note to show if the figure is worse."""
     can_alarm: bool = True
     """False where no outcome could be beyond chance, so that it takes no share of the risk."""
 
@@ -144,8 +144,8 @@ def unjudged(change: Change, why: str) -> Change:
     return replace(change, verdict="not judged", interval="", note=why, suspect=False, alarming=False)
 
 
-def _share(angle: float) -> float:
-    return sin(min(max(angle, 0), pi / 2)) ** 2
+def _share(arcsine: float) -> float:
+    return sin(min(max(arcsine, 0), pi / 2)) ** 2
 
 
 def _ratio(log_ratio: float) -> str:

@@ -12,7 +12,7 @@ from loadgen.compare.noise import Estimate, Variance, within_run
 from loadgen.summary.model import Figures, Point
 
 LEAST_BEYOND = 5
-"""Calls slower than a percentile."""
+"""The fewest calls slower than a percentile for it to be judged."""
 LEAST_CALLS = 10
 TRIMMED_AT = 0.95
 ASSUMED_SD = 0.02
@@ -29,7 +29,7 @@ class CallSample:
     open_loop: bool
     saturated: bool = False
     picked_at_random: bool = False
-    """From a mix, so that their number varies by chance."""
+    """The calls are picked from a mix, so their number varies by chance."""
 
     def percentile(self, percent: int) -> Estimate | None:
         share, value = percent / 100, getattr(self.figures.latency_ms, f"p{percent}")
@@ -43,13 +43,13 @@ class CallSample:
             value,
             log(value),
             Variance(sampling, beyond),
-            within_run(_capped(levels) if percent == 50 else levels, sampling),
+            within_run(_winsorized(levels) if percent == 50 else levels, sampling),
             self._assumed_sd if percent == 50 else max(self._assumed_sd, TAIL_SD),
             _without_worst(levels),
         )
 
     def trimmed_mean(self) -> Estimate | None:
-        """With the slowest calls counted as the 95th percentile. It is steadier than any percentile."""
+        """The mean with the slowest calls counted as the 95th percentile. It is steadier than any percentile."""
         if not (median := self.percentile(50)):
             return None
         mean, relative_variance = self._moments
@@ -71,9 +71,9 @@ class CallSample:
         calls = self.figures.offered - self.figures.cancelled
         sampling = 1 / (4 * calls + 2)
         slices = [point for point in self._slices if point.ok + point.not_ok]
-        levels = [angle(point.not_ok / (point.ok + point.not_ok)) for point in slices]
+        levels = [arcsine(point.not_ok / (point.ok + point.not_ok)) for point in slices]
         # Anscombe's transform, which holds for a handful of errors too.
-        level = angle((share * calls + 3 / 8) / (calls + 3 / 4))
+        level = arcsine((share * calls + 3 / 8) / (calls + 3 / 4))
         return Estimate(share, level, Variance(sampling), within_run(levels, sampling))
 
     @property
@@ -82,7 +82,7 @@ class CallSample:
 
     @cached_property
     def _slices(self) -> list[Point]:
-        """Without a short last slice."""
+        """The slices of time, without a short last one."""
         usual_s = statistics.median([point.seconds for point in self.figures.slices] or [0])
         return [point for point in self.figures.slices if point.seconds > usual_s / 3 > 0]
 
@@ -113,11 +113,11 @@ class CallSample:
         return mean, variance + self._count * ((1 - TRIMMED_AT) * cap_deviation_ms / mean) ** 2
 
 
-def angle(share: float) -> float:
+def arcsine(share: float) -> float:
     return asin(sqrt(min(1.0, max(0.0, share))))
 
 
-def _capped(levels: Sequence[float]) -> list[float]:
+def _winsorized(levels: Sequence[float]) -> list[float]:
     """A stall moves the median of its own slice a long way, and that of the run hardly at all."""
     if len(levels) < 5:
         return list(levels)

@@ -20,7 +20,7 @@ _DEGREES = (4, 100)
 class Variance:
     size: float = 0.0
     degrees: float = float("inf")
-    """Of freedom: how well the size itself is known."""
+    """Degrees of freedom: how well the size itself is known."""
 
     def over(self, count: float) -> Variance:
         return Variance(self.size / count, self.degrees)
@@ -96,12 +96,12 @@ def level(side: Sequence[Estimate]) -> float:
 
 
 def _assumed_variance(side: Sequence[Estimate]) -> float:
-    """Of each run. It shrinks as repeated runs measure the real one."""
+    """The variance assumed for each run. It shrinks as repeated runs measure the real one."""
     return statistics.fmean(estimate.assumed_sd**2 for estimate in side) / len(side)
 
 
 def _between_runs(*sides: Sequence[Estimate]) -> Variance:
-    """Beyond sampling and the assumed variance. It is pooled, so a side with one run takes the other's."""
+    """The variance beyond sampling and the assumed one. It is pooled: a side with one run takes the other's."""
     repeated = [side for side in sides if len(side) > 1]
     if not repeated:
         return Variance()

@@ -73,7 +73,7 @@ def _over_time(pair: Pair) -> Chart:
 
 
 def _curves(base: Side, new: Side) -> Chart:
-    """Of each side's first search."""
+    """Draws each side's first search."""
     lines, marks = [], []
     for name, run in (("base", base.of(KneeSummary)[0]), ("new", new.of(KneeSummary)[0])):
         latest = sorted({step.load: step for step in run.steps}.items())

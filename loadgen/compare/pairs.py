@@ -105,7 +105,7 @@ def series_name(series: SeriesFigures) -> str:
 
 
 def stages(base: Sequence[Summary], new: Sequence[Summary]) -> Iterator[Pair]:
-    """Of steady and staged runs. Stages are matched by name, so one can be added without shifting the rest."""
+    """Stages are matched by name, so one can be added without shifting the rest."""
     named = [[_by_stage(run) for run in side] for side in (base, new)]
     names = dict.fromkeys(name for side in named for run in side for name in run)
     for name in names:
@@ -123,7 +123,7 @@ def _by_stage(run: Summary) -> dict[str, StepFigures]:
 
 
 def below_both_knees(base: Sequence[KneeSummary], new: Sequence[KneeSummary]) -> Iterator[Pair]:
-    """Of searches, at the highest load that every run passed. Close to a knee, latency is mostly luck."""
+    """The steps at the highest load that every run passed. Close to a knee, latency is mostly luck."""
     passed = [[_passed_clear_of_knee(run) for run in side] for side in (base, new)]
     if shared := set.intersection(*(set(run) for side in passed for run in side)):
         load = max(shared)

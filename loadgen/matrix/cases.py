@@ -5,7 +5,7 @@ from collections import defaultdict
 from collections.abc import Sequence
 
 from loadgen.matrix.grid import Case
-from loadgen.matrix.strategy import Matrix, has_failed
+from loadgen.matrix.strategy import MatrixStrategy, has_failed
 from loadgen.metrics import fmt
 from loadgen.metrics.interval import margin
 from loadgen.metrics.meter import Count, Readings
@@ -17,7 +17,7 @@ from loadgen.summary.model import CaseFigures, Contrast, Cost, Interval, Point, 
 NO_DIFFERENCE = "no clear difference"
 
 
-def case_figures(matrix: Matrix, aggregator: Aggregator, transports: dict[str, str]) -> list[CaseFigures]:
+def case_figures(matrix: MatrixStrategy, aggregator: Aggregator, transports: dict[str, str]) -> list[CaseFigures]:
     """`transports` is by the name of a setup. A case that has not finished a round is left out."""
     records = defaultdict(list)
     for (index, _), record in zip(matrix.program, aggregator.steps, strict=False):
@@ -51,8 +51,8 @@ def _merged(case: Case, transport: str, records: list[StepRecord]) -> CaseFigure
         concurrency=case.concurrency,
         seconds=round(seconds, 4),
         goodput=rounded(goodput),
-        goodput_interval=_around(goodput, [point.ok / point.seconds for point in points], least=0.0),
-        p50_interval_ms=_around(figures["latency_ms"].p50, [point.p50_ms for point in points], least=0.0),
+        goodput_interval=_interval(goodput, [point.ok / point.seconds for point in points], least=0.0),
+        p50_interval_ms=_interval(figures["latency_ms"].p50, [point.p50_ms for point in points], least=0.0),
         slices=points,
         client=_cost(rounds, "generator"),
         server=_cost(rounds, "server"),
@@ -87,7 +87,7 @@ def _cost(rounds: list[StepRecord], process: str) -> Cost:
     )
 
 
-def _around(centre: float | None, values: Sequence[float | None], least: float = -float("inf")) -> Interval | None:
+def _interval(centre: float | None, values: Sequence[float | None], least: float = -float("inf")) -> Interval | None:
     half = margin([value for value in values if value is not None])
     if centre is None or half is None:
         return None
@@ -109,7 +109,7 @@ def contrasts(cases: Sequence[CaseFigures]) -> list[Contrast]:
         p50s = [ours.p50_ms - its.p50_ms for ours, its in pairs if ours.p50_ms is not None and its.p50_ms is not None]
         goodputs = [ours.ok / ours.seconds - its.ok / its.seconds for ours, its in pairs]
         p50, goodput = (rounded(statistics.fmean(values)) if values else None for values in (p50s, goodputs))
-        p50_interval, goodput_interval = _around(p50, p50s), _around(goodput, goodputs)
+        p50_interval, goodput_interval = _interval(p50, p50s), _interval(goodput, goodputs)
         found.append(
             Contrast(
                 setup=case.setup,

@@ -18,7 +18,7 @@ type Points = Sequence[tuple[float, CaseFigures]]
 
 
 def opening_charts(cases: Sequence[CaseFigures], setups: Sequence[str]) -> Charts:
-    """Of the first call. The median is drawn against the payload, where that varies."""
+    """Draws the first call. The median is drawn against the payload, where that varies."""
     if not cases:
         return Charts([])
     median, goodput = _by_concurrency(cases, setups, call_name(cases[0]))
@@ -53,7 +53,7 @@ def _by_concurrency(cases: Sequence[CaseFigures], setups: Sequence[str], call: s
 
 
 def _chart(title: str, x: Axis, y: Axis, points: Points, setups: Sequence[str]) -> Chart:
-    """Of the median if `y` is the latency axis, and else of goodput."""
+    """Draws the median if `y` is the latency axis, and else goodput."""
     dots: dict[str, list[Dot]] = {name: [] for name in setups}
     for at, case in sorted(points, key=lambda point: point[0]):
         figures = (case.latency_ms.p50, case.p50_interval_ms) if y is LATENCY else (case.goodput, case.goodput_interval)

@@ -27,7 +27,6 @@ from loadgen.protocol.failure import Failure
 from loadgen.protocol.request import Request
 from loadgen.reference.results import SERVER_NAME
 from loadgen.summary.model import Percentiles, Timing, TimingPhase
-from loadgen.worker.caller import Caller
 from loadgen.worker.context import WorkerContext
 from loadgen.workload.mix import Mix
 
@@ -84,7 +83,7 @@ class ColdStartTrial:
         self._next_request = cast(Callable[[], Request], mix.next)
         self._earlier_connections = _connections()
         self._session = ReconnectingSession(lambda: connector.open(checked.route, 0), context.meter)
-        self._call = Caller(context.dispatcher, self._session, context.floor.unscored).call
+        self._call = context.caller(self._session).call
         self.close = self._session.close
 
     def run(self) -> None:

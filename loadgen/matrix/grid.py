@@ -15,7 +15,7 @@ MAX_CASES = 2000
 MAX_CALLS_WITHOUT_REUSE = 20
 
 _STATELESS_ERA = "2026-07-28"
-_WORDS = {
+_LABELS = {
     "tls": ("plain", "TLS"),
     "connection_reuse": ("no reuse", "reuse"),
     "process_reuse": ("no reuse", "reuse"),
@@ -62,7 +62,7 @@ def setups(manifest: Manifest) -> list[Setup]:
             settings = dict(zip(choices, values, strict=True))
             if settings["protocol"] == _STATELESS_ERA:
                 settings.pop("session_mode", None)
-            words = [_word(key, settings[key]) for key in varied if key in settings]
+            words = [_setting_label(key, settings[key]) for key in varied if key in settings]
             label = f"{name} ({', '.join(words)})" if words else name
             found[label] = Setup(label, settings, target)
             if len(found) > MAX_SETUPS:
@@ -87,9 +87,9 @@ def _servers(manifest: Manifest) -> Iterator[tuple[str, Target | None, dict[str,
                 yield name, None, {"transport": [name], **dict(section)}
 
 
-def _word(key: str, value: Any) -> str:
-    if key in _WORDS:
-        return _WORDS[key][value]
+def _setting_label(key: str, value: Any) -> str:
+    if key in _LABELS:
+        return _LABELS[key][value]
     return {"deadline_ms": "{:g} ms deadline", "replies": "{} replies", "client": "{} client"}.get(key, "{}").format(
         value
     )

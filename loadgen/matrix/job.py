@@ -15,7 +15,7 @@ from loadgen.matrix.cases import case_figures, contrasts
 from loadgen.matrix.cold_start import Stopwatch, run_cold_trial
 from loadgen.matrix.grid import Setup
 from loadgen.matrix.manifest import read_manifest
-from loadgen.matrix.strategy import Matrix, has_failed
+from loadgen.matrix.strategy import MatrixStrategy, has_failed
 from loadgen.messages import Checked
 from loadgen.plan.credentials import address, shown, without_secrets
 from loadgen.plan.model import Plan, Target
@@ -41,7 +41,7 @@ class MatrixJob(Job):
         labels = dict(label.partition("=")[::2] for label in options.labels or ())
         self._manifest = manifest.model_copy(update={"labels": manifest.labels | masked_labels(labels)})
         self._setups = grid.setups(manifest)
-        self._strategy = Matrix(grid.cases(manifest, self._setups), manifest.rounds, manifest.seed)
+        self._strategy = MatrixStrategy(grid.cases(manifest, self._setups), manifest.rounds, manifest.seed)
         super().__init__(options, {}, self._strategy)
         self.command = command_line(Target(), options)
         self._stopwatches = {setup.name: Stopwatch() for setup in self._setups}

@@ -24,7 +24,7 @@ _TIMEOUTS_TO_GIVE_UP = 3
 _FAILURES_NAMED = 4
 
 
-class Matrix:
+class MatrixStrategy:
     kind = "matrix"
     repeats_lost_steps = False
 

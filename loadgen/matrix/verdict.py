@@ -71,7 +71,7 @@ def _revisions(summary: MatrixSummary) -> str:
 
 
 def failures_beside_cases(summary: MatrixSummary) -> list[str]:
-    """A sentence for each setup process cold trials failed, and one for the probes that did."""
+    """A sentence for each setup whose cold trials failed, and one for the probes that did."""
     sentences = [
         f"{setup.name} failed in {timing.phase}. {timing.note.rstrip('.')}."
         for setup in summary.setups

@@ -40,7 +40,7 @@ class ProbeOptions:
     """The plan's tool was named for probing, so it is called even if it is not marked read-only."""
     slow: ToolCall | None = None
     long: ToolCall | None = None
-    """To interrupt. Where it is not given, the slow tool is."""
+    """The call to interrupt. The default is the slow one."""
     streaming: ToolCall | None = None
     stateful: ToolCall | None = None
     write: ToolCall | None = None
@@ -51,7 +51,7 @@ class ProbeOptions:
     other_audience_token: str | None = None
     idle_s: float | None = None
     server_pid: int | None = None
-    """Of an HTTP server that was started to be probed, and may be stopped."""
+    """The pid of an HTTP server that was started to be probed, and may be stopped."""
 
     @property
     def calls(self) -> list[ToolCall]:

@@ -23,7 +23,7 @@ from loadgen.transport.http.dialer import proxy_for
 
 _LISTEN = Request("subscriptions/listen", {"notifications": {"toolsListChanged": True}})
 _LISTENING_BYTES = 1 << 20
-"""For a reply that answers no call. Dozens of those are open at once."""
+"""The limit for a reply that answers no call. Dozens of those are open at once."""
 _MOST_MESSAGES = 10_000
 _DELETE_TIMEOUT_S = 2.0
 

@@ -15,7 +15,6 @@ from msgspec.structs import replace
 
 from loadgen.client.connector import Connector
 from loadgen.client.session import Call, Outcome, Session
-from loadgen.errors import CannotStart
 from loadgen.metrics.meter import Meter
 from loadgen.plan.model import Entry, Plan
 from loadgen.probes.options import CountingTool, ProbeOptions, ToolCall, with_reference_tools, with_result_checks
@@ -103,10 +102,7 @@ class ProbedServer:
         with ExitStack() as stack:
             context = stack.enter_context(closing(WorkerContext()))
             self.redact, self.safe = context.redact, context.safe
-            try:
-                checked, session, connector = preflight(context, plan, self._tables, "probe", try_workload=False)
-            except CannotStart as error:
-                raise CannotStart(context.safe_lines(str(error))) from None
+            checked, session, connector = preflight(context, plan, self._tables, try_workload=False)
             session.close()
             connector.close()
             self.route, self.catalog = checked.route, checked.catalog

@@ -7,7 +7,7 @@ from loadgen.errors import CannotStart
 from loadgen.matrix import grid
 from loadgen.matrix.cases import contrasts
 from loadgen.matrix.manifest import read_manifest
-from loadgen.matrix.strategy import Matrix, has_failed
+from loadgen.matrix.strategy import MatrixStrategy, has_failed
 from loadgen.matrix.verdict import conclusion
 from loadgen.summary.model import CaseFigures, MatrixSummary, Point
 from tests.probes.probing import FAILING, FAULTY
@@ -105,7 +105,7 @@ def test_rounds_are_interleaved_in_an_order_that_the_seed_fixes():
     cases = grid.cases(manifest, grid.setups(manifest))
 
     def order(seed):
-        return [(index, step.iterations) for index, step in Matrix(cases, 7, seed).program if step.scored]
+        return [(index, step.iterations) for index, step in MatrixStrategy(cases, 7, seed).program if step.scored]
 
     calls = Counter()
     for index, iterations in order(1):

@@ -26,7 +26,7 @@ def require_http(server: ProbedServer) -> Origin:
     return server.connector.origin
 
 
-def _refused(server: ProbedServer, **changes: Any) -> Failure | None:
+def _refusal(server: ProbedServer, **changes: Any) -> Failure | None:
     """The refusal that these changes alone bring about, or None if the client is served."""
     if not (failure := server.try_client(**changes)):
         return None
@@ -43,7 +43,7 @@ def _with_header(server: ProbedServer, name: str, value: str) -> dict[str, str]:
 def origin(server: ProbedServer) -> Verdict:
     require_http(server)
     foreign = f"https://{FOREIGN_NAME}"
-    if not (refusal := _refused(server, headers=_with_header(server, "Origin", foreign))):
+    if not (refusal := _refusal(server, headers=_with_header(server, "Origin", foreign))):
         return Verdict("fail", f"A client with Origin: {foreign} was served. It must get 403.")
     note = "" if refusal.status == 403 else " Since 2025-11-25 the status must be 403."
     return Verdict("pass", f"A foreign Origin got HTTP {refusal.status}; the same request without it was served.{note}")
@@ -54,7 +54,7 @@ def host(server: ProbedServer) -> Verdict:
     if dialer.proxy and dialer.url.scheme == "http":
         raise NotTested("A proxy would replace the Host header, or follow it elsewhere.")
     foreign = FOREIGN_NAME + (f":{dialer.url.port}" if dialer.url.port else "")
-    if refusal := _refused(server, headers=_with_header(server, "Host", foreign)):
+    if refusal := _refusal(server, headers=_with_header(server, "Host", foreign)):
         return Verdict("pass", f"A foreign Host got HTTP {refusal.status}; the same request without it was served.")
     served = f"A client with Host: {foreign} was served"
     if dialer.url.scheme == "https" and not dialer.reaches_loopback:
@@ -95,10 +95,10 @@ def auth(server: ProbedServer) -> Verdict:
         if server.target.cert_file:
             raise NotTested("The only credential is a client certificate, which this probe does not vary.")
         return Verdict("info", "The server answers without a token, so anyone who can reach it can use it.")
-    if not (absent := _refused(server, **without)):
-        return _admitted(server, "no credentials")
-    if not (wrong := _refused(server, **_credentials_changed(server, secrets.token_hex(16)))):
-        return _admitted(server, "a made-up token")
+    if not (absent := _refusal(server, **without)):
+        return _wrongly_served(server, "no credentials")
+    if not (wrong := _refusal(server, **_credentials_changed(server, secrets.token_hex(16)))):
+        return _wrongly_served(server, "a made-up token")
     evidence = f"No token got HTTP {absent.status}, and a wrong one {wrong.status}"
     others = [name for name in server.target.headers if _is_credential(name) and name.lower() != "authorization"]
     if others or not _bearer(server):
@@ -111,7 +111,7 @@ def auth(server: ProbedServer) -> Verdict:
     return Verdict("pass", f"{evidence}, with a Bearer challenge that {metadata} resource_metadata.")
 
 
-def _admitted(server: ProbedServer, what: str) -> Verdict:
+def _wrongly_served(server: ProbedServer, what: str) -> Verdict:
     if server.read_only_call:
         return Verdict("fail", f"A client with {what} listed the tools and called {server.read_only_call.tool}.")
     return Verdict("fail", f"A client with {what} listed the tools. There was no read-only tool to try a call with.")
@@ -142,8 +142,8 @@ def audience(server: ProbedServer) -> Verdict:
     require_http(server)
     missing = "Name a variable that holds a valid token for another service with --other-audience-env."
     token = _require_other_token(server, server.options.other_audience_token, missing)
-    if not (refusal := _refused(server, **_as_bearer(server, token))):
-        return _admitted(server, "a token for another audience")
+    if not (refusal := _refusal(server, **_as_bearer(server, token))):
+        return _wrongly_served(server, "a token for another audience")
     return Verdict(
         "pass", f"The token for another audience got HTTP {refusal.status}, and the target's own was served."
     )

@@ -38,7 +38,7 @@ def body_limit(server: ProbedServer) -> Verdict:
             if reply.status == 500:
                 return Verdict("fail", f"A body of {mib} MiB got {reply}, where 413 would tell a client the cause.")
             raise NotTested(f"A body of {mib} MiB got {reply}.")
-    return Verdict("info", f"No limit up to our bound: a body of {BODY_MIB[-1]} MiB was served.")
+    return Verdict("info", f"No limit was found: a body of {BODY_MIB[-1]} MiB was served.")
 
 
 def connection_limit(server: ProbedServer) -> Verdict:
@@ -53,9 +53,7 @@ def connection_limit(server: ProbedServer) -> Verdict:
                 return _judge_refusal(reply, first, f"With {count} connections open, the next")
             if reply.headers.get("connection", "").lower() == "close" or not reply.ends_within(1.0):
                 raise NotTested("The server does not keep connections alive, so none can be held.")
-    return Verdict(
-        "info", f"No limit up to our bound: {CONNECTIONS} connections were each served, and we held them all."
-    )
+    return Verdict("info", f"No limit was found: {CONNECTIONS} connections were open at once.")
 
 
 def stream_limit(server: ProbedServer) -> Verdict:
@@ -76,12 +74,12 @@ def stream_limit(server: ProbedServer) -> Verdict:
             stream.require_complete()
         if ended := sum(stream.ended for stream in streams):
             return Verdict("info", f"The server ended {ended} of {HELD_STREAMS} streams soon after opening them.")
-    return Verdict("info", f"No limit up to our bound: {HELD_STREAMS} streams were open at once.")
+    return Verdict("info", f"No limit was found: {HELD_STREAMS} streams were open at once.")
 
 
 def _judge_refusal(reply: RawReply, first: RawClient, which: str) -> Verdict:
     if not (control := first.ask()).served:
-        raise NotTested(f"{which} got {reply}, but so did the first ({control}): perhaps a limit on rate.")
+        raise NotTested(f"{which} got {reply}, and the first failed too ({control}), so it may be a rate limit.")
     if reply.status in SHEDDING or reply.connection_error or reply.answers:
         return Verdict("pass", f"{which} got {reply}, while the first was still served.")
     return Verdict("info", f"{which} got {reply}, which is not a clear refusal. The first was still served.")
@@ -95,7 +93,7 @@ def rate_limit(server: ProbedServer) -> Verdict:
                 return _judge_rate(reply, served, perf_counter() - started)
             served += 1
         took_s = perf_counter() - started
-    return Verdict("info", f"No limit up to our bound: {served} listings in {took_s:.1f} s were all served.")
+    return Verdict("info", f"No limit was found: {served} listings in {took_s:.1f} s were all served.")
 
 
 def _judge_rate(reply: RawReply, served: int, took_s: float) -> Verdict:

@@ -105,21 +105,21 @@ def stdout(server: ProbedServer) -> Verdict:
 def shutdown(server: ProbedServer) -> Verdict:
     with _used_session(server) as session:
         child = child_of(session)
-        family = families([child.pid]) | _in_group(child.pid)
+        tree = families([child.pid]) | _in_group(child.pid)
         try:
             session.transport.end_input()
             started = perf_counter()
             if (code := child.wait(EXIT_WITHIN_S)) is None:
                 return Verdict("fail", f"Still running {EXIT_WITHIN_S:g} s after its input ended.")
             exited = f"Exited {perf_counter() - started:.2f} s after its input ended, with code {code}"
-            family |= _in_group(child.pid)
-            wait_until(lambda: not _running_names(family), _ORPHAN_GRACE_S)
-            if orphans := _running_names(family):
-                return Verdict("fail", f"{exited}, but left running: {_some(orphans)}.")
+            tree |= _in_group(child.pid)
+            wait_until(lambda: not _running_names(tree), _ORPHAN_GRACE_S)
+            if orphans := _running_names(tree):
+                return Verdict("fail", f"{exited}, but left running: {_listed(orphans)}.")
             return Verdict("info" if code else "pass", f"{exited} and no orphan.")
         finally:
             # Once their parent has gone, closing the session can no longer find those that left its group.
-            signal_all([], family, signal.SIGKILL)
+            signal_all([], tree, signal.SIGKILL)
 
 
 def _in_group(leader: int) -> set[psutil.Process]:
@@ -140,7 +140,7 @@ def _running_names(processes: set[psutil.Process]) -> list[str]:
     return names
 
 
-def _some(names: list[str]) -> str:
+def _listed(names: list[str]) -> str:
     return some(sorted(set(names)), _NAMES_SHOWN) or "none"
 
 
@@ -156,7 +156,7 @@ def executable(server: ProbedServer) -> Verdict:
     files = [path.resolve() for path in (Path(found), *scripts[:1])]
     described = "; ".join(f"{path} has SHA-256 {_sha256(path)}" for path in files)
     if writable := [str(path) for path in files if path.stat().st_mode & stat.S_IWOTH]:
-        return Verdict("fail", f"Any user may write to {_some(writable)}. {described}.")
+        return Verdict("fail", f"Any user may write to {_listed(writable)}. {described}.")
     return Verdict("info", f"{described}.")
 
 
@@ -165,7 +165,7 @@ def _sha256(path: Path) -> str:
         return hashlib.file_digest(file, "sha256").hexdigest()
 
 
-def _family(session: Session) -> set[psutil.Process]:
+def _process_tree(session: Session) -> set[psutil.Process]:
     return {each for each in families([child_of(session).pid]) if _running_names({each})}
 
 
@@ -173,25 +173,25 @@ def variables(server: ProbedServer) -> Verdict:
     require_stdio(server)
     given = {*child_environment(server.target.env), MARK_VARIABLE}
     with server.session() as session:
-        names = {name for process in _family(session) for name in process.environ()}
-    added = f" A launcher adds {_some(list(names - given))}." if names - given else ""
+        names = {name for process in _process_tree(session) for name in process.environ()}
+    added = f" A launcher adds {_listed(list(names - given))}." if names - given else ""
     return Verdict("info", f"It inherits {', '.join(sorted(given))}.{added} Another host may pass on more.")
 
 
 def user(server: ProbedServer) -> Verdict:
     require_stdio(server)
     with server.session() as session:
-        users = {(process.username(), process.uids().effective) for process in _family(session)}
+        users = {(process.username(), process.uids().effective) for process in _process_tree(session)}
     reach = "Its tools can do anything on this machine." if any(uid == 0 for _, uid in users) else ""
-    return Verdict("info", f"It runs as {_some([f'{name} (uid {uid})' for name, uid in users])}. {reach}".strip())
+    return Verdict("info", f"It runs as {_listed([f'{name} (uid {uid})' for name, uid in users])}. {reach}".strip())
 
 
 def open_files(server: ProbedServer) -> Verdict:
     with _used_session(server) as session:
-        family = _family(session)
-        files = [file.path for process in family for file in process.open_files()]
-        sockets = [each for process in family for each in process.net_connections("inet")]
+        tree = _process_tree(session)
+        files = [file.path for process in tree for file in process.open_files()]
+        sockets = [each for process in tree for each in process.net_connections("inet")]
     listening = [f"{each.laddr[0]} port {each.laddr[1]}" for each in sockets if each.laddr and not each.raddr]
     connected = [f"{each.raddr[0]} port {each.raddr[1]}" for each in sockets if each.raddr]
-    network = f"Listening on: {_some(listening)}. Connected to: {_some(connected)}."
-    return Verdict("info", f"Files: {_some(files)}. {network}")
+    network = f"Listening on: {_listed(listening)}. Connected to: {_listed(connected)}."
+    return Verdict("info", f"Files: {_listed(files)}. {network}")
