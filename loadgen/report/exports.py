@@ -14,7 +14,6 @@ from loadgen.summary.model import (
     ProbeFinding,
     Summary,
     rounded,
-    typed,  # TEMP
 )
 from loadgen.text import printable
 
@@ -32,7 +31,6 @@ _LATENCIES = ("p50", "p90", "p95", "p99", "p99_9", "max", "mean")
 
 def write_exports(summary: Summary, folder: Path) -> None:
     """Raises CannotStart."""
-    summary = typed(summary)  # TEMP
     write_atomically(folder / "summary.md", summary_markdown(summary).encode())
     write_atomically(folder / "junit.xml", junit_xml(summary))
     write_atomically(folder / "steps.csv", steps_csv(summary).encode())

@@ -55,10 +55,6 @@ def _table(table: Table) -> str:
     return "\n".join([_row(table.head), rule, *map(_row, table.rows[:MOST_ROWS])]) + more
 
 
-def table(rows: Sequence[Sequence[str]], text_columns: int = 1) -> str:  # TEMP
-    return render([Table(rows[0], rows[1:], range(text_columns))])  # TEMP
-
-
 def _row(cells: Sequence[Cell]) -> str:
     return "| " + " | ".join(text(plain(cell), _LONGEST_CELL).replace("|", r"\|") for cell in cells) + " |"
 

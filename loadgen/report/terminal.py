@@ -17,7 +17,6 @@ from loadgen.summary.model import (
     StepFigures,
     Summary,
     milliseconds,
-    typed,  # TEMP
 )
 from loadgen.text import printable, some
 from loadgen.workload.preflight.samples import Sample
@@ -99,7 +98,6 @@ def samples_text(samples: Iterable[Sample]) -> str:
 
 
 def final_screen(summary: Summary, folder: Path | None) -> str:
-    summary = typed(summary)  # TEMP
     totals = summary.totals
     calls = f"{totals.ok:,} of {totals.offered:,} calls ok in {summary.seconds:.0f} s. " if totals.offered else ""
     parts = [

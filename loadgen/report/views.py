@@ -6,7 +6,7 @@ from pathlib import Path
 from loadgen.errors import CannotStart
 from loadgen.report.exports import write_exports
 from loadgen.summary.folder import write_atomically
-from loadgen.summary.model import Summary, typed
+from loadgen.summary.model import Summary
 from loadgen.text import printable
 lazy from loadgen.report.html import page, run
 
@@ -15,7 +15,6 @@ REPORT = "report.html"
 
 def write_views(summary: Summary, folder: Path) -> bool:
     """Whether all were written. It never raises: the measurement is already stored, and its verdict stands."""
-    import loadgen.matrix.views  # noqa: F401  # TEMP
 
     written = True
     for what, write in ((REPORT, _write_report), ("the exports", write_exports)):
@@ -29,4 +28,4 @@ def write_views(summary: Summary, folder: Path) -> bool:
 
 
 def _write_report(summary: Summary, folder: Path) -> None:
-    write_atomically(folder / REPORT, page.render(run.page_of(typed(summary))).encode())
+    write_atomically(folder / REPORT, page.render(run.page_of(summary)).encode())

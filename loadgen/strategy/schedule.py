@@ -11,7 +11,6 @@ from itertools import chain, count
 from typing import Literal
 
 from loadgen.strategy.step import Step
-from loadgen.workload.think import think_times as think_times  # TEMP
 
 
 def share(total: int, index: int, workers: int) -> int:

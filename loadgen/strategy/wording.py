@@ -5,8 +5,6 @@ from collections.abc import Iterable
 from loadgen.metrics import fmt
 from loadgen.strategy.step import StepResult
 
-commonest_error, counted, mostly = fmt.commonest_error, fmt.counted, fmt.mostly  # TEMP
-
 
 def has_flows(results: Iterable[StepResult]) -> bool:
     return any(series.is_flow for result in results for series in result.series)

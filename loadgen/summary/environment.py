@@ -41,14 +41,6 @@ class TargetInfo(Struct, kw_only=True):
     def transport_name(self) -> str:
         return _TRANSPORTS.get(self.transport or "", "")
 
-    def get(self, key: str) -> Any:  # TEMP
-        return getattr(self, key, None)  # TEMP
-
-    __getitem__ = get  # TEMP
-
-    def __or__(self, more: dict[str, Any]) -> Any:  # TEMP
-        return type(self)(**{name: getattr(self, name) for name in self.__struct_fields__} | more)  # TEMP
-
 
 class EnvironmentInfo(Struct, kw_only=True):
     date: str | None = None
@@ -72,14 +64,6 @@ class EnvironmentInfo(Struct, kw_only=True):
     workers: int | None = None
     machine_cpu_cores: float | None = None
     """In use by everything on a worker's machine, during scored windows."""
-
-    def get(self, key: str) -> Any:  # TEMP
-        return getattr(self, key, None)  # TEMP
-
-    __getitem__ = get  # TEMP
-
-    def __or__(self, more: dict[str, Any]) -> Any:  # TEMP
-        return type(self)(**{name: getattr(self, name) for name in self.__struct_fields__} | more)  # TEMP
 
 
 def describe_machine() -> EnvironmentInfo:

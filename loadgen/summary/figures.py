@@ -24,13 +24,11 @@ from loadgen.summary.model import (
     WorkerFigures,
     milliseconds,
     rounded,
-    typed,
 )
 from loadgen.text import some
 
 
 def with_figures[S: Summary](summary: S, aggregator: Aggregator) -> S:
-    summary = typed(summary)  # TEMP
     scored = [record for record in aggregator.steps if record.result.step.scored and not record.void]
     readings = aggregator.readings
     summary = replace(

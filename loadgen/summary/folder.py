@@ -7,14 +7,21 @@ from itertools import count
 from pathlib import Path
 
 import msgspec
+from msgspec.structs import asdict
 
 from loadgen.errors import CannotStart
-from loadgen.summary.model import FORMAT, Summary, typed
+from loadgen.summary.model import FORMAT, AnySummary, Summary
 
 SUMMARY = "summary.json"
 ROWS = "calls.jsonl.gz"
 _OURS = (SUMMARY, ROWS, "report.html", "summary.md", "junit.xml", "steps.csv")
 _STAMP = "%Y%m%d-%H%M%S"
+# Format 1 has every key in every kind of run.
+_OTHER_KINDS_FIELDS = {"knee": None} | dict.fromkeys(
+    ("recoveries", "cases", "setups", "contrasts", "checklist", "probes"), ()
+)
+
+_decode = msgspec.json.Decoder[Summary](AnySummary).decode
 
 
 class RunFolder:
@@ -33,7 +40,9 @@ class RunFolder:
         return self.path
 
     def write(self, summary: Summary) -> None:
-        write_atomically(self.open() / SUMMARY, msgspec.json.format(msgspec.json.encode(summary), indent=0) + b"\n")
+        fields = {"format": FORMAT, "kind": summary.kind} | asdict(summary)
+        fields |= {name: empty for name, empty in _OTHER_KINDS_FIELDS.items() if name not in fields}
+        write_atomically(self.open() / SUMMARY, msgspec.json.format(msgspec.json.encode(fields), indent=0) + b"\n")
 
     def append_rows(self, gzip_member: bytes) -> None:
         # Members in a row make one gzip file, which is whole after each of them.
@@ -87,7 +96,7 @@ def read_summary(path: Path) -> Summary:
             raise CannotStart(
                 f"{file} is in format {written_in}, and this mcp-loadgen reads up to format {FORMAT}. Upgrade it."
             )
-        return typed(msgspec.json.decode(content, type=Summary))  # type: ignore[no-any-return]  # TEMP
+        return _decode(content)
     except OSError as error:
         raise CannotStart(f"Cannot read {file}: {error.strerror}.") from None
     except (msgspec.MsgspecError, UnicodeDecodeError, RecursionError) as error:

@@ -5,7 +5,7 @@ number and a migration.
 """
 
 from collections.abc import Sequence
-from typing import Any, Literal, Self
+from typing import Any, Literal, Self, get_args
 
 from msgspec import Struct, field
 from msgspec.structs import asdict, replace
@@ -256,11 +256,10 @@ class Consideration(Struct, kw_only=True):
     answer: str
 
 
-class Summary(Struct, kw_only=True):
+class Summary(Struct, kw_only=True, tag_field="kind"):
     """What every kind of run has. Only its subclasses are stored."""
 
     format: int = FORMAT
-    kind: str = ""  # TEMP
     status: Status
     exit_code: int | None = None
     verdict: str = ""
@@ -271,13 +270,6 @@ class Summary(Struct, kw_only=True):
     steps: list[StepFigures] = []
     objectives: list[Objective] = []
     growth: list[Growth] = []
-    knee: Knee | None = None  # TEMP
-    recoveries: list[Recovery] = []  # TEMP
-    cases: list[CaseFigures] = []  # TEMP
-    setups: list[SetupFigures] = []  # TEMP
-    contrasts: list[Contrast] = []  # TEMP
-    checklist: list[Consideration] = []  # TEMP
-    probes: list[ProbeFinding] = []  # TEMP
     error_groups: list[ErrorSample] = []
     """By call, class and message pattern, commonest first."""
     error_samples: list[ErrorSample] = []
@@ -292,6 +284,10 @@ class Summary(Struct, kw_only=True):
     environment: EnvironmentInfo = field(default_factory=EnvironmentInfo)
     plan: dict[str, Any] = {}
     """The plan or manifest as a user would write it. It is shown and compared, so any release's keys will do."""
+
+    @property
+    def kind(self) -> str:
+        return str(self.__struct_config__.tag)
 
     def concluded(self, conclusion: Conclusion, status: Status) -> Self:
         """Takes each part of the conclusion that this kind of run has."""
@@ -315,8 +311,7 @@ class Summary(Struct, kw_only=True):
         return ("purpose", "mode", "load", "start_s", "seconds", "passed", "reason"), self.steps
 
 
-class KneeSummary(Summary, kw_only=True):
-    kind: str = "knee"  # TEMP
+class KneeSummary(Summary, kw_only=True, tag="knee"):
     knee: Knee | None = None
     """None until the search has ended."""
 
@@ -328,14 +323,11 @@ class KneeSummary(Summary, kw_only=True):
         return self.step_at(self.knee.step if self.knee else None) or super().headline_step
 
 
-class SteadySummary(Summary, kw_only=True):
+class SteadySummary(Summary, kw_only=True, tag="steady"):
     """One constant load."""
 
-    kind: str = "steady"  # TEMP
 
-
-class StagesSummary(Summary, kw_only=True):
-    kind: str = "stages"  # TEMP
+class StagesSummary(Summary, kw_only=True, tag="stages"):
     recoveries: list[Recovery] = []
 
 
@@ -345,14 +337,11 @@ class ProbedSummary(Summary, kw_only=True):
     probes: list[ProbeFinding] = []
 
 
-class ProbeSummary(ProbedSummary, kw_only=True):
+class ProbeSummary(ProbedSummary, kw_only=True, tag="probe"):
     """Probes alone, with no load."""
 
-    kind: str = "probe"  # TEMP
 
-
-class MatrixSummary(ProbedSummary, kw_only=True):
-    kind: str = "matrix"  # TEMP
+class MatrixSummary(ProbedSummary, kw_only=True, tag="matrix"):
     cases: list[CaseFigures] = []
     setups: list[SetupFigures] = []
     contrasts: list[Contrast] = []
@@ -369,13 +358,6 @@ AnySummary = KneeSummary | SteadySummary | StagesSummary | MatrixSummary | Probe
 
 
 def new_summary(kind: str, **fields: Any) -> Summary:
-    return typed(Summary(kind=kind, **fields))  # type: ignore[no-any-return]  # TEMP
-
-
-def typed(summary: Summary) -> Any:  # TEMP
-    import msgspec  # TEMP
-
-    if type(summary) is not Summary and not isinstance(summary.target, dict):  # type: ignore[unreachable,unused-ignore]  # TEMP
-        return summary  # TEMP
-    kinds = {"knee": KneeSummary, "steady": SteadySummary, "stages": StagesSummary, "matrix": MatrixSummary}  # TEMP
-    return msgspec.json.decode(msgspec.json.encode(summary), type=kinds.get(summary.kind, ProbeSummary))  # TEMP
+    """`kind` is a strategy's."""
+    types: dict[object, type[Summary]] = {each.__struct_config__.tag: each for each in get_args(AnySummary)}
+    return types[kind](**fields)

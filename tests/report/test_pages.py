@@ -126,7 +126,7 @@ def test_text_from_a_server_stays_text_everywhere(browser, knee, tmp_path):
     summary.environment.labels = {text: text}
     for step in summary.steps:
         step.series.append(replace(step.series[0], name="other"))
-    staged = StagesSummary(**{name: getattr(summary, name) for name in Summary.__struct_fields__ if name != "kind"})
+    staged = StagesSummary(**{name: getattr(summary, name) for name in Summary.__struct_fields__})
     for run in (summary, staged):
         file = reported(run, tmp_path)
         assert not set("\u202e\x00\x1b") & set(file.read_text())

@@ -11,11 +11,10 @@ import jinja2
 from markupsafe import Markup
 
 from loadgen import __version__
-from loadgen.report.blocks import Badge, Cards, Cell, Code, Facts, Figure, Prose, Table, Tile, Tone
+from loadgen.report.blocks import Badge, Cards, Code, Facts, Prose, Table, Tile
 from loadgen.report.html.chart import Chart, drawing, swatch
 from loadgen.text import printable
 
-__all__ = ["Badge", "Cards", "Cell", "Code", "Facts", "Figure", "Prose", "Table", "Tile", "Tone"]  # TEMP
 _TEMPLATES = Path(__file__).with_name("templates")
 _LONGEST_TEXT = 4000
 
