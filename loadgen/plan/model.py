@@ -96,6 +96,10 @@ class Load(Section):
     """A search never goes higher: calls a second, or its sessions or agents."""
     max_rate: Rate | None = None
     """A search of any kind never sends more calls a second. If absent: no limit on stdio and loopback, else 1000."""
+    hold: Duration = 60.0
+    """How long a search holds the knee, and then the safe load. A shorter hold can miss a quota or a slow decline."""
+    budget: Duration | None = None
+    """The most time that a search may take."""
     rate: Rate | None = None
     """An open loop: calls a second, across the whole fleet."""
     concurrency: Count | None = None
@@ -146,7 +150,7 @@ class Load(Section):
                 steady = "add rate, concurrency or agents (--mcp-rate N or -u N)"
                 yield ("duration",), f"A knee search takes the time that it needs. Remove the duration, or {steady}."
         else:
-            for key in given.keys() & {"max", "max_rate"}:
+            for key in given.keys() & {"max", "max_rate", "hold", "budget"}:
                 yield (key,), f"This limits a knee search, but the load is set by {kinds[0]}. Remove one of them."
             if "duration" in given and "stages" in given:
                 yield ("duration",), "Each stage has its own duration. Remove this one."

@@ -8,13 +8,14 @@ from msgspec import Struct
 from loadgen.errors import ExitCode
 from loadgen.metrics import fmt
 from loadgen.metrics.growth import Growth
+from loadgen.strategy.capacity import Capacity
 from loadgen.strategy.step import Mode, Step, StepResult
 
 WHOLE_RUN = "all"
 ALL_FLOWS = "all flows"
 
 type KneeOutcome = Literal[
-    "found", "rate_limited", "above_range", "below_range", "refusing", "unstable", "generator_limited"
+    "found", "rate_limited", "above_range", "below_range", "refusing", "unstable", "generator_limited", "unconfirmed"
 ]
 
 
@@ -45,6 +46,9 @@ class Knee(Struct, frozen=True):
     step: int | None = None
     """The step whose figures stand for the result, as an index into the scored steps."""
     failed_step: int | None = None
+    low: float | None = None
+    high: float | None = None
+    """The range that the knee lies in, as far as the search got."""
 
 
 class Objective(Struct, frozen=True):
@@ -101,6 +105,7 @@ class Conclusion(Struct, frozen=True):
     recoveries: tuple[Recovery, ...] = ()
     warnings: tuple[str, ...] = ()
     growth: tuple[Growth, ...] = ()
+    capacity: Capacity | None = None
 
 
 class Strategy(Protocol):

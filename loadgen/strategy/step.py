@@ -39,6 +39,10 @@ class Step(Struct, frozen=True):
     """Closed loop: the least time from the start of a session's iteration to the start of its next."""
     max_calls_per_s: float | None = None
     """Closed loop: iterations are held back so that the whole fleet sends no more calls than this."""
+    arrivals: Literal["even", "poisson"] | None = None
+    """Open loop: in place of the plan's."""
+    max_in_flight: int | None = None
+    """Open loop: a lower cap than the plan's for each worker, which keeps the queue of an overloaded server short."""
     drain: bool = True
     """Whether the next step waits for this one's last answer. If not, this result fills in as they come."""
     entry: int | None = None
@@ -96,6 +100,8 @@ class StepResult:
     step: Step
     in_flight_cap: int
     """Of the whole fleet. An iteration that is due at the cap is dropped."""
+    start_s: float = 0.0
+    """Of the step, warm-up included, on the run's timeline."""
     seconds: float = 0.0
     """Of the scored window so far."""
     elapsed_s: float = 0.0

@@ -129,7 +129,7 @@ class Aggregator:
 
     def begin(self, step: Step, at_s: float, workers: int, in_flight_cap: int) -> int:
         """Returns the step's number."""
-        self.running = StepRecord(StepResult(step, in_flight_cap), at_s, workers)
+        self.running = StepRecord(StepResult(step, in_flight_cap, at_s), at_s, workers)
         self.steps.append(self.running)
         return len(self.steps) - 1
 

@@ -81,7 +81,8 @@ class OpenPacer(Pacer):
         self._wake_at(self._started + self._next_s, now)
 
     def _start_due(self, now: float, most: float) -> None:
-        context, cap, warmup_s = self._context, self._load.max_in_flight, self._step.warmup_s
+        context, warmup_s = self._context, self._step.warmup_s
+        cap = self._step.max_in_flight or self._load.max_in_flight
         next_s, started = self._next_s, self._started
         while most > 0 and (due := started + next_s) <= now:
             window = self.warmup

@@ -34,7 +34,7 @@ class MixWorkload:
         self._mix, self._load = mix, load
 
     def schedule(self, step: Step, shard: Shard, users: list[VirtualUser], seed: int) -> Schedule:
-        return Schedule(due_times(step, *shard, self._load.arrivals, seed), _in_rotation(users))
+        return Schedule(due_times(step, *shard, step.arrivals or self._load.arrivals, seed), _in_rotation(users))
 
     def iterations_of(self, user: VirtualUser) -> Callable[[], Iteration] | None:
         return self._mix.next if self._mix else None
