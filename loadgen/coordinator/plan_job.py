@@ -18,6 +18,7 @@ from loadgen.summary.model import KneeSummary, Summary
 from loadgen.summary.setting import command_line
 
 _DEMO_SLOTS = 8
+_DEMO_HOLD_S = 15.0
 _DEMO_WORKLOAD = [Entry(tool="delayed_result", args={"ms": 40})]
 
 
@@ -48,8 +49,14 @@ class PlanJob(Job):
             address = {name: getattr(server, name) for name in ("url", "ca_file", "proxy", "pid")}
             workload = plan.workload or (_DEMO_WORKLOAD if runs_plan and not plan.subscribe else [])
             plan = plan.model_copy(update={"target": plan.target.model_copy(update=address), "workload": workload})
-            self.plans, self.strategy = {"": plan}, strategy_for(plan, nearby=True)
             self.notes.append(self._demo_notice())
+            if self.strategy.kind == "knee" and "hold" not in plan.load.model_fields_set:
+                self.notes.append(
+                    f"To finish in about a minute, the demo holds each load for {fmt.duration(_DEMO_HOLD_S)} "
+                    f"(load.hold). A search of your own server holds it for {fmt.duration(plan.load.hold)}."
+                )
+                plan = plan.model_copy(update={"load": plan.load.model_copy(update={"hold": _DEMO_HOLD_S})})
+            self.plans, self.strategy = {"": plan}, strategy_for(plan, nearby=True)
             match workload:
                 case [Entry(tool="delayed_result", args={"ms": int(ms) | float(ms)})] if ms > 0:
                     self._known_capacity = _DEMO_SLOTS * 1000 / ms

@@ -1,7 +1,10 @@
+from contextlib import nullcontext
+
 import pytest
 
 from loadgen.coordinator.plan_job import PlanJob
 from loadgen.errors import CannotStart
+from loadgen.plan.model import Target
 from loadgen.plan.options import Options
 from loadgen.strategy.choose import refuse_beyond_reach
 
@@ -31,3 +34,22 @@ def test_a_job_of_the_same_size_is_fresh_and_reads_no_file(tmp_path):
 def test_a_load_that_no_worker_could_offer_is_refused(options, limit):
     with pytest.raises(CannotStart, match=f"limit of {limit} for each worker"):
         refuse_beyond_reach(PlanJob(Options(**options)).plan.load, 1)
+
+
+@pytest.mark.parametrize(
+    ("text", "hold_s", "says_so"),
+    [
+        ("{}", 15, True),
+        ("load: {hold: 60s}", 60, False),
+        ("load: {rate: 5}", 60, False),
+        ("target: http://a", 60, False),
+    ],
+)
+def test_only_the_demos_search_has_short_holds(tmp_path, monkeypatch, text, hold_s, says_so):
+    server = nullcontext(Target(url="http://127.0.0.1:1/mcp"))
+    monkeypatch.setattr("loadgen.coordinator.plan_job.reference_server", lambda *_, **__: server)
+    (tmp_path / "plan.yaml").write_text(text)
+    job = PlanJob(Options(plan_file=tmp_path / "plan.yaml"))
+    with job.started(remote=False, runs_plan=True):
+        assert job.plans[""].load.hold == hold_s
+        assert any("holds each load for 15 s" in note for note in job.notes) == says_so

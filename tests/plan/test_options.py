@@ -27,6 +27,10 @@ def test_nothing_at_all_is_a_valid_plan():
         ("stages: [{rate: 1, duration: 1}]", {"users": 4}, Load(stages=[{"rate": 1, "duration": 1}], sessions=4)),
         ("stages: [{agents: 1, duration: 1}]", {"users": 4}, Load(agents=4, duration=math.inf)),
         ("knee: agents, max: 50, deadline: 2s", {"rate": 7}, Load(rate=7, deadline=2)),
+        ("budget: 5m, hold: 9s", {"budget": "90s"}, Load(budget=90, hold=9)),
+        ("", {"users": 4, "budget": "1m"}, Load(budget=60, sessions=4)),
+        ("budget: 5m, hold: 9s", {"rate": 7}, Load(rate=7)),
+        ("budget: 5m, hold: 9s", {"users": 4}, Load(concurrency=4, duration=math.inf)),
         ("agents: 9, duration: 5s", {"max": 70}, Load(knee="agents", max=70)),
     ],
 )
@@ -39,6 +43,8 @@ def test_options_override_the_load(read, planned, options, expected):
     [
         ({"run_time_s": 30}, "-t: load.duration: A knee search"),
         ({"rate": 5, "max": 9}, "--mcp-max"),
+        ({"rate": 5, "budget": "60s"}, "--mcp-budget: load.budget: This limits a"),
+        ({"budget": "soon"}, "--mcp-budget: load.budget"),
         ({"rate": "-1"}, "--mcp-rate: load.rate"),
         ({"url": "localhost:8000/mcp"}, "-H: target.url: The URL has no scheme"),
         ({"url": "http://h", "stdio": "x"}, "Keep one"),

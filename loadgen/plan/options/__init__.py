@@ -47,6 +47,7 @@ class Options:
     args: str | None = _ours("args", "JSON", "The tool's arguments. Default: generated from its schema.", _PROBE)
     rate: float | str | None = _ours("rate", "N", "Hold this many calls a second. Default: search for the knee.")
     max: float | str | None = _ours("max", "N", "The most that a search may offer. Default: 1000/s if remote.")
+    budget: str | None = _ours("budget", "TIME", "The most time that a search may take, such as 60s.")
     out: Path | None = _ours("out", "DIR", "Where the results go. Default: runs/<time>.", _PROBE)
     labels: Sequence[str] | None = _ours(
         "label", "NAME=VALUE", "Record this with the results. May be repeated.", _PROBE, "append"

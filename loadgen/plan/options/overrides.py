@@ -12,6 +12,8 @@ from loadgen.plan.options import Options
 from loadgen.plan.options.retargeting import credentials_refusal, described, is_credential, same_origin, same_url
 from loadgen.plan.target import ADDRESSES, HTTP_ONLY, STDIO_ONLY
 
+_SEARCH_LIMITS = ("max", "max_rate", "hold", "budget")
+
 
 class _Edit:
     """One mapping of a document. `option` is always the name of a field of `Options`."""
@@ -178,7 +180,7 @@ def _measure(load: dict[str, Any]) -> str | None:
 
 def _override_load(load: _Edit, options: Options) -> None:
     if options.rate is not None:
-        load.drop(*LOAD_KINDS, "max", "max_rate")
+        load.drop(*LOAD_KINDS, *_SEARCH_LIMITS)
         load.set("rate", "rate")
     elif options.max is not None and (measure := _measure(load.fields)):
         load.drop(*LOAD_KINDS, "duration")
@@ -186,11 +188,13 @@ def _override_load(load: _Edit, options: Options) -> None:
     load.set("max", "max")
     if options.users is not None:
         measure = _measure(load.fields)
-        if measure == "rate" or "knee" in load.fields or options.max is not None:
+        is_search = "knee" in load.fields or options.max is not None or (options.budget and not measure)
+        if measure == "rate" or is_search:
             load.set("sessions", "users")
         else:
-            load.drop(*LOAD_KINDS, "max", "max_rate")
+            load.drop(*LOAD_KINDS, *_SEARCH_LIMITS)
             load.set(measure or "concurrency", "users")
             load.fields.setdefault("duration", math.inf)
+    load.set("budget", "budget")
     load.set("duration", "run_time_s")
     load.set("open_rate", "spawn_rate")
