@@ -12,6 +12,7 @@ from loadgen.errors import ExitCode
 from loadgen.metrics import fmt
 from loadgen.report.blocks import Cards, Prose, Table, TextBlock, plain, sentence
 from loadgen.report.tables import error_groups_table, main_tables, objectives_table, step_verdict
+from loadgen.strategy.capacity import Progress
 from loadgen.strategy.step import StepResult
 from loadgen.summary.model import (
     StepFigures,
@@ -52,7 +53,7 @@ class Console:
             # The reader has closed the pipe, as `head` does, which must not end the run.
             os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
 
-    def progress(self, result: StepResult) -> None:
+    def progress(self, result: StepResult, search: Progress | None = None) -> None:
         every_s = _PLAIN_PROGRESS_EVERY_S
         self._progress_at_s = min(self._progress_at_s, result.elapsed_s // every_s * every_s)
         if not self._live and result.elapsed_s < self._progress_at_s + every_s:

@@ -17,7 +17,7 @@ ROWS = "calls.jsonl.gz"
 _OURS = (SUMMARY, ROWS, "report.html", "summary.md", "junit.xml", "steps.csv")
 _STAMP = "%Y%m%d-%H%M%S"
 # Format 1 has every key in every kind of run.
-_OTHER_KINDS_FIELDS = {"knee": None} | dict.fromkeys(
+_OTHER_KINDS_FIELDS = {"knee": None, "capacity": None} | dict.fromkeys(
     ("recoveries", "cases", "setups", "contrasts", "checklist", "probes"), ()
 )
 

@@ -16,6 +16,7 @@ from loadgen.metrics.histogram import Histogram
 from loadgen.metrics.tally import FLOW, Tally
 from loadgen.metrics.worker_report import ErrorSample
 from loadgen.strategy.base import Conclusion, Knee, Objective, Recovery
+from loadgen.strategy.capacity import Capacity, SafeLoad
 from loadgen.strategy.step import Mode
 from loadgen.summary.environment import EnvironmentInfo, TargetInfo
 
@@ -313,7 +314,13 @@ class Summary(Struct, kw_only=True, tag_field="kind"):
 
 class KneeSummary(Summary, kw_only=True, tag="knee"):
     knee: Knee | None = None
-    """None until the search has ended."""
+    """While the search runs, it has only the range so far."""
+    capacity: Capacity | None = None
+    """None until the search has ended, and in runs stored by the first release."""
+
+    @property
+    def safe(self) -> SafeLoad | None:
+        return self.capacity.safe if self.capacity else None
 
     def step_at(self, index: int | None) -> StepFigures | None:
         return self.steps[index] if index is not None and 0 <= index < len(self.steps) else None
