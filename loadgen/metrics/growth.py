@@ -19,7 +19,7 @@ type Samples = Sequence[tuple[float, float]]
 
 
 class Growth(Struct, frozen=True):
-    """Of one of the server's resources, under a constant load."""
+    """How one of the server's resources grew under a constant load."""
 
     resource: Literal["memory", "descriptors"]
     stage: str
@@ -34,7 +34,7 @@ class Growth(Struct, frozen=True):
     """The constant load that it takes to tell a leak from a heap that has yet to be collected."""
 
 
-def floor_paces(samples: Samples, parts: int = PARTS) -> list[float]:
+def floor_slopes(samples: Samples, parts: int = PARTS) -> list[float]:
     """How fast the floor rose, per second, in each of so many equal parts. It needs more samples than parts."""
     floor = list(accumulate((level for _, level in reversed(samples)), min))[::-1]
     edges = [round(part * (len(samples) - 1) / parts) for part in range(parts + 1)]
@@ -45,12 +45,12 @@ def steady_rise(samples: Samples, least_pace_share: float) -> float:
     """How far the floor rose, if in every part it rose by that share of its mean pace or more; else 0."""
     if len(samples) < 3:
         return 0.0
-    paces = floor_paces(samples, min(PARTS, len(samples) - 1))
+    paces = floor_slopes(samples, min(PARTS, len(samples) - 1))
     rise = samples[-1][1] - min(level for _, level in samples)
     return rise if min(paces) >= least_pace_share * rise / (samples[-1][0] - samples[0][0]) else 0.0
 
 
-def pace_of_new_highs(samples: Samples, since: int) -> float:
+def slope_of_new_highs(samples: Samples, since: int) -> float:
     """Per second from that sample on, counting only growth that passed every earlier peak and was never given back."""
     levels = [level for _, level in samples]
     rise = min(max(levels) - max(levels[: since + 1]), levels[-1] - min(levels[since:]))

@@ -17,7 +17,7 @@ _LATE_COLLECTORS = frozenset({"node", "nodejs", "bun", "deno", "java", "dotnet"}
 
 
 class Usage(Struct, array_like=True):
-    """Of a server over an interval. Memory and descriptors are as at its end."""
+    """A server's use of resources over an interval. Memory and descriptors are as at its end."""
 
     seconds: float
     cpu_s: float
@@ -77,7 +77,7 @@ def _cpu_s(process: psutil.Process) -> float:
 
 
 class OwnUsage(Struct, array_like=True):
-    """Of a worker over an interval."""
+    """A worker's use of resources over an interval."""
 
     cpu_s: float
     cpu_limit: float

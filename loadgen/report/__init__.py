@@ -1,1 +1,1 @@
-"""The summary of a run, and its views."""
+"""Views of a summary: terminal, Markdown, JUnit, CSV and HTML."""

@@ -6,8 +6,8 @@ from functools import singledispatch
 
 from loadgen.metrics import fmt
 from loadgen.metrics.error_groups import OTHER_MESSAGES
+from loadgen.report.all_stages import all_stages
 from loadgen.report.blocks import Badge, Cell, Code, Figure, Prose, Table, TextBlock, Tone
-from loadgen.report.overall import all_stages
 from loadgen.summary.model import Figures, Percentiles, ProbeFinding, StagesSummary, StepFigures, Summary
 
 LATENCY_HEAD = ("p50 ms", "p95 ms", "p99 ms", "max ms")

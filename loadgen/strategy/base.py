@@ -19,15 +19,15 @@ type KneeOutcome = Literal[
 
 
 class Judgement(Struct, frozen=True):
-    """Of one step."""
+    """The verdict on one step."""
 
     passed: bool | None
     """None where there is nothing to judge by."""
     reason: str = ""
     rule: str | None = None
-    """The rule that gave way: "errors", "backlog", "latency", "objective", "throughput" or "generator"."""
+    """The rule that failed: "errors", "backlog", "latency", "objective", "throughput" or "generator"."""
     culprit: str | None = None
-    """The tool or flow for which it did."""
+    """The tool or flow that broke that rule."""
 
 
 class Knee(Struct, frozen=True):

@@ -74,7 +74,7 @@ class FixedLoad:
         exit_code, verdict = self._verdict(history, objectives)
         notes = [
             *(_describe_recovery(each.stage, each.seconds) for each in recovered[-1:] if each.seconds is not None),
-            *leaks.unsettled(growth, self._objectives.memory_growth),
+            *leaks.possible_leaks(growth, self._objectives.memory_growth),
         ]
         modes = {result.step.mode for result in history}
         return Conclusion(
@@ -157,7 +157,7 @@ class FixedLoad:
             if dropped := result.calls.dropped:
                 or_late = ", or with the generator far behind" if generator.dropped_after_freeze(result) else ""
                 yield (
-                    f"{where}{fmt.counted(dropped, 'call')} came due with {result.in_flight_cap:,} already in "
+                    f"{where}{fmt.counted(dropped, 'call')} came due while {result.in_flight_cap:,} were in "
                     f"flight (load.max_in_flight){or_late}. They were dropped, and count as errors."
                 )
         if (crashes := sum(result.crashes for result in history)) and self._objectives.forgives_crashes:

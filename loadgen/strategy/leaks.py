@@ -8,7 +8,7 @@ from collections.abc import Iterator, Sequence
 from typing import Literal, NamedTuple
 
 from loadgen.metrics import fmt
-from loadgen.metrics.growth import MIB, Growth, Samples, after, floor_paces, pace_of_new_highs, steady_rise
+from loadgen.metrics.growth import MIB, Growth, Samples, after, floor_slopes, slope_of_new_highs, steady_rise
 from loadgen.strategy.backlog import growing
 from loadgen.strategy.base import WHOLE_RUN, Objective
 from loadgen.strategy.step import StepResult
@@ -76,7 +76,7 @@ def growth_objectives(found: Sequence[Growth], limit_per_min: float | None) -> I
             yield Objective(WHOLE_RUN, "descriptor_growth", "/min", 0, each.per_min, verdict, detail)
 
 
-def unsettled(found: Sequence[Growth], limit_per_min: float | None) -> Iterator[str]:
+def possible_leaks(found: Sequence[Growth], limit_per_min: float | None) -> Iterator[str]:
     """A sentence for growth that is no clear leak, and that no objective speaks of."""
     for each in found:
         if each.finding == "rising" and (each.resource != "memory" or limit_per_min is None):
@@ -104,7 +104,7 @@ def _growth(resource: _Resource, result: StepResult, all_samples: Samples) -> Gr
     if len(samples) < FEWEST_SAMPLES:
         return None
     (start_s, start), (end_s, end) = samples[0], samples[-1]
-    least_rise, per_s = max(resource.least_rise, LEAST_RISE_SHARE * start), _final_pace(resource, samples)
+    least_rise, per_s = max(resource.least_rise, LEAST_RISE_SHARE * start), _final_slope(resource, samples)
     needs_s = LATE_COLLECTOR_LEAK_S if result.collects_late and resource is _MEMORY else LEAST_LEAK_S
     # The second half alone is for a leak that first fills what the heap had to spare.
     starts = [0] * _lasts(result.seconds, needs_s) + [len(samples) // 2] * _lasts(result.seconds / 2, needs_s)
@@ -122,15 +122,15 @@ def _leaks(samples: Samples, since: int, least_rise: float) -> bool:
     part = samples[since:]
     if len(part) < FEWEST_SAMPLES:
         return False
-    _, early, _, late = floor_paces(part)
-    new_highs = pace_of_new_highs(samples, since) * (part[-1][0] - part[0][0])
+    _, early, _, late = floor_slopes(part)
+    new_highs = slope_of_new_highs(samples, since) * (part[-1][0] - part[0][0])
     return min(steady_rise(part, EVEN_PACE_SHARE), new_highs) >= least_rise and late >= early / 2
 
 
-def _final_pace(resource: _Resource, samples: Samples) -> float:
+def _final_slope(resource: _Resource, samples: Samples) -> float:
     """Per second over the last half, or over the last quarter if it levelled off there."""
-    middle, paces = len(samples) // 2, floor_paces(samples)
-    half, quarter = pace_of_new_highs(samples, middle), pace_of_new_highs(samples, 3 * (len(samples) - 1) // 4)
+    middle, paces = len(samples) // 2, floor_slopes(samples)
+    half, quarter = slope_of_new_highs(samples, middle), slope_of_new_highs(samples, 3 * (len(samples) - 1) // 4)
     pace = quarter if quarter < half / 4 else half
     if half * (samples[-1][0] - samples[middle][0]) <= resource.one_step:
         pace = min(pace, *paces[2:])

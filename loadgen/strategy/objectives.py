@@ -68,7 +68,7 @@ class Objectives:
         return any(goal.slo.errors is not None for goal in self._governing(series))
 
     def _governing(self, series: Series) -> Iterator[Goal]:
-        """An objective for all calls also speaks for the flows that are made of them."""
+        """A limit on all calls also applies to flows."""
         return (goal for goal in self.goals if goal.label is None or goal.covers(series))
 
     def assess(self, result: StepResult) -> tuple[Objective, ...]:
@@ -110,7 +110,7 @@ class Objectives:
         return limit
 
     def unproven(self, tallies: Mapping[Series, Tally]) -> Iterator[Objective]:
-        """What the plan names, or the run called, and of which no ok answer was seen. Nobody can vouch for it."""
+        """An objective with no data for each tool or flow that was named or called, and has no ok answer."""
         for series, tally in tallies.items():
             limit = self._limit_for(series)
             judged = exceeds_share(tally.not_ok, tally.not_ok, self._error_limit, len(tallies))

@@ -9,7 +9,7 @@ from loadgen.strategy.backlog import SLACK_S, SLOWDOWN
 from loadgen.strategy.base import WHOLE_RUN, Objective, Recovery
 from loadgen.strategy.step import StepResult
 
-CALM_SLICES = 3
+NORMAL_SLICES = 3
 RANK = 75
 SLOWER_BY = 1.5
 
@@ -40,24 +40,24 @@ def _is_lighter(result: StepResult, spike: StepResult) -> bool:
 
 
 def _time_to_recover_s(before: StepResult, after: Sequence[StepResult]) -> float | None:
-    """To the end of the last troubled slice before a run of calm ones. A slice in which nothing ended shows neither."""
-    stage_start_s, troubled_until_s, calm = 0.0, 0.0, 0
-    usual, calm_since_s, troubled = before.calls, None, 0
+    """To the end of the last degraded slice before a run of normal ones. An empty slice is neither."""
+    stage_start_s, degraded_until_s, normal = 0.0, 0.0, 0
+    usual, normal_since_s, degraded = before.calls, None, 0
     for result in after:
         # Under more load than before, a server that is well again is still somewhat slower.
         slower_by = SLOWER_BY if result.step.load <= before.step.load else SLOWDOWN * _more_sessions(result, before)
         for end_s, tally in result.timeline:
             if tally.error_share is None:
                 continue
-            if _is_calm(tally, usual, slower_by):
-                calm_since_s, calm, troubled = troubled_until_s, calm + 1, 0
+            if _is_normal(tally, usual, slower_by):
+                normal_since_s, normal, degraded = degraded_until_s, normal + 1, 0
             else:
-                troubled_until_s, calm, troubled = stage_start_s + end_s, 0, troubled + 1
-            if calm == CALM_SLICES:
-                return troubled_until_s
+                degraded_until_s, normal, degraded = stage_start_s + end_s, 0, degraded + 1
+            if normal == NORMAL_SLICES:
+                return degraded_until_s
         stage_start_s += result.seconds
-    # One troubled slice at the very end, after a calm one, is no relapse.
-    return calm_since_s if troubled < 2 else None
+    # One degraded slice at the very end, after a normal one, is no relapse.
+    return normal_since_s if degraded < 2 else None
 
 
 def _more_sessions(result: StepResult, before: StepResult) -> float:
@@ -65,7 +65,7 @@ def _more_sessions(result: StepResult, before: StepResult) -> float:
     return 1.0 if result.step.mode == "rate" else result.step.load / before.step.load
 
 
-def _is_calm(tally: Tally, before: Tally, slower_by: float) -> bool:
+def _is_normal(tally: Tally, before: Tally, slower_by: float) -> bool:
     latency_s = tally.latency.percentile_s(RANK)
     # The higher rank on the earlier side leaves room for the scatter of one short slice.
     usual_s = before.latency.percentile_s(90) or 0.0

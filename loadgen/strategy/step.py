@@ -13,7 +13,6 @@ from loadgen.metrics.growth import Samples
 from loadgen.metrics.histogram import Histogram
 from loadgen.metrics.meter import Readings
 from loadgen.metrics.tally import Series, Tally
-from loadgen.metrics.worker_report import WorkerReport
 
 type Mode = Literal["rate", "concurrency", "agents"]
 QUICKEST = 10
@@ -62,15 +61,6 @@ class WorkerHealth:
     loop_lag: Histogram = field(default_factory=Histogram)
     """How late its event loop was for a timer, and so for reading a reply."""
     send_lag: Histogram = field(default_factory=Histogram)
-
-    def add(self, report: WorkerReport) -> None:
-        """All but `send_lag`, which belongs to the window in which each call was due."""
-        self.seconds += report.seconds
-        self.cpu_s += report.own.cpu_s
-        self.cpu_limit = report.own.cpu_limit
-        self.throttled_s += report.own.throttled_s
-        self.starved_s += report.own.starved_s
-        self.loop_lag.add(report.loop_lag)
 
     @property
     def cpu_share(self) -> float | None:

@@ -1,4 +1,4 @@
-"""Adds up the workers' worker reports. The summary and the live metrics are both read from here."""
+"""Adds up the workers' reports. The summary and the live metrics are both read from here."""
 
 from collections.abc import Callable
 from dataclasses import dataclass, field
@@ -79,7 +79,7 @@ class WorkerRecord(WorkerHealth):
         offered = sum(tally.offered for part in report.parts for tally in part.calls)
         self.offered_per_s = offered / report.seconds if report.seconds else 0.0
         self.peak_rss_bytes = max(self.peak_rss_bytes, report.own.rss_bytes)
-        self.add(report)
+        _add_health(self, report)
         self.server = report.server or self.server
 
 
@@ -199,7 +199,7 @@ class Aggregator:
         self._fill_levels(record.whole, report, record, middle_s)
         result.seconds = record.whole.seconds
         result.collects_late |= bool(report.server and report.server.collects_late)
-        result.workers.setdefault(name, WorkerHealth()).add(report)
+        _add_health(result.workers.setdefault(name, WorkerHealth()), report)
         self.machine_busy.add(report.own.machine_busy_s, report.seconds)
         ended = Tally()
         for part in report.parts:
@@ -235,3 +235,13 @@ class Aggregator:
         record.result.timeline = [(end_s, Tally.of_calls(slot.series)) for end_s, slot in record.slices.slots()]
         record.result.trends = record.slices.trends(with_latency=record.result.step.mode == "rate")
         return record.result
+
+
+def _add_health(health: WorkerHealth, report: WorkerReport) -> None:
+    """All but `send_lag`, which belongs to the window in which each call was due."""
+    health.seconds += report.seconds
+    health.cpu_s += report.own.cpu_s
+    health.cpu_limit = report.own.cpu_limit
+    health.throttled_s += report.own.throttled_s
+    health.starved_s += report.own.starved_s
+    health.loop_lag.add(report.loop_lag)

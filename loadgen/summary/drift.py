@@ -68,7 +68,7 @@ class Drift:
         unit = self.quantity.unit
         return fmt.size(value) if unit == "bytes" else fmt.with_unit(value, unit)
 
-    def growth_in(self, summary: Summary) -> Growth | None:
+    def judged_growth(self, summary: Summary) -> Growth | None:
         return next((each for each in summary.growth if each.resource == self.quantity.resource), None)
 
 
@@ -126,6 +126,6 @@ def drift_warnings(summary: Summary) -> Iterator[str]:
     """Of what rose, unless the verdict has judged it."""
     step = soak_step(summary)
     for drift in drifts(step) if step else ():
-        if drift.finding == "rising" and not drift.growth_in(summary):
+        if drift.finding == "rising" and not drift.judged_growth(summary):
             start, end = (drift.amount(level) for _, level in drift.fitted)
             yield f"{drift.quantity.name} rose from about {start} to {end} under a constant load."

@@ -34,7 +34,7 @@ class RunFolder:
     def open(self) -> Path:
         if self.path is None:
             try:
-                self.path = _cleared(self.chosen) if self.chosen else _new_folder(Path("runs"), datetime.now())
+                self.path = _move_old_results(self.chosen) if self.chosen else _new_folder(Path("runs"), datetime.now())
             except OSError as error:
                 raise CannotStart(f"Cannot write results in {error.filename}: {error.strerror}.") from None
         return self.path
@@ -62,7 +62,7 @@ def write_atomically(path: Path, content: bytes) -> None:
         raise CannotStart(f"Cannot write {path}: {error.strerror}.") from None
 
 
-def _cleared(path: Path) -> Path:
+def _move_old_results(path: Path) -> Path:
     path.mkdir(parents=True, exist_ok=True)
     if earlier := [path / name for name in _OURS if (path / name).exists()]:
         aside = _new_folder(path / "earlier", datetime.fromtimestamp(earlier[0].stat().st_mtime))

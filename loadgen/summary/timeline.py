@@ -70,7 +70,7 @@ class Slot:
         if usage.descriptors is not None:
             self.add_level("server_descriptors", usage.descriptors * usage.seconds, seconds)
 
-    def absorb(self, other: Slot) -> None:
+    def merge(self, other: Slot) -> None:
         self.seconds += other.seconds
         self.add_calls(other.series)
         for name, level in other.levels.items():
@@ -92,7 +92,7 @@ class Timeline:
             self.width_s *= 2
             for index, slot in narrow.items():
                 wide = self._slots.setdefault(index // 2, Slot())
-                wide.absorb(slot)
+                wide.merge(slot)
                 wide.pack()
         index = max(0, int(at_s / self.width_s))
         if index not in self._slots:

@@ -12,10 +12,10 @@ from loadgen.metrics.histogram import Histogram
 from loadgen.metrics.meter import Phase
 from loadgen.metrics.worker_report import ErrorSample
 from loadgen.plan.model import Load, Plan
+from loadgen.report.all_stages import all_stages
 from loadgen.report.exports import junit_xml, summary_markdown
 from loadgen.report.html.page import render
 from loadgen.report.html.run import page_of
-from loadgen.report.overall import all_stages
 from loadgen.report.terminal import final_screen
 from loadgen.strategy.choose import strategy_for
 from loadgen.strategy.step import Step

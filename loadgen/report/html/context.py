@@ -10,7 +10,7 @@ from loadgen.metrics import fmt
 from loadgen.metrics.meter import Phase
 from loadgen.report import tables
 from loadgen.report.blocks import Badge, Cell, Code, Facts, Figure, Prose, Table
-from loadgen.report.html.history import History
+from loadgen.report.html.over_time import History
 from loadgen.report.html.page import Charts, PageSection
 from loadgen.summary.model import Summary
 

@@ -8,12 +8,12 @@ from functools import singledispatch
 from loadgen.errors import ExitCode
 from loadgen.metrics import fmt
 from loadgen.report import tables
+from loadgen.report.all_stages import all_stages
 from loadgen.report.blocks import Badge, Cell, Prose, Table, Tile
 from loadgen.report.html import calls, context, search
 from loadgen.report.html.chart import MAX_LINES, Mark
-from loadgen.report.html.history import History, drift_section
+from loadgen.report.html.over_time import History, drift_section
 from loadgen.report.html.page import Block, Charts, Page, PageSection
-from loadgen.report.overall import all_stages
 from loadgen.strategy.base import Knee
 from loadgen.summary.drift import drift_warnings
 from loadgen.summary.model import KneeSummary, StagesSummary, SteadySummary, StepFigures, Summary

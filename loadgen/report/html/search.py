@@ -8,7 +8,7 @@ from loadgen.report.blocks import Cards, Cell, Table, Tile
 from loadgen.report.diagnosis import RULES, diagnose, lightest_step
 from loadgen.report.html.axis import Axis
 from loadgen.report.html.chart import MAX_LINES, Chart, Dot, Line, Mark
-from loadgen.report.html.history import CORES
+from loadgen.report.html.over_time import CORES
 from loadgen.report.html.page import Block, Charts, PageSection
 from loadgen.report.html.percentiles import LATENCY
 from loadgen.strategy.step import Mode

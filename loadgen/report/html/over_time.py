@@ -125,7 +125,7 @@ def _drift_row(drift: Drift, per_s: int, summary: Summary) -> list[Cell]:
 
 def _finding(drift: Drift, summary: Summary) -> Badge:
     """Where the verdict has judged the same resource, the two must agree."""
-    growth = drift.growth_in(summary)
+    growth = drift.judged_growth(summary)
     if growth and growth.finding == "leak":
         return Badge("leak", "bad")
     if growth and growth.finding == "level" and drift.finding == "rising":
