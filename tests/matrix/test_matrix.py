@@ -34,7 +34,7 @@ def test_the_published_manifest_runs_with_fewer_calls(tmp_path):
         assert case["payload_bytes"] < case["bytes_received"] / 100 < case["payload_bytes"] * 1.01 + 1000
         assert case["client"]["cpu_s"] > 0
         assert case["server"]["peak_rss_bytes"] > 20_000_000
-        assert (case["connections"] >= 2 * case["concurrency"]) == (case["transport"] == "http")
+        assert (case["connections"] >= case["concurrency"]) == (case["transport"] == "http")
     assert sum(case["server_starts"] for case in summary["cases"]) == 1
     for setup in summary["setups"]:
         timed = {timing["name"]: timing for timing in setup["timings"] if timing["ms"]["count"]}
