@@ -1,0 +1,75 @@
+"""A server remembers: a step can fail because of the steps before it. After a failure, see whether it has changed."""
+
+from loadgen.strategy.capacity import Delay
+from loadgen.strategy.search import limits
+from loadgen.strategy.search.baseline import MOST_BACKGROUND
+from loadgen.strategy.search.rules import CHECK
+from loadgen.strategy.search.state import Ended, Procedure, Search, Trial
+from loadgen.strategy.step import StepResult
+
+REST_S = 2.0
+RETESTS = 3
+SLOWER_TIMES = 1.5
+SLACK_S = 0.01
+
+
+def retest(search: Search, load: float) -> Procedure[bool]:
+    """Offer a load that has passed. If it fails now, wait until it passes again, and return whether that took a rest.
+
+    Raises Changed if a rate limit is why, and Ended if the server is gone.
+    """
+    since_s = search.trials[-1].end_s
+    # A bucket refills a little between two steps, which a scout would live on.
+    sized = search.steps.narrow if search.trials[-1].rule == "errors" else search.steps.scout
+    check = yield from search.run(sized(load, CHECK))
+    if check.passed or check.rule == "generator":
+        return False
+    if _was_refused(search, check):
+        banned_s = yield from limits.measure(search, check)
+        if banned_s is not None:
+            search.note(Delay("collapse", banned_s))
+        return banned_s is not None
+    return (yield from recover(search, load, since_s))
+
+
+def recover(search: Search, load: float, since_s: float) -> Procedure[bool]:
+    """Rest the server until it takes this load again. False if it never does, and so has less capacity for good."""
+    steps, collapsed = search.steps, _is_shut(search.trials[-1].result)
+    for tries in range(RETESTS):
+        # A server may answer a trickle as before and still be short of its capacity, so each rest is longer.
+        rest = yield from search.run(steps.trickle(load, min(REST_S * 3**tries, search.patience_s / 4)))
+        while not _is_healthy(search, rest.result):
+            collapsed |= _is_shut(rest.result)
+            if rest.end_s - since_s > search.patience_s:
+                if _is_shut(rest.result):
+                    raise Ended("refusing", next((each for each in reversed(search.trials) if each.rule), None))
+                return False
+            rest = yield from search.run(steps.trickle(load, REST_S))
+        if (yield from search.run(steps.scout(load, CHECK))).passed:
+            waited_s = (rest.end_s if tries else rest.result.start_s) - since_s
+            # One failed check may be chance, and a backlog takes a moment to clear on any server.
+            if collapsed or waited_s > 2 * steps.lasts_s(steps.scout(load)) + REST_S:
+                search.note(Delay("collapse" if collapsed else "slow_recovery", waited_s))
+            return True
+    return False
+
+
+def _was_refused(search: Search, check: Trial) -> bool:
+    """A limiter refuses at once, and with no queue before that. A collapse follows a queue."""
+    calls, light = check.result.calls, search.baseline.latencies
+    if check.rule != "errors" or calls.timed_out > calls.failed:
+        return False
+    answered = next((each.result for each in reversed(search.trials) if each.result.calls.ok), check.result)
+    return light.added_s(answered) <= light.iteration_s * (0.5 + light.chance(answered)) + 5 * SLACK_S
+
+
+def _is_shut(result: StepResult) -> bool:
+    calls = result.calls
+    return calls.not_ok > 4 * calls.ok
+
+
+def _is_healthy(search: Search, result: StepResult) -> bool:
+    calls, light = result.calls, search.baseline.latencies
+    if not calls.ok or calls.not_ok > 1 + MOST_BACKGROUND * calls.offered:
+        return False
+    return light.slowdown(result) <= SLOWER_TIMES + light.chance(result) or light.added_s(result) <= SLACK_S

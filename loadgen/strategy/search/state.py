@@ -1,0 +1,182 @@
+"""What a search has done and learned so far, and the one place where it runs a step."""
+
+import math
+from collections.abc import Callable, Generator
+from dataclasses import dataclass
+from typing import Literal
+
+from msgspec.structs import replace
+
+from loadgen.plan.model import Plan
+from loadgen.strategy.base import Judgement, KneeOutcome
+from loadgen.strategy.capacity import Delay, RateLimit, SafeLoad
+from loadgen.strategy.objectives import Objectives
+from loadgen.strategy.search.baseline import Baseline
+from loadgen.strategy.search.ceiling import Ceiling
+from loadgen.strategy.search.rules import HOLD, LIGHT, NARROW, PEAK, SCOUT, SHORT_HOLD, Rules
+from loadgen.strategy.search.steps import Steps
+from loadgen.strategy.step import Step, StepResult
+
+type Procedure[T] = Generator[Step, StepResult, T]
+type Stage = Literal["scout", "narrow", "short hold", "knee hold", "surge", "safe hold"]
+
+MOST_STEPS = 90
+SHORTEST_STEP_S = 1.0
+
+
+@dataclass(frozen=True)
+class Trial:
+    """A step that has run, with its verdict."""
+
+    index: int
+    """Among the scored steps."""
+    stage: Stage
+    result: StepResult
+    judgement: Judgement
+    served: float
+    """The load that the server got through, in the search's own unit."""
+
+    @property
+    def load(self) -> float:
+        return self.result.step.load
+
+    @property
+    def purpose(self) -> str:
+        return self.result.step.purpose
+
+    @property
+    def passed(self) -> bool:
+        return bool(self.judgement.passed)
+
+    @property
+    def rule(self) -> str | None:
+        return self.judgement.rule
+
+    @property
+    def goodput(self) -> float:
+        return self.result.goodput() or 0.0
+
+    @property
+    def end_s(self) -> float:
+        return self.result.start_s + self.result.elapsed_s
+
+
+@dataclass(frozen=True)
+class KneeEstimate:
+    """Where short steps put the knee."""
+
+    load: float
+    """The load to hold."""
+    capacity: float
+    """The most that the server got through, in the search's own unit."""
+    above: Trial | None
+    """The step that shows why more load is no use. None at the configured maximum."""
+    high: float | None
+
+
+class Ended(Exception):
+    """The search can go no further."""
+
+    def __init__(self, outcome: KneeOutcome, failure: Trial | None = None) -> None:
+        self.outcome, self.failure = outcome, failure
+
+
+class Changed(Exception):
+    """The server's capacity is not what it was, so the holds start again."""
+
+    def __init__(self, estimate: KneeEstimate) -> None:
+        self.estimate = estimate
+
+
+class Search:
+    def __init__(self, plan: Plan, ceiling: Ceiling) -> None:
+        self.objectives = Objectives(plan)
+        self.baseline = Baseline()
+        self.rules = Rules(self.baseline, self.objectives)
+        self.steps = Steps(plan, ceiling, self.baseline)
+        self.budget_s = plan.load.budget or math.inf
+        self.trials: list[Trial] = []
+        self.stage: Stage = "scout"
+        self.stop: Callable[[StepResult], str | None] = self.rules.hopeless
+        """Why the step under way should end early."""
+        self.low: float | None = None
+        self.high: float | None = None
+        self.knee: Trial | None = None
+        """The hold that confirmed it."""
+        self.above: Trial | None = None
+        self.steadiness = 1.0
+        """The least that the server got through in an overload, as a share of the most."""
+        self.safe: SafeLoad | None = None
+        self.unconfirmed: str | None = None
+        self.rate_limit: RateLimit | None = None
+        self.delays: dict[str, Delay] = {}
+
+    @property
+    def seeks_plateau(self) -> bool:
+        """A closed loop builds no backlog. Without a latency objective, its knee is where goodput stops rising."""
+        return self.steps.mode != "rate" and not self.objectives.bound_latency
+
+    @property
+    def elapsed_s(self) -> float:
+        return self.trials[-1].end_s - self.trials[0].result.start_s if self.trials else 0.0
+
+    @property
+    def left_s(self) -> float:
+        """Of the budget."""
+        return self.budget_s - self.elapsed_s
+
+    @property
+    def patience_s(self) -> float:
+        """How long to wait for a server to come back: longer than the window of any quota that a hold can see."""
+        return max(10.0, 1.25 * self.steps.hold_s)
+
+    @property
+    def is_fragile(self) -> bool:
+        """An overload has been seen to outlast its cause."""
+        return bool(self.delays.keys() & {"collapse", "slow_recovery"})
+
+    def note(self, delay: Delay) -> None:
+        longest = max(delay, self.delays.get(delay.kind, delay), key=lambda each: each.seconds)
+        self.delays[delay.kind] = replace(longest, seconds=math.ceil(longest.seconds))
+
+    def run(
+        self,
+        step: Step,
+        judge: Callable[[StepResult], Judgement] | None = None,
+        stop: Callable[[StepResult], str | None] | None = None,
+    ) -> Procedure[Trial]:
+        """Raises Ended once the budget is spent, which may be after a part of the step."""
+        scored = sum(trial.result.step.scored for trial in self.trials)
+        if scored >= MOST_STEPS:
+            raise Ended("unstable")
+        over_s = self.steps.lasts_s(step) - self.left_s
+        if over_s > 0 and self.trials and step.seconds - over_s < SHORTEST_STEP_S:
+            raise Ended("unconfirmed")
+        self.stop = stop or (self.rules.hopeless if step.scored else lambda _: None)
+        result = yield replace(step, seconds=max(round(step.seconds - over_s, 1), 0.1)) if over_s > 0 else step
+
+        judgement = (judge or self.rules.judge)(result) if step.scored else Judgement(None)
+        if judgement.passed and step.purpose in (SCOUT, NARROW, PEAK, LIGHT, SHORT_HOLD, HOLD):
+            self._learn(result)
+        trial = Trial(scored, self.stage, result, judgement, self._served(result, judgement))
+        self.trials.append(trial)
+        self.steps.workers = max(1, len(result.workers))
+        if result.crashes and not self.objectives.forgives_crashes:
+            raise Ended("refusing", trial if step.scored else None)
+        if over_s > 0 and not result.stopped_early:
+            raise Ended("unconfirmed")
+        return trial
+
+    def _learn(self, result: StepResult) -> None:
+        step = result.step
+        self.baseline.learn(result, is_light=step.purpose == LIGHT)
+        if step.purpose in (SHORT_HOLD, HOLD):
+            self.steps.pause_s = min(1.0, result.calls.latency.percentile_s(99) or 0.0)
+        if step.max_calls_per_s == self.steps.ceiling.calls_per_s and self.steps.is_paced(result):
+            self.steps.paced_at = min(self.steps.paced_at, step.load)
+
+    def _served(self, result: StepResult, judgement: Judgement) -> float:
+        # A step that did not drain has yet to count the calls that were due in it.
+        if result.step.mode == "rate" and result.step.drain:
+            return result.step.load * self.rules.served(result, judgement.culprit)
+        return (result.goodput() or 0.0) / self.steps.calls_per_unit
