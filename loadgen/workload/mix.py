@@ -42,7 +42,7 @@ class Mix:
     ) -> None:
         """`tables` are this worker's share, and `headers` the target's."""
         counter = range(preflight_counter(entries, headers).stop + worker, sys.maxsize, workers)
-        sources = ValueSources(tables, seed=seed, worker=worker, run_id=run_id, counter=counter)
+        sources = ValueSources(tables, seed=seed, worker=worker, workers=workers, run_id=run_id, counter=counter)
         self._catalog = catalog
         self._default_tests: dict[tuple[str, str, bool], ResultTest | None] = {}
         shared = Headers(headers, sources)

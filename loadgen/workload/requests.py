@@ -3,7 +3,7 @@
 import re
 from collections.abc import Callable, Collection
 from functools import partial
-from itertools import cycle
+from itertools import cycle, repeat
 from random import Random
 from types import MethodType
 from typing import Any
@@ -16,17 +16,17 @@ from loadgen.protocol.failure import Failure, Kind
 from loadgen.protocol.request import Check, Json, Request, Retry
 from loadgen.reference.results import SERVER_NAME, expected_text
 from loadgen.workload.generate.arguments import Generated, generate_checked
+from loadgen.workload.generate.pool import POOL, ArgumentSet, Pool, drawing, pool_in
+from loadgen.workload.generate.serials import slots_in
 from loadgen.workload.headers import compiled_headers
 from loadgen.workload.results.default_checks import ResultTest, default_test, output_schema
 from loadgen.workload.results.expect import entry_check, exact_text
 from loadgen.workload.schema import Schema
+from loadgen.workload.spliced import spliced_requests
 from loadgen.workload.template.render import Compiled, Scope, Templates, compiled_object, renderer
 from loadgen.workload.template.sources import Constant, ValueSources
 from loadgen.workload.template.syntax import expressions
 from loadgen.workload.values import as_text, listing, mapping
-
-POOL = "{{ generated }}"
-"""As the only key of `args`, it holds the generated arguments that worked in preflight."""
 
 POOL_SIZE = 16
 
@@ -45,13 +45,17 @@ class RequestBuilder:
     ) -> None:
         self.entry, self._catalog = entry, catalog
         self.templates = templates = Templates(sources, variables)
-        generated = generated_for(entry, catalog, sources.seed)
-        self._pool = generated.sets if generated else None
+        self._serials = sources.serials
+        self._pool = pool_in(entry.args or {})
+        if entry.args is None and (pool := generated_for(entry, catalog, sources.seed)[1]):
+            self._pool = [each.without_trial() for each in pool]
         self._params = self._request_params(self._arguments(catalog), catalog)
         self._headers = compiled_headers(headers, templates)
         templates.in_expectations = True
         self._test = entry_check(entry, templates, catalog.tool(entry.tool or ""))
+        self._is_reference = bool(entry.tool) and catalog.server.get("name") == SERVER_NAME
         self._is_fixed = not (templates.rows or templates.variables_read or templates.draws.keys() - {_DRAWN_ARGUMENTS})
+        """Nothing changes from call to call but generated arguments."""
 
     def in_flow(self) -> Callable[[Scope], Request]:
         """Makes a request from a scope that holds the flow's rows and variables, and that it may write to."""
@@ -63,15 +67,25 @@ class RequestBuilder:
     def maker(self) -> Callable[[], Request]:
         """Makes the requests of an entry that is not part of a flow."""
         build = self._builder(self.templates.rows | self.templates.draws)
-        return cycle([build() for _ in self._pool or [{}]]).__next__ if self._is_fixed else build
+        if not self._is_fixed:
+            return build
+        pool = self._pool or [ArgumentSet({}, [])]
+        if not any(each.slots for each in pool):
+            return cycle([build() for _ in pool]).__next__
+        entry, catalog = self.entry, self._catalog
+        may_splice = entry.tool and not (self._test or self._headers or entry.progress or self._is_reference)
+        if not may_splice or "x-mcp-header" in as_text(input_schema(entry, catalog)):
+            return build
+        requests = [spliced_requests(build(), each, self._serials) if each.slots else repeat(build()) for each in pool]
+        return map(next, cycle(requests)).__next__
 
-    def _builder(self, drawing: dict[str, Callable[[], Any]]) -> Callable[..., Request]:
-        entry, test, draws = self.entry, self._test, list(drawing.items())
+    def _builder(self, draw_by_key: dict[str, Callable[[], Any]]) -> Callable[..., Request]:
+        entry, test, draws = self.entry, self._test, list(draw_by_key.items())
         method, name, progress, task = method_of(entry), entry.label, entry.progress, entry.task
         retry = Retry(entry.retry.attempts, entry.retry.backoff) if entry.retry else None
         render_params = renderer(self._params)
         render_headers = None if self._headers is None else renderer(self._headers)
-        is_reference = bool(entry.tool) and self._catalog.server.get("name") == SERVER_NAME
+        is_reference = self._is_reference
         default = default_test(method, checked_schema(entry, self._catalog), guess=entry.expect is None)
 
         def build(scope: Scope | None = None) -> Request:
@@ -97,7 +111,7 @@ class RequestBuilder:
         key = {entry.idempotency_key: "{{ idempotency_key }}"} if entry.idempotency_key else {}
         if self._pool is None:
             return templates.value((entry.args or {}) | key, "args", schema)
-        templates.draws[_DRAWN_ARGUMENTS] = cycle(self._pool).__next__
+        templates.draws[_DRAWN_ARGUMENTS] = drawing(self._pool, self._serials.__next__)
         render_key = renderer(templates.value(key, "idempotency_key"))
         return lambda scope: scope[_DRAWN_ARGUMENTS] | render_key(scope)
 
@@ -191,12 +205,13 @@ def checked_schema(entry: Entry, catalog: Catalog) -> Json | None:
     return output_schema(catalog.tool(entry.tool or ""))
 
 
-def generated_for(entry: Entry, catalog: Catalog, seed: int) -> Generated | None:
-    """The arguments that an entry cycles through, where the user gave none."""
-    if entry.args is not None:
-        return Generated(entry.args[POOL]) if POOL in entry.args else None
-    schema = input_schema(entry, catalog)
-    return generate_checked(schema, Random(f"{seed} {entry.label}"), POOL_SIZE) if schema else None
+def generated_for(entry: Entry, catalog: Catalog, seed: int) -> tuple[Generated, Pool | None]:
+    """There is no pool where the user gave arguments, or there is no schema."""
+    if entry.args is not None or not (schema := input_schema(entry, catalog)):
+        return Generated([{}]), pool_in(entry.args or {})
+    generated = generate_checked(schema, Random(f"{seed} {entry.label}"), POOL_SIZE)
+    slots = slots_in(schema, generated.sets) if generated.sets != [{}] else [[]]
+    return generated, list(map(ArgumentSet, generated.sets, slots, strict=True))
 
 
 def _of_strings(arguments: list[Any]) -> Json:

@@ -12,7 +12,8 @@ from loadgen.protocol.request import Json
 from loadgen.secrets.masking import holds_credential
 from loadgen.text import printable
 from loadgen.workload.generate.arguments import generate_checked
-from loadgen.workload.requests import POOL, input_schema
+from loadgen.workload.generate.pool import POOL
+from loadgen.workload.requests import input_schema
 from loadgen.workload.template.syntax import escaped
 from loadgen.workload.tools import needs_task, reason_to_avoid
 from loadgen.workload.values import mapping

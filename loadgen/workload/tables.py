@@ -17,6 +17,7 @@ from loadgen.workload.data.datafile import Rows, read_rows
 from loadgen.workload.data.dates import ISO_DATE, ISO_TIME
 from loadgen.workload.data.table import Column, DataTable, column_key
 from loadgen.workload.mix import PREFLIGHT_TRIES
+from loadgen.workload.preflight.caching import PAIRS
 from loadgen.workload.requests import templates_in
 from loadgen.workload.template.syntax import expressions, names_in
 from loadgen.workload.values import WorkloadError
@@ -62,7 +63,7 @@ def reserve_for_preflight(plan: Plan, tables: Tables) -> tuple[Tables, Tables]:
     for_preflight, for_run = {}, {}
     for name, table in tables.items():
         users = sum(name in names_in([plan.target.headers, templates_in(entry)]) for entry in plan.workload)
-        rows = users if table.order == "once" else max(users, 1) * PREFLIGHT_TRIES
+        rows = users if table.order == "once" else max(users, 1) * (PREFLIGHT_TRIES + PAIRS)
         if table.order == "once" and len(table) <= rows:
             raise CannotStart(
                 f"data.{name}: {table.file} has too few rows for the order `once`: "
@@ -84,7 +85,8 @@ def _read_table(name: str, source: DataFile, wanted: list[str]) -> DataTable:
             name, source.order, path.name, header, [Column(column_key(column)) for column in found], warnings
         )
         table = table.with_rows(_packed(rows if found else islice(rows, 1), table.columns))
-    if not len(table):
+    table.rows_in_file = len(table)
+    if not table.rows_in_file:
         raise WorkloadError("it has no rows")
     return table
 

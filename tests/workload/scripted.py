@@ -26,6 +26,7 @@ def tool(name, hint="readOnlyHint", /, **properties):
 class Scripted:
     def __init__(self, answer=lambda request: text(request.params)):
         self.answer = answer
+        self.now_s = 0.0
         self.requests, self.batches, self.pauses = [], [], []
 
     def call(self, request):
@@ -87,4 +88,6 @@ def arguments_of(workload, iterations):
 def tried(plan, server, *tools, catalog=None, **options):
     tables, _ = reserve_for_preflight(plan, read_tables(plan))
     catalog = catalog or Catalog(tools=list(tools))
-    return try_entries(plan, catalog, tables, server, run_id="run", headers=plan.target.headers, **options)
+    return try_entries(
+        plan, catalog, tables, server, run_id="run", headers=plan.target.headers, clock=lambda: server.now_s, **options
+    )

@@ -1,12 +1,9 @@
 """A schema or a catalog can ask for more work than any machine could do."""
 
-from types import SimpleNamespace
-
 import pytest
 
 from loadgen.errors import CannotStart
 from loadgen.protocol.failure import Failure, Kind
-from loadgen.workload.preflight import entries
 from loadgen.workload.validation import Validator
 from tests.workload.scripted import Scripted, plan_of, text, tool, tried, workload_of
 
@@ -94,10 +91,12 @@ def test_where_no_generated_arguments_fit_the_message_says_so():
 
 
 @pytest.fixture
-def slow_server(monkeypatch):
-    """Each call takes a quarter of a second, on a clock of its own."""
-    server = Scripted(lambda request: text("Error: no" if request.name == "bad" else "ok"))
-    monkeypatch.setattr(entries, "time", SimpleNamespace(monotonic=lambda: len(server.requests) / 4))
+def slow_server():
+    def answer(request):
+        server.now_s += 0.25
+        return text("Error: no" if request.name == "bad" else "ok")
+
+    server = Scripted(answer)
     return server
 
 

@@ -40,6 +40,7 @@ class DataTable(Struct):
     """Those that the plan uses, in the order of a row's cells."""
     warnings: list[str] = []
     """Warnings about rows that look like totals or notes."""
+    rows_in_file: int = 0
     packed: bytes = b""
     ends: bytes = b""
 

@@ -10,11 +10,12 @@ from loadgen.workload.generate.patterns import text_matching
 from loadgen.workload.schema import patterns_of
 from loadgen.workload.values import name_words
 
-_WORDS = "account alpha budget cloud design export guide invoice market network order plan report search test".split()  # noqa: SIM905
+WORDS = "account alpha budget cloud design export guide invoice market network order plan report search test".split()  # noqa: SIM905
+QUERY_NAMES = ("query", "q", "text", "message", "prompt")
 
 
 def _word(rng: Random) -> str:
-    return rng.choice(_WORDS)
+    return rng.choice(WORDS)
 
 
 def _date(rng: Random) -> str:
@@ -52,7 +53,7 @@ _TRIES_FOR_PATTERNS = 12
 _BY_NAME: dict[str, Callable[[Random], str]] = {
     **_FORMATS,
     **dict.fromkeys(["path", "dir", "directory", "folder", "cwd", "root"], _one_of(".")),
-    **dict.fromkeys(["query", "q", "text", "message", "prompt"], lambda rng: " ".join(rng.sample(_WORDS, 2))),
+    **dict.fromkeys(QUERY_NAMES, lambda rng: " ".join(rng.sample(WORDS, 2))),
     **dict.fromkeys(["timezone", "tz", "zone"], _one_of("UTC", "Europe/London", "America/New_York", "Asia/Tokyo")),
     **dict.fromkeys(["city", "location"], _one_of("London", "New York", "Tokyo", "Paris")),
     **dict.fromkeys(["language", "lang", "locale"], _one_of("en", "de", "fr")),

@@ -13,9 +13,10 @@ from loadgen.text import did_you_mean, printable
 from loadgen.workload.data.table import DataTable
 from loadgen.workload.flow import FlowCaller
 from loadgen.workload.mix import preflight_counter
-from loadgen.workload.preflight.mistakes import catalog_mistakes, refuse, template_mistakes
+from loadgen.workload.preflight.mistakes import all_tools_marked, catalog_mistakes, refuse, template_mistakes
 from loadgen.workload.preflight.samples import Sample
 from loadgen.workload.preflight.trial import EXPLORING_S, REFUSALS, EntryTrial, TrialRunner
+from loadgen.workload.preflight.variation import VariationTrials
 from loadgen.workload.requests import calls_in, checked_schema
 from loadgen.workload.starter import tool_lines
 from loadgen.workload.template.sources import ValueSources
@@ -56,6 +57,7 @@ def try_entries(
     run_id: str,
     headers: dict[str, str],
     on_progress: Callable[[str], None] | None = None,
+    clock: Callable[[], float] = time.perf_counter,
 ) -> TriedWorkload:
     """`tables` are those reserved for preflight, and `headers` the target's. Raises CannotStart."""
     mistakes = template_mistakes(plan, catalog, tables, headers)
@@ -63,7 +65,7 @@ def try_entries(
     # A seed that no run has, so that random values sent now are not sent again as the run's first.
     counter = preflight_counter(plan.workload, headers)
     sources = ValueSources(tables, seed=~plan.load.seed, run_id=run_id, counter=counter)
-    trials = _WorkloadTrial(TrialRunner(catalog, sources, headers, caller, plan.load.seed), on_progress)
+    trials = _WorkloadTrial(TrialRunner(catalog, sources, headers, caller, plan.load.seed, clock), on_progress)
     if plan.workload:
         trials.try_named(plan.workload, mistakes)
     elif not plan.subscribe:
@@ -83,7 +85,8 @@ class _WorkloadTrial:
     def __init__(self, runner: TrialRunner, on_progress: Callable[[str], None] | None) -> None:
         self.tried = TriedWorkload()
         self._runner, self._catalog, self._on_progress = runner, runner.catalog, on_progress
-        self._began_s = self._reported_s = time.monotonic()
+        self._trials = VariationTrials(runner)
+        self._began_s = self._reported_s = runner.clock()
 
     def try_named(self, entries: list[Entry], mistakes: list[tuple[int | None, str]]) -> None:
         problems, untried = [], 0
@@ -95,7 +98,7 @@ class _WorkloadTrial:
                 problems += known
             elif problems and self._is_out_of_time():
                 untried += 1
-            elif (trial := self._runner.run(self._with_tasks(entry))).worked:
+            elif (trial := self._trials.run(self._with_tasks(entry))).worked:
                 self._keep(trial)
             else:
                 problems.append(f"{where}: {trial.refusal or _explained(trial, self._catalog)}")
@@ -136,14 +139,14 @@ class _WorkloadTrial:
             self._report(len(done), len(entries), "tools")
             if self._is_out_of_time():
                 return done + self._runner.run_together(entries[len(done) :][:_MAX_TRIED_AT_ONCE])
-            done.append(self._runner.run(entry, min(EXPLORING_S, _MAX_TIME_S / 2 / len(entries))))
+            done.append(self._trials.run(entry, min(EXPLORING_S, _MAX_TIME_S / 2 / len(entries))))
         return done
 
     def _is_out_of_time(self) -> bool:
-        return self._runner.timeouts >= _MAX_TIMEOUTS or time.monotonic() - self._began_s > _MAX_TIME_S
+        return self._runner.timeouts >= _MAX_TIMEOUTS or self._runner.clock() - self._began_s > _MAX_TIME_S
 
     def _report(self, done: int, total: int, what: str) -> None:
-        if self._on_progress and (now_s := time.monotonic()) - self._reported_s >= _PROGRESS_EVERY_S:
+        if self._on_progress and (now_s := self._runner.clock()) - self._reported_s >= _PROGRESS_EVERY_S:
             self._reported_s = now_s
             self._on_progress(f"Preflight: {done:,} of {total:,} {what} tried")
 
@@ -152,16 +155,22 @@ class _WorkloadTrial:
         return entry.with_calls_updated(lambda call: {"task": True} if needs_task(tool(call.tool or "")) else {})
 
     def _keep(self, trial: EntryTrial) -> None:
-        self.tried.entries.append(trial.with_arguments(trial.worked) if trial.narrowed else trial.entry)
+        self.tried.entries.append(trial.entry_to_run)
         self.tried.samples += trial.samples
         label, failed, warn = printable(trial.entry.label, 80), len(trial.failures), self.tried.warnings.append
+        if trial.cache_warning:
+            warn(trial.cache_warning)
         if failed:
             kept = " The run uses only the generated arguments that worked." if trial.variants > 1 else ""
             tries = failed + len(trial.worked)
             warn(f"{label} failed {failed} of {tries} tries in preflight: {_described(trial.failures[0])}{kept}")
         elif trial.mismatch:
             warn(f"{label}:{trial.mismatch} The server accepted them anyway.")
-        elif not trial.narrowed and trial.variants > 1:
+        elif (
+            not trial.narrowed
+            and trial.variants > 1
+            and not all_tools_marked(trial.entry, self._catalog, "readOnlyHint")
+        ):
             warn(
                 f"{label} may write, so preflight tried only one set of its generated arguments. "
                 "If the server refuses the others, give it `args`."
@@ -172,7 +181,7 @@ def _explained(trial: EntryTrial, catalog: Catalog) -> str:
     failure, (name, _) = trial.failures[-1], next(iter(trial.failed_calls), ("", None))
     text = f"at {printable(name, 80)}, {_described(failure)}" if name and trial.entry.flow else _described(failure)
     if failure.kind in REFUSALS:
-        if trial.mismatch or any(pool and pool != [{}] for pool in trial.pools):
+        if trial.mismatch or any(each.arguments for pool in trial.pools for each in pool or ()):
             text += trial.mismatch or " Its arguments were generated; give it `args`."
         uris = [str(resource.get("uri")) for resource in catalog.resources]
         for call in calls_in(trial.entry):

@@ -1,8 +1,9 @@
 """Trying one entry in preflight, with no more calls than are safe and no more waiting than is useful."""
 
-import time
+from collections.abc import Callable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
+from typing import NamedTuple
 
 from loadgen.plan.model import Entry
 from loadgen.protocol.catalog import Catalog
@@ -12,10 +13,11 @@ from loadgen.protocol.request import Json, Request
 from loadgen.text import printable
 from loadgen.workload.data.table import OutOfData
 from loadgen.workload.flow import CompiledFlow, FlowCaller
+from loadgen.workload.generate.pool import ArgumentSet, Pool, as_args
 from loadgen.workload.mix import PREFLIGHT_TRIES
 from loadgen.workload.preflight.mistakes import all_tools_marked, is_repeatable
 from loadgen.workload.preflight.samples import Sample, sample_of
-from loadgen.workload.requests import POOL, RequestBuilder, calls_in, generated_for, templates_in
+from loadgen.workload.requests import RequestBuilder, calls_in, generated_for, templates_in
 from loadgen.workload.template.sources import ValueSources
 from loadgen.workload.template.syntax import names_in
 
@@ -24,6 +26,7 @@ EXPLORING_S = 0.5
 REFUSALS = {Kind.TOOL_ERROR, Kind.JSONRPC_ERROR, Kind.TASK_FAILED, Kind.ERROR_TEXT}
 """Failures that other arguments might avoid."""
 
+_MAX_SETS_TRIED = 16
 _MAX_REFUSED_SETS = 6
 _MAX_RETRY_AFTER_S = 3.0
 _NEVER_SENT = {Kind.CONNECT_FAILED, Kind.GENERATOR_LIMIT}
@@ -31,10 +34,16 @@ _PERMANENT = {Kind.AUTH, Kind.TLS, Kind.INPUT_REQUIRED, Kind.TOO_LARGE, Kind.CAN
 _PERMANENT_CODES = (-32600, -32601, -32602)
 
 
+class TimedCall(NamedTuple):
+    request: Request
+    result: Json
+    seconds: float
+
+
 @dataclass
 class EntryTrial:
     entry: Entry
-    pools: list[list[Json] | None] = field(default_factory=list)
+    pools: list[Pool | None] = field(default_factory=list)
     """For each of the entry's calls, its sets of generated arguments, if it has those."""
     mismatch: str = ""
     """A sentence for the user, where no generated arguments fit their schema."""
@@ -48,30 +57,44 @@ class EntryTrial:
     samples: list[Sample] = field(default_factory=list)
     narrowed: bool = True
     """Whether the run uses only the generated arguments that worked."""
+    first_ok: TimedCall | None = None
+    cache_warning: str = ""
 
     @property
     def variants(self) -> int:
         return max(len(pool) if pool else 1 for pool in self.pools)
 
-    def with_arguments(self, indexes: list[int]) -> Entry:
+    @property
+    def entry_to_run(self) -> Entry:
+        return self.with_arguments(self.worked if self.narrowed else range(self.variants))
+
+    def with_slots(self, change: Callable[[ArgumentSet], ArgumentSet]) -> EntryTrial:
+        return EntryTrial(
+            self.entry, [pool and list(map(change, pool)) for pool in self.pools], self.mismatch, self.refusal
+        )
+
+    def with_arguments(self, indexes: Sequence[int]) -> Entry:
         """The entry, with only these of its generated sets."""
         pools = iter(self.pools)
 
         def args(call: Entry) -> Json:
-            pool = next(pools)
-            return {"args": {POOL: [pool[index % len(pool)] for index in indexes]}} if pool else {}
+            if not (pool := next(pools)):
+                return {}
+            return {"args": as_args(pool[index] for index in dict.fromkeys(index % len(pool) for index in indexes))}
 
         return self.entry.with_calls_updated(args)
 
 
 @dataclass
-class _RecordingCaller:
+class RecordingCaller:
     """Keeps what happened in one try."""
 
     caller: FlowCaller
     catalog: Catalog
-    thinks: bool
+    clock: Callable[[], float]
+    thinks: bool = True
     sent: int = 0
+    last: TimedCall | None = None
     skipped_a_pause: bool = False
     samples: list[Sample] = field(default_factory=list)
     failed_calls: list[tuple[str, Failure]] = field(default_factory=list)
@@ -81,11 +104,13 @@ class _RecordingCaller:
 
     def gather(self, requests: list[Request]) -> list[Json]:
         self.sent += len(requests)
+        began_s = self.clock()
         try:
             results = self.caller.gather(requests) if len(requests) > 1 else [self.caller.call(requests[0])]
         except Failure as failure:
             self.failed_calls.append((" or ".join(dict.fromkeys(request.name for request in requests)), failure))
             raise
+        self.last = TimedCall(requests[0], results[0], self.clock() - began_s)
         self.samples += [sample_of(*pair, self.catalog) for pair in zip(requests, results, strict=True)]
         return results
 
@@ -111,20 +136,22 @@ class TrialRunner:
     headers: dict[str, str]
     caller: FlowCaller
     seed: int
+    clock: Callable[[], float]
     timeouts: int = 0
     rate_limited: bool = False
 
-    def run(self, entry: Entry, exploring_s: float = EXPLORING_S) -> EntryTrial:
-        trial, repeatable = self._new(entry), is_repeatable(entry, self.catalog)
+    def try_sets(self, trial: EntryTrial, exploring_s: float) -> EntryTrial:
+        entry = trial.entry
+        repeatable = is_repeatable(entry, self.catalog)
         most = self._most_tries(trial, repeatable)
-        started_s, index, thinks = time.monotonic(), 0, not repeatable or most == 1
+        started_s, index, thinks = self.clock(), 0, not repeatable or most == 1
         for _ in range(most):
-            recorder = _RecordingCaller(self.caller, self.catalog, thinks)
-            failure = self._try(trial.with_arguments([index]), recorder)
+            recorder = RecordingCaller(self.caller, self.catalog, self.clock, thinks)
+            failure = self.try_once(trial.with_arguments([index]), recorder)
             # A tool that asks to be called as a task has not run, but the steps before it have.
             may_resend = most > 1 and (repeatable or recorder.sent == 1)
             if failure and requires_task(failure) and may_resend and (task := recorder.with_task(entry)) != entry:
-                return self.run(task, exploring_s)
+                return self.try_sets(EntryTrial(task, trial.pools, trial.mismatch), exploring_s)
             if failure:
                 trial.failures.append(failure)
                 trial.failed_calls = recorder.failed_calls
@@ -132,13 +159,15 @@ class TrialRunner:
                 self.rate_limited |= failure.status == 429
             else:
                 trial.worked.append(index)
-                trial.samples = trial.samples or recorder.samples
+                trial.samples, trial.first_ok = trial.samples or recorder.samples, trial.first_ok or recorder.last
                 if not all_tools_marked(entry, self.catalog, "readOnlyHint"):
                     trial.narrowed = index > 0
                     break
-            next_set = index + 1 < trial.variants and (failure is None or failure.kind in REFUSALS)
+            next_set = index + 1 < min(trial.variants, _MAX_SETS_TRIED) and (
+                failure is None or failure.kind in REFUSALS
+            )
             if trial.worked:
-                if not next_set or self.rate_limited or time.monotonic() - started_s > exploring_s:
+                if not next_set or self.rate_limited or self.clock() - started_s > exploring_s:
                     break
             elif not self._should_retry(trial, repeatable, next_set, recorder):
                 break
@@ -149,7 +178,7 @@ class TrialRunner:
 
     def run_together(self, entries: list[Entry]) -> list[EntryTrial]:
         """One try each of single calls, within one deadline. The caller does not say which failure was whose."""
-        trials = [self._new(entry) for entry in entries]
+        trials = [self.new_trial(entry).with_slots(ArgumentSet.without_trial) for entry in entries]
         with suppress(Failure):
             self.caller.gather([self._recording_success(trial) for trial in trials if not trial.refusal])
         return trials
@@ -167,29 +196,36 @@ class TrialRunner:
         request.check = record
         return request
 
-    def _new(self, entry: Entry) -> EntryTrial:
+    def new_trial(self, entry: Entry) -> EntryTrial:
         trial = EntryTrial(entry)
         for call in calls_in(entry):
-            generated = generated_for(call, self.catalog, self.seed)
-            trial.pools.append(generated.sets if generated else None)
+            generated, pool = generated_for(call, self.catalog, self.seed)
+            trial.pools.append(pool)
             schema = f"the input schema of {printable(call.label, 80)}" if entry.flow else "its input schema"
-            if generated and generated.refusal:
+            if generated.refusal:
                 trial.refusal = f"no arguments can be generated from {schema}: {generated.refusal}. Give it `args`."
-            elif generated and generated.mismatch:
+            elif generated.mismatch:
                 trial.mismatch = f" No generated arguments fit {schema} ({generated.mismatch}); give it `args`."
         return trial
 
     def _most_tries(self, trial: EntryTrial, repeatable: bool) -> int:
         if trial.refusal:
             return 0
-        cursors, names = self.sources.cursors, names_in(templates_in(trial.entry))
-        if any(cursors[name].table.order == "once" for name in (names | names_in(self.headers)) & cursors.keys()):
+        if self._uses_once_table(trial.entry):
             return 1
-        if trial.entry.flow or not repeatable or "counter" in names:
+        if trial.entry.flow or not repeatable or self.is_rationed(trial.entry):
             return PREFLIGHT_TRIES
-        return trial.variants + PREFLIGHT_TRIES - 1
+        return min(trial.variants, _MAX_SETS_TRIED) + PREFLIGHT_TRIES - 1
 
-    def _should_retry(self, trial: EntryTrial, repeatable: bool, next_set: bool, recorder: _RecordingCaller) -> bool:
+    def _uses_once_table(self, entry: Entry) -> bool:
+        cursors, names = self.sources.cursors, names_in([templates_in(entry), self.headers])
+        return any(cursors[name].table.order == "once" for name in names & cursors.keys())
+
+    def is_rationed(self, entry: Entry) -> bool:
+        """The run leaves preflight only a few rows of a `once` table, and a few values of the counter."""
+        return self._uses_once_table(entry) or "counter" in names_in(templates_in(entry))
+
+    def _should_retry(self, trial: EntryTrial, repeatable: bool, next_set: bool, recorder: RecordingCaller) -> bool:
         """For an entry that has not yet worked. Waits first, where that may help."""
         failure = trial.failures[-1]
         if not repeatable and recorder.sent > 1:
@@ -207,7 +243,7 @@ class TrialRunner:
         permanent = failure.kind in _PERMANENT or failure.error.get("code") in _PERMANENT_CODES or client_error
         return repeatable and (not permanent or recorder.skipped_a_pause)
 
-    def _try(self, entry: Entry, recorder: _RecordingCaller) -> Failure | None:
+    def try_once(self, entry: Entry, recorder: RecordingCaller) -> Failure | None:
         try:
             if entry.flow:
                 CompiledFlow(entry, self.catalog, self.sources, self.headers).iteration().run(recorder)

@@ -1,12 +1,22 @@
 """Reading a result of any method: its text, its size and the value at a path. Its form is never trusted."""
 
 from collections.abc import Iterator
+from contextlib import suppress
 from typing import Any
 
 import msgspec
 
 from loadgen.protocol.request import Json
 from loadgen.workload.values import MISSING, Path, as_text, follow, listing, mapping
+
+_NOT_JSON = (KeyError, TypeError, ValueError, msgspec.DecodeError, RecursionError)
+
+
+def documents_in(result: Json) -> Iterator[Any]:
+    """The JSON that its text blocks hold."""
+    for block in _blocks(result):
+        with suppress(*_NOT_JSON):
+            yield msgspec.json.decode(block["text"])
 
 
 def value_at(result: Json, path: Path) -> Any:
@@ -17,7 +27,7 @@ def value_at(result: Json, path: Path) -> Any:
         try:
             if (value := follow(msgspec.json.decode(block["text"]), path)) is not MISSING:
                 return value
-        except KeyError, TypeError, ValueError, msgspec.DecodeError, RecursionError:
+        except _NOT_JSON:
             continue
     return text_of(result) if path in ((), ("text",)) else follow(result, path)
 

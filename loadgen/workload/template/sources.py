@@ -15,6 +15,7 @@ from pydantic import TypeAdapter
 
 from loadgen.plan.values import Size
 from loadgen.workload.data.table import Cursor, DataTable
+from loadgen.workload.generate.serials import serial_numbers
 from loadgen.workload.template.syntax import Expression, is_quoted
 from loadgen.workload.values import WorkloadError
 
@@ -54,12 +55,14 @@ class ValueSources:
         *,
         seed: int = 0,
         worker: int = 0,
+        workers: int = 1,
         run_id: str = "",
         counter: range | None = None,
     ) -> None:
         self.seed = seed
         self.rng = Random(f"{seed} {worker}")
         self.cursors = {name: Cursor(table, self.rng) for name, table in tables.items()}
+        self.serials = serial_numbers(seed, worker, workers)
         self._worker = worker
         self._run_id = run_id
         self._count = iter(count(1) if counter is None else counter).__next__
