@@ -66,7 +66,7 @@ def plan_of(*entries, headers=None, **sections):
     return plan_from({"target": target, **({"workload": list(entries)} if entries else {}), **sections}, Path(), "plan")
 
 
-def workload_of(plan, *tools, catalog=None, tables=None, entries=None, seed=0, worker=0, workers=1):
+def workload_of(plan, *tools, catalog=None, tables=None, entries=None, seed=0, worker=0, workers=1, run_id="run"):
     tables = read_tables(plan) if tables is None else tables
     check_templates(plan, tables)
     return Mix(
@@ -76,7 +76,7 @@ def workload_of(plan, *tools, catalog=None, tables=None, entries=None, seed=0, w
         seed=seed,
         worker=worker,
         workers=workers,
-        run_id="run",
+        run_id=run_id,
         headers=plan.target.headers,
     )
 

@@ -59,12 +59,10 @@ def test_a_serial_number_keeps_any_schema(schema):
         oracle.validate(arguments)
 
 
-def test_serial_numbers_follow_the_seed():
-    first, again, other = (
-        arguments_of(workload_of(plan_of("t"), tool("t", q="string"), seed=s), 40) for s in (0, 0, 1)
-    )
-    assert first == again
-    assert distinct(first + other) == 80
+def test_a_rerun_keeps_its_seeded_words_but_not_its_serial_numbers():
+    first, again = (arguments_of(workload_of(plan_of("t"), tool("t", q="string"), run_id=run), 40) for run in "ab")
+    assert [each["q"][:-9] for each in first] == [each["q"][:-9] for each in again]
+    assert distinct(first + again) == 80
 
 
 @pytest.mark.parametrize("free", [{"q": "string"}, {"q": "string", "topic": "string"}, {"a": "number"}])

@@ -36,9 +36,9 @@ class Slot(NamedTuple):
     """The value meant nothing to the server in the first place, so it needs no trial of its own."""
 
 
-def serial_numbers(seed: int, worker: int, workers: int) -> Iterator[str]:
-    """No two workers share one."""
-    start = Random(f"{seed} serials").randrange(_FIRST, _END // 2)
+def serial_numbers(seed: int, run_id: str, worker: int, workers: int) -> Iterator[str]:
+    """No two workers share one. Each run starts elsewhere, or it would hit what the last one left in the cache."""
+    start = Random(f"{seed} {run_id}").randrange(_FIRST, _END // 2)
     return map(str, chain.from_iterable(repeat(range(start + worker, _END, workers))))
 
 

@@ -62,7 +62,7 @@ class ValueSources:
         self.seed = seed
         self.rng = Random(f"{seed} {worker}")
         self.cursors = {name: Cursor(table, self.rng) for name, table in tables.items()}
-        self.serials = serial_numbers(seed, worker, workers)
+        self.serials = serial_numbers(seed, run_id, worker, workers)
         self._worker = worker
         self._run_id = run_id
         self._count = iter(count(1) if counter is None else counter).__next__
