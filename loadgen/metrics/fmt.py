@@ -68,6 +68,12 @@ def load(value: float, mode: str, *, flows: bool = False) -> str:
     return counted(value, "session" if mode == "concurrency" else "agent")
 
 
+def load_range(low: float | None, high: float | None, mode: str) -> str:
+    if low and high:
+        return f"between {number(low)} and {load(high, mode)}"
+    return f"above {load(low, mode)}" if low else f"under {load(high, mode)}" if high else "not yet known"
+
+
 def commonest_error(tally: Tally) -> str | None:
     classes = {**tally.errors, "dropped": tally.dropped}
     commonest = max(classes, key=classes.__getitem__)

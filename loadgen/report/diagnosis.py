@@ -41,7 +41,7 @@ def diagnose(summary: KneeSummary) -> Diagnosis | None:
     if knee.outcome == "generator_limited":
         return Diagnosis(step, "generator", "The generator was the limit", "The server's own limit was not reached.")
     if knee.outcome == "rate_limited":
-        evidence = "It answered with HTTP 429, so this is its policy. What it could carry without one is unknown."
+        evidence = "A rate limit is its policy. What it could carry without one is unknown."
         return Diagnosis(step, "limiter", "The server refused calls", evidence)
     if step.server_cpu_cores is None:
         evidence = "Set `target.pid` or `target.metrics_url` to learn whether it was computing or waiting."

@@ -8,7 +8,8 @@ from loadgen.metrics import fmt
 from loadgen.metrics.error_groups import OTHER_MESSAGES
 from loadgen.report.all_stages import all_stages
 from loadgen.report.blocks import Badge, Cell, Code, Figure, Prose, Table, TextBlock, Tone
-from loadgen.summary.model import Figures, Percentiles, ProbeFinding, StagesSummary, StepFigures, Summary
+from loadgen.report.capacity import capacity_tiles
+from loadgen.summary.model import Figures, KneeSummary, Percentiles, ProbeFinding, StagesSummary, StepFigures, Summary
 
 LATENCY_HEAD = ("p50 ms", "p95 ms", "p99 ms", "max ms")
 OUTCOME_HEAD = ("offered", "goodput/s", "errors", *LATENCY_HEAD)
@@ -20,9 +21,16 @@ _TONES: dict[str, Tone] = {"pass": "good", "fail": "bad", "no_data": "doubt", "n
 def main_tables(summary: Summary) -> list[TextBlock]:
     """The figures beside the verdict in the terminal and Markdown. A feature registers its own for its kind of run."""
     step = summary.headline_step
-    return (
-        [series_table(step, f"At {step.load_text}"), steps_table(summary.steps[1:] and summary.steps)] if step else []
-    )
+    return [series_table(step, f"At {step.load_text}")] if step else []
+
+
+@main_tables.register
+def _(summary: KneeSummary) -> list[TextBlock]:
+    rows = [[each.label, each.value, each.note] for each in capacity_tiles(summary)]
+    knee = "the knee, " if summary.knee and summary.knee.value else ""
+    named = (("the safe load, ", summary.safe_step), (knee, summary.headline_step))
+    by_tool = [series_table(step, f"At {name}{step.load_text}") for name, step in named if step]
+    return [Table(["", "", ""], rows, (0, 1, 2), "Capacity"), *by_tool, steps_table(summary.steps)]
 
 
 @main_tables.register

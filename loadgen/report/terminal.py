@@ -22,7 +22,8 @@ from loadgen.summary.model import (
 from loadgen.text import printable, some
 from loadgen.workload.preflight.samples import Sample
 
-_PLAIN_PROGRESS_EVERY_S = 10.0
+_PLAIN_EVERY_S = 10.0
+_BAR_WIDTH = 20
 _MOST_TOOLS = 40
 _MOST_ROWS = 15
 _LONGEST_CELL = 72
@@ -41,7 +42,7 @@ class Console:
             sys.stdout.reconfigure(errors="backslashreplace")
         self._live = sys.stdout.isatty()
         self._has_header = False
-        self._progress_at_s = 0.0
+        self._last_mark: object = None
 
     def say(self, text: str) -> None:
         self.write(wrapped(text))
@@ -54,19 +55,23 @@ class Console:
             os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
 
     def progress(self, result: StepResult, search: Progress | None = None) -> None:
-        every_s = _PLAIN_PROGRESS_EVERY_S
-        self._progress_at_s = min(self._progress_at_s, result.elapsed_s // every_s * every_s)
-        if not self._live and result.elapsed_s < self._progress_at_s + every_s:
+        """A line that a terminal redraws. Elsewhere, a line every ten seconds and at each phase of a search."""
+        mark = (
+            (search.phase, search.elapsed_s // _PLAIN_EVERY_S)
+            if search
+            else (result.step, result.elapsed_s // _PLAIN_EVERY_S)
+        )
+        if not self._live and (mark == self._last_mark or not (search or mark[1])):
             return
-        self._progress_at_s = result.elapsed_s
-        step, calls = result.step, result.calls
-        whole_s = step.warmup_s + step.seconds
-        line = f"    {step.purpose} at {fmt.load(step.load, step.mode)}: {result.elapsed_s:.0f}"
-        line += f" of {whole_s:.0f} s" if whole_s < float("inf") else " s"
-        if result.seconds:
-            p99_ms = fmt.number(milliseconds(calls.latency.percentile_s(99)))
-            line += f", goodput {fmt.number(result.goodput())}/s, p99 {p99_ms} ms, {calls.not_ok:,} errors"
-        self.write(printable(f"{line}, {result.in_flight:,} in flight")[: _width() - 1], "" if self._live else "\n")
+        self._last_mark = mark
+        line = _step_progress(result)
+        if search:
+            done = round(_BAR_WIDTH * search.elapsed_s / ((search.elapsed_s + search.left_s) or 1))
+            bar = f"[{'#' * done:.<{_BAR_WIDTH}}] " if self._live else ""
+            knee = fmt.load_range(search.low, search.high, result.step.mode)
+            line = f"{bar}{search.phase}: knee {knee}, about {fmt.clock(max(1, round(search.left_s)))} left; {line}"
+        line = printable(f"    {line}")
+        self.write(line[: _width() - 1] if self._live else line, "" if self._live else "\n")
 
     def step(self, step: StepFigures) -> None:
         room = 24 if step.case else 10
@@ -75,10 +80,27 @@ class Console:
             header = ("step".ljust(room), "load", "secs", "goodput/s", "p50 ms", "p99 ms", "errors", "")
             self.write("\n" + _STEP_COLUMNS.format(*header).rstrip())
         note = f"{step.case} {plain(step_verdict(step))}".strip()
-        note += f": {step.reason}" if step.passed is False and step.reason else ""
+        note += f": {step.reason}" if not step.passed and step.reason else ""
         figures = map(fmt.number, (step.goodput, step.latency_ms.p50, step.latency_ms.p99))
-        cells = (step.load_text, f"{step.seconds:.1f}", *figures, fmt.percent(step.error_share), printable(note))
+        cells = (
+            step.load_text,
+            f"{step.seconds:.1f}",
+            *figures,
+            fmt.percent(step.error_share),
+            printable(note.removeprefix(": ")),
+        )
         self.write(_STEP_COLUMNS.format(printable(step.purpose, 24).ljust(room), *cells).rstrip())
+
+
+def _step_progress(result: StepResult) -> str:
+    step, calls = result.step, result.calls
+    whole_s = step.warmup_s + step.seconds
+    line = f"{step.purpose} at {fmt.load(step.load, step.mode)}: {result.elapsed_s:.0f}"
+    line += f" of {whole_s:.0f} s" if whole_s < float("inf") else " s"
+    if result.seconds:
+        p99_ms = fmt.number(milliseconds(calls.latency.percentile_s(99)))
+        line += f", goodput {fmt.number(result.goodput())}/s, p99 {p99_ms} ms, {calls.not_ok:,} errors"
+    return f"{line}, {result.in_flight:,} in flight"
 
 
 def introduction(summary: Summary) -> str:
@@ -131,7 +153,7 @@ def _titled(title: str, lines: list[str]) -> str:
 
 def _lines(table: Table, most_rows: int | None) -> list[str]:
     """A last column of text is wrapped, since it may hold a message."""
-    rows, last = [table.head, *table.rows[:most_rows]], len(table.head) - 1
+    rows, last = [*[table.head] * any(table.head), *table.rows[:most_rows]], len(table.head) - 1
     cells = [[printable(plain(cell), _LONGEST_CELL) for cell in row] for row in rows]
     widths = [max(map(len, column)) for column in zip(*cells, strict=True)]
     lines = []
@@ -144,7 +166,7 @@ def _lines(table: Table, most_rows: int | None) -> list[str]:
         message = printable(plain(row[last]), _LONGEST_LAST_CELL) if last in table.text_columns else ""
         hanging = " " * min(len(lead), _width() - _LEAST_WRAP)
         lines.append(wrapped(message, lead, hanging) or (lead + aligned[last]).rstrip())
-    hidden = len(table.rows) - len(rows) + 1
+    hidden = len(table.rows) - len(table.rows[:most_rows])
     return lines + [f"  and {hidden:,} more in the report"] * (hidden > 0)
 
 

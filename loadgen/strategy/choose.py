@@ -7,8 +7,8 @@ from loadgen.metrics import fmt
 from loadgen.plan.model import Load, Plan, Stage
 from loadgen.strategy.base import Strategy
 from loadgen.strategy.fixed import FixedLoad
-from loadgen.strategy.knee.ceiling import Ceiling
-from loadgen.strategy.knee.search import KneeSearch
+from loadgen.strategy.search import CapacitySearch
+from loadgen.strategy.search.ceiling import Ceiling
 from loadgen.strategy.step import Mode, Step
 
 DURATION_S = 30.0
@@ -26,7 +26,7 @@ def strategy_for(plan: Plan, *, nearby: bool) -> Strategy:
     if named:
         seconds = DURATION_S if load.duration is None else load.duration
         return FixedLoad("steady", [Step(*named, seconds, "steady", _warmup_s(load, seconds))], plan)
-    return KneeSearch(plan, Ceiling.of(plan, load.knee or "rate", nearby=nearby))
+    return CapacitySearch(plan, Ceiling.of(plan, load.knee or "rate", nearby=nearby))
 
 
 def refuse_beyond_reach(load: Load, workers: int) -> None:

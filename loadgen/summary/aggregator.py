@@ -12,6 +12,7 @@ from loadgen.metrics.resources import Usage
 from loadgen.metrics.tally import Series, Tally, tally_in
 from loadgen.metrics.worker_report import WorkerReport
 from loadgen.strategy.base import Judgement, Knee
+from loadgen.strategy.capacity import Capacity, Progress
 from loadgen.strategy.schedule import load_at
 from loadgen.strategy.step import Step, StepResult, WorkerHealth
 from loadgen.summary.error_totals import ErrorTotals
@@ -98,6 +99,8 @@ class Aggregator:
         """Cores in use on a worker's machine by everything, ourselves included, during scored windows."""
         self.between_windows = Readings()
         self.knee: Knee | None = None
+        self.capacity: Capacity | None = None
+        self.progress: Progress | None = None
         self._totals: dict[Series, Tally] = {}
         self._timeline = Timeline(_RUN_SLOTS)
         self._on_calls = on_calls

@@ -322,6 +322,10 @@ class KneeSummary(Summary, kw_only=True, tag="knee"):
     def safe(self) -> SafeLoad | None:
         return self.capacity.safe if self.capacity else None
 
+    @property
+    def safe_step(self) -> StepFigures | None:
+        return self.step_at(self.safe.step) if self.safe else None
+
     def step_at(self, index: int | None) -> StepFigures | None:
         return self.steps[index] if index is not None and 0 <= index < len(self.steps) else None
 

@@ -225,14 +225,17 @@ def _reshape(dot: Element, marker: str) -> None:
 
 
 def _label_marks(group: Element, dots: Sequence[Element], chart_width: int) -> None:
-    """A label that would overlap the one before it is left out."""
+    """A label that would overlap the one before it goes on a second line, or else is left out."""
     group[:] = []
-    free_from = float("-inf")
+    free_from = dict.fromkeys(("-5", "13"), float("-inf"))
     for dot in dots:
         if not (label := dot.findtext("title")):
             continue
         x, width = _centre(dot)[0], len(label) * 8
-        left = max(-20.0, min(x - width / 2, chart_width - 50.0 - width))
-        if left >= free_from:
-            SubElement(group, "text", x=f"{left + width / 2:.1f}", y="-5").text = label
-            free_from = left + width + 4
+        centred = max(-20.0, min(x - width / 2, chart_width - 50.0 - width))
+        # On the second line it stands beside its mark, which would otherwise strike it through.
+        for (y, free), left in zip(free_from.items(), (centred, min(x, chart_width - 50.0 - width)), strict=True):
+            if left >= free:
+                SubElement(group, "text", x=f"{left + width / 2:.1f}", y=y).text = label
+                free_from[y] = left + width + 4
+                break

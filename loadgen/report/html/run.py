@@ -10,6 +10,7 @@ from loadgen.metrics import fmt
 from loadgen.report import tables
 from loadgen.report.all_stages import all_stages
 from loadgen.report.blocks import Badge, Cell, Prose, Table, Tile
+from loadgen.report.capacity import capacity_tiles, load_text
 from loadgen.report.html import calls, context, search
 from loadgen.report.html.chart import MAX_LINES, Mark
 from loadgen.report.html.over_time import History, drift_section
@@ -28,6 +29,7 @@ _BADGES: dict[int | None, Badge] = {
 _NO_KNEE = {
     "below_range": "Fails at the lightest load",
     "refusing": "The server stopped serving",
+    "unconfirmed": "The knee is not confirmed",
     "unstable": "No stable knee",
     "generator_limited": "The generator was the limit",
 }
@@ -78,9 +80,9 @@ def _(summary: KneeSummary) -> Page:
     held = summary.step_at(knee.step) if knee else None
     return run_page(
         summary,
-        kind="Knee search",
-        headline=_knee_headline(knee) if knee else "No knee",
-        tiles=_tiles(held, f"at {held.load_text}") if held else (),
+        kind="Capacity search",
+        headline=_search_headline(summary),
+        tiles=list(capacity_tiles(summary)) or (_tiles(held, f"at {held.load_text}") if held else ()),
         doubts=_few_calls(held),
         opening=[search.load_curves(summary)],
         sections=[
@@ -153,6 +155,13 @@ def _fixed_page(
         ],
         resources=context.resource_sections(summary, history),
     )
+
+
+def _search_headline(summary: KneeSummary) -> str:
+    if summary.safe:
+        return f"Safe load {load_text(summary, summary.safe.load)}"
+    knee = _knee_headline(summary.knee) if summary.knee else "No knee"
+    return f"No safe load. {knee}" if summary.capacity and summary.knee and summary.knee.sustained else knee
 
 
 def _knee_headline(knee: Knee) -> str:

@@ -14,6 +14,8 @@ from loadgen.report.html.percentiles import LATENCY
 from loadgen.strategy.step import Mode
 from loadgen.summary.model import KneeSummary, SeriesFigures, StepFigures
 
+# These steps have other arrivals, or met a server that an overload had changed.
+_OFF_THE_CURVE = ("check", "limit", "random", "surge", "recovery", "safe hold")
 _LOAD_TITLES = {"rate": "offered load per second", "concurrency": "sessions at once", "agents": "agents"}
 
 
@@ -23,10 +25,11 @@ class Curves:
     def __init__(self, summary: KneeSummary) -> None:
         knee = summary.knee
         named = [summary.step_at(index) for index in ((knee.failed_step, knee.step) if knee else ())]
-        by_load = {step.load: step for step in (*summary.steps, *filter(None, named))}
+        steady = [step for step in summary.steps if step.purpose not in _OFF_THE_CURVE]
+        by_load = {step.load: step for step in (*steady, *filter(None, named))}
         self.steps = [by_load[load] for load in sorted(by_load)]
         self.mode: Mode = self.steps[-1].mode if self.steps else "rate"
-        self.marks = []
+        self.marks = [Mark(summary.safe.load, f"safe {fmt.load(summary.safe.load, self.mode)}")] if summary.safe else []
         if knee and knee.value is not None:
             name = "rate limit" if knee.outcome == "rate_limited" else "knee"
             self.marks.append(Mark(knee.value, f"{name} {fmt.load(knee.value, knee.over)}"))
@@ -78,13 +81,14 @@ def why_section(summary: KneeSummary) -> PageSection:
 
 
 def landmarks(summary: KneeSummary) -> list[tuple[str, StepFigures]]:
-    """The lightest step, the one that stands for the result and the one that gave way, where they differ."""
+    """The lightest step, the holds of the safe load and the knee, and the step that failed."""
     if not (knee := summary.knee):
         return []
     held, failed = summary.step_at(knee.step), summary.step_at(knee.failed_step)
     light = lightest_step(summary)
     named = (
         ("Light load", light if light and held and light.load < held.load else None),
+        ("Safe load", summary.safe_step),
         ("At the knee" if knee.value is not None else "Highest held", held),
         ("Beyond" if held else "Failed", failed),
     )
