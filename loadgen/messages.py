@@ -30,11 +30,11 @@ class Shard(NamedTuple):
         return rank * self.workers + self.worker
 
 
-class _Message(Struct, tag=True):
+class _Tagged(Struct, tag=True):
     pass
 
 
-class Preflight(_Message):
+class Preflight(_Tagged):
     run_id: str
     plan: str
     """As JSON."""
@@ -43,7 +43,7 @@ class Preflight(_Message):
     """Whether any of the load will be an open loop."""
 
 
-class Prepare(_Message):
+class Prepare(_Tagged):
     """Switch to this plan. An earlier plan's users stop, but its stdio servers are kept for its next step."""
 
     run_id: str
@@ -56,13 +56,13 @@ class Prepare(_Message):
     """Call only this entry of the workload."""
 
 
-class Resize(_Message):
+class Resize(_Tagged):
     users: int
     per_s: float | None
     at_a_rate: bool = False
 
 
-class Begin(_Message):
+class Begin(_Tagged):
     """Start a step on arrival: no two machines' clocks are ever compared."""
 
     number: int
@@ -70,15 +70,15 @@ class Begin(_Message):
     shard: Shard
 
 
-class Halt(_Message):
+class Halt(_Tagged):
     """Start no more iterations. Those in flight run to their end."""
 
 
-class Finish(_Message):
+class Finish(_Tagged):
     """Cancel what is in flight, and close everything."""
 
 
-class Checked(_Message):
+class Checked(_Tagged):
     """The answer to Preflight."""
 
     route: Route
@@ -91,57 +91,57 @@ class Checked(_Message):
     environment: EnvironmentInfo
 
 
-class Done(_Message):
+class Done(_Tagged):
     """The answer to Prepare and Resize."""
 
     refusal: str | None = None
     """Why no session could be opened."""
 
 
-class Refused(_Message):
+class Refused(_Tagged):
     reason: str
 
 
-class PreflightProgress(_Message):
+class PreflightProgress(_Tagged):
     line: str
 
 
-class Spawned(_Message):
+class Spawned(_Tagged):
     """Every user of a Resize now exists, though some may still be in `on_start`."""
 
 
-class Sent(_Message):
+class Sent(_Tagged):
     """The step's scored window has ended."""
 
     number: int
     out_of_data: str | None
 
 
-class Settled(_Message):
+class Settled(_Tagged):
     """Every call of the step has ended, and has been reported."""
 
     number: int
 
 
-class UsersStopped(_Message):
+class UsersStopped(_Tagged):
     """How many of the worker's users have stopped themselves."""
 
     users: int
 
 
-class StopAsked(_Message):
+class StopAsked(_Tagged):
     """The locustfile wants the run to end here."""
 
     reason: str
 
 
-class Failed(_Message):
+class Failed(_Tagged):
     """The worker's figures can no longer be trusted."""
 
     reason: str
 
 
-class Finished(_Message):
+class Finished(_Tagged):
     """The worker's last message, whether it was told to finish or is shutting down."""
 
 

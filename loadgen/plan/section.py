@@ -84,7 +84,7 @@ class Section(BaseModel):
 
     @classmethod
     def expand_short_form(cls, written: Any, mistakes: list[Mistake]) -> Any:
-        """Turn a short form into the full mapping, adding to `mistakes`. A mapping arrives with its keys normalize_keys."""
+        """Turn a short form into the full mapping, adding to `mistakes`. A mapping arrives with its keys normalized."""
         return written
 
     @classmethod

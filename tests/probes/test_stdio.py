@@ -29,6 +29,7 @@ def test_a_sound_server_passes_and_is_described_without_any_value(tmp_path):
 
 
 def test_logs_on_stdout_an_orphan_and_a_repeated_write_fail(tmp_path):
+    (tmp_path / "orphans").touch()
     try:
         probed = over_stdio(tmp_path, "json-log orphan redo-at-start", "stdout,shutdown,kill", *WRITING)
         orphans = [int(pid) for pid in (tmp_path / "orphans").read_text().split()]

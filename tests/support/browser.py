@@ -1,5 +1,6 @@
 """Opening our pages in headless Chromium."""
 
+import sys
 from contextlib import contextmanager
 
 from playwright.sync_api import sync_playwright
@@ -22,6 +23,8 @@ _CHARTS = """charts => charts.map(chart => {
 @contextmanager
 def chromium():
     path = program("chromium")
+    # Playwright starts it from an event loop of its own, where `--quick` could not skip the test.
+    sys.audit("subprocess.Popen", path, [path], None, None)
     with sync_playwright() as playwright:
         browser = playwright.chromium.launch(executable_path=path, args=FLAGS)
         try:
