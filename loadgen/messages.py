@@ -14,7 +14,7 @@ from loadgen.workload.data.table import DataTable
 from loadgen.workload.preflight.samples import Sample
 
 HELLO = "mcp_hello"
-"""Its data is {"version": ...} in every release, so that any two can tell that they differ."""
+"""Its data is {"version": ...} in every release, so that any two can send that they differ."""
 ORDER = "mcp_order"
 REPLY = "mcp_reply"
 

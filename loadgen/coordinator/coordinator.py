@@ -6,7 +6,7 @@ from collections.abc import Callable
 from contextlib import AbstractContextManager, ExitStack
 from pathlib import Path
 
-from loadgen.coordinator.fleet import Fleet, Interrupted, Invalid, Member, WorkerLink
+from loadgen.coordinator.fleet import Fleet, InvalidRun, RunInterrupted, WorkerLink, WorkerState
 from loadgen.coordinator.job import Job
 from loadgen.coordinator.result_writer import ResultWriter
 from loadgen.coordinator.steps import StepLoop
@@ -32,7 +32,7 @@ class Coordinator:
     ) -> None:
         self.aggregator = Aggregator(on_calls)
         self._results = ResultWriter(self.aggregator, progress=progress)
-        self.fleet = Fleet(link, self._take_report, self._results.say, self._on_worker_lost, self._results.warnings)
+        self.fleet = Fleet(link, self._on_report, self._results.say, self._on_worker_lost, self._results.warnings)
         self.exit_code = ExitCode.INVALID
         self._new_job, self._on_users_ready = new_job, on_users_ready
         self._steps: StepLoop | None = None
@@ -41,13 +41,13 @@ class Coordinator:
     def folder(self) -> Path | None:
         return self._results.folder.path
 
-    def _take_report(self, member: Member, report: WorkerReport) -> None:
+    def _on_report(self, member: WorkerState, report: WorkerReport) -> None:
         self.aggregator.take(member.name, report)
         self._results.add_rows(report.rows)
         if self._steps:
             self._steps.note_warmup(member, report)
 
-    def _on_worker_lost(self, member: Member) -> None:
+    def _on_worker_lost(self, member: WorkerState) -> None:
         if worker := self.aggregator.workers.get(member.name):
             worker.lost = True
 
@@ -60,9 +60,9 @@ class Coordinator:
             except CannotStart as error:
                 code = ExitCode.INVALID if self.aggregator.steps else ExitCode.NEVER_STARTED
                 conclusion = Conclusion(code, str(error), "")
-            except Invalid as error:
+            except InvalidRun as error:
                 conclusion = _no_result(str(error))
-            except Interrupted as how:
+            except RunInterrupted as how:
                 conclusion = _no_result(f"{how} before the run's end; the figures cover what ran.")
                 status = "interrupted"
             except Exception as error:
@@ -94,7 +94,7 @@ class Coordinator:
 
     def _checkpoint(self, line: str) -> None:
         if self.fleet.interruption:
-            raise Interrupted(self.fleet.interruption)
+            raise RunInterrupted(self.fleet.interruption)
         self._results.say(line)
 
     def _conclude_endless(self) -> Conclusion | None:

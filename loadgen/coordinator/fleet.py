@@ -17,18 +17,18 @@ from loadgen.text import printable
 LOCAL = "local"
 """The id of the only worker of a single process."""
 _TICK_S = 0.1
-# Silence is counted in ticks of our own, so that a master which was itself held up blames nobody.
+# Silence is counted in our own ticks, not in seconds, so that a master that was frozen declares no worker lost.
 _SILENT_TICKS_IN_A_STEP = 50
 _SILENT_TICKS_OTHERWISE = 300
 _HELLO_TIMEOUT_S = 10.0
 _FINISH_TIMEOUT_S = 25.0
 
 
-class Interrupted(Exception):
+class RunInterrupted(Exception):
     """The run was stopped from outside. The message says how."""
 
 
-class Invalid(Exception):
+class InvalidRun(Exception):
     """The run cannot give a valid measurement. The message says why."""
 
 
@@ -43,7 +43,7 @@ class WorkerLink(NamedTuple):
 
 
 @dataclass(eq=False)
-class Member:
+class WorkerState:
     id: str
     name: str
     answer: Answer | None = None
@@ -61,25 +61,25 @@ class Fleet:
     def __init__(
         self,
         link: WorkerLink,
-        on_report: Callable[[Member, WorkerReport], None],
+        on_report: Callable[[WorkerState, WorkerReport], None],
         say: Callable[[str], None],
-        on_lost: Callable[[Member], None],
+        on_lost: Callable[[WorkerState], None],
         warnings: list[str],
     ) -> None:
-        self.members: list[Member] = []
-        self.lost: list[Member] = []
+        self.members: list[WorkerState] = []
+        self.lost: list[WorkerState] = []
         self.interruption: str | None = None
         self.stop_asked: str | None = None
         self.failure: str | None = None
         self.in_step = False
         self._link, self._on_report, self._say, self._on_lost, self._warnings = link, on_report, say, on_lost, warnings
         self._versions: dict[str, str] = {}
-        self._by_id: dict[str, Member] = {}
+        self._by_id: dict[str, WorkerState] = {}
         self._under_way = False
         self._changed = Event()
         self._ticked_at = 0.0
 
-    def shards(self) -> list[tuple[Member, Shard]]:
+    def shards(self) -> list[tuple[WorkerState, Shard]]:
         return [(member, Shard(index, len(self.members))) for index, member in enumerate(self.members)]
 
     def hello(self, worker_id: str, version: str) -> None:
@@ -105,7 +105,7 @@ class Fleet:
             if version != __version__:
                 runs = f"mcp-loadgen {printable(version, 40)}"
                 raise CannotStart(f"Worker {name} runs {runs}, but the master runs {__version__}. Use one version.")
-            self.members.append(Member(worker_id, name))
+            self.members.append(WorkerState(worker_id, name))
         self._by_id = {member.id: member for member in self.members}
         self._under_way = True
         for worker_id in sorted(self._versions.keys() - self._by_id.keys()):
@@ -116,14 +116,14 @@ class Fleet:
             return
         member.silent_ticks = 0
         try:
-            self._take(member, messages.unpack_reply(data))
+            self._on_reply(member, messages.unpack_reply(data))
         except Exception as error:
             # Locust would log it and carry on, with the worker's figures lost.
             logging.getLogger(__name__).exception("A worker's message could not be processed")
             self.failure = self.failure or f"mcp-loadgen itself failed: {error!r}"
             self._changed.set()
 
-    def _take(self, member: Member, reply: messages.Reply) -> None:
+    def _on_reply(self, member: WorkerState, reply: messages.Reply) -> None:
         match reply:
             case WorkerReport():
                 self._on_report(member, reply)
@@ -148,21 +148,21 @@ class Fleet:
                 member.answer = reply
         self._changed.set()
 
-    def _prefix(self, member: Member) -> str:
+    def _prefix(self, member: WorkerState) -> str:
         return f"On worker {member.name}: " if len(self._by_id) > 1 else ""
 
-    def tell(self, member: Member, order: Order) -> None:
+    def send(self, member: WorkerState, order: Order) -> None:
         self._link.send(messages.ORDER, messages.pack(order), member.id)
 
-    def tell_all(self, order: Order) -> None:
+    def broadcast(self, order: Order) -> None:
         for member in self.members:
-            self.tell(member, order)
+            self.send(member, order)
 
-    def ask(self, orders: Mapping[Member, Order], on_spawned: Callable[[], None] | None = None) -> list[Answer]:
+    def ask(self, orders: Mapping[WorkerState, Order], on_spawned: Callable[[], None] | None = None) -> list[Answer]:
         """The answers of those that are not lost meanwhile. Raises CannotStart if one refuses."""
         for member, order in orders.items():
             member.answer, member.spawned = None, False
-            self.tell(member, order)
+            self.send(member, order)
         if on_spawned:
             self.wait(lambda: all(member.spawned or member.answer or member in self.lost for member in orders))
             on_spawned()
@@ -177,14 +177,14 @@ class Fleet:
         self._changed.set()
 
     def wait(self, done: Callable[[], bool], timeout_s: float = float("inf")) -> bool:
-        """Raises Interrupted, and Invalid."""
+        """Raises RunInterrupted, and InvalidRun."""
         give_up = perf_counter() + timeout_s
         while True:
             self._changed.clear()
             if self.interruption:
-                raise Interrupted(self.interruption)
+                raise RunInterrupted(self.interruption)
             if self.failure:
-                raise Invalid(self.failure)
+                raise InvalidRun(self.failure)
             self._find_lost()
             if done():
                 return True
@@ -205,12 +205,12 @@ class Fleet:
                 self._on_lost(member)
                 if not member.finished:
                     # It may only be cut off for now, and must not go on sending a load that nobody counts.
-                    self.tell(member, messages.Finish())
+                    self.send(member, messages.Finish())
 
     def finish(self) -> None:
         """Collect every worker's last figures."""
         self.in_step, self._under_way = True, False
-        self.tell_all(messages.Finish())
+        self.broadcast(messages.Finish())
         give_up = perf_counter() + _FINISH_TIMEOUT_S + self._link.stop_timeout_s
         while perf_counter() < give_up and not all(member.finished for member in self.members):
             self._changed.wait(_TICK_S)

@@ -8,7 +8,7 @@ from time import perf_counter
 
 from msgspec.structs import replace
 
-from loadgen.coordinator.fleet import Fleet, Invalid, Member
+from loadgen.coordinator.fleet import Fleet, InvalidRun, WorkerState
 from loadgen.coordinator.job import Job
 from loadgen.coordinator.result_writer import ResultWriter
 from loadgen.errors import CannotStart
@@ -45,7 +45,7 @@ class StepLoop:
         self._unsettled: dict[int, StepRecord] = {}
         self._unshown: list[StepRecord] = []
         self._with_warmup: Aggregator | None = None
-        """The first step as if it had no warm-up, until it has figures of its own."""
+        """Scores the first step's warm-up, in case the run ends within it."""
 
     def preflight(self) -> None:
         for case, plan in self._job.plans.items():
@@ -59,21 +59,21 @@ class StepLoop:
             except CannotStart as error:
                 raise CannotStart(f"{case}: {error}" if len(self._job.plans) > 1 else str(error)) from None
             if not answers or not isinstance(answers[0], Checked):
-                raise Invalid("The worker that ran preflight was lost.")
+                raise InvalidRun("The worker that ran preflight was lost.")
             self.checked[case] = answers[0]
             self._results.warnings += answers[0].warnings
         self._aggregator.between_windows = Readings()
 
     def run(self) -> Conclusion:
-        """Raises Invalid, Interrupted, and CannotStart."""
+        """Raises InvalidRun, RunInterrupted, and CannotStart."""
         while isinstance(step := self._job.strategy.next(self._history), Step):
             # Writing a step up takes a moment, which must be neither a gap in the load nor in a scored window.
             if not step.warmup_s:
                 self._show_settled()
             self._start_users(step)
             if reason := self._stop_reason(step):
-                raise Invalid(reason)
-            self._follow(self._begin(step))
+                raise InvalidRun(reason)
+            self._await_step(self._begin(step))
             self._check_early_end(step)
         self._show_settled()
         return step
@@ -84,7 +84,7 @@ class StepLoop:
         if (step.case, step.entry) != self._prepared:
             self._prepare(step)
         while True:
-            self._note_losses(may_repeat=is_first or self._survives_a_loss(plan))
+            self._note_losses(may_repeat=is_first or self._can_lose_a_worker(plan))
             if (users := _users(step, plan, len(fleet.members))) == self._users:
                 return
             per_s = plan.load.open_rate and plan.load.open_rate / len(users)
@@ -101,7 +101,7 @@ class StepLoop:
         self._preparations += 1
         # Unique values must not start over when a plan is prepared again.
         run_id = f"{self._run_id}{self._preparations}"
-        orders: dict[Member, Order] = {}
+        orders: dict[WorkerState, Order] = {}
         for member, shard in self._fleet.shards():
             tables = {name: table.for_worker(*shard) for name, table in self._tables[step.case].items()}
             orders[member] = Prepare(run_id, checked.plan, checked.route, checked.catalog, tables, shard, step.entry)
@@ -118,18 +118,18 @@ class StepLoop:
         if self._with_warmup:
             self._with_warmup.begin(replace(step, warmup_s=0.0), at_s, workers, cap)
         for member, shard in self._fleet.shards():
-            self._fleet.tell(member, Begin(number, step, shard))
+            self._fleet.send(member, Begin(number, step, shard))
         self._fleet.in_step = True
         return number
 
-    def note_warmup(self, member: Member, report: WorkerReport) -> None:
+    def note_warmup(self, member: WorkerState, report: WorkerReport) -> None:
         if self._with_warmup and self._aggregator.steps[0].result.series:
             self._with_warmup = None
         if self._with_warmup and report.step == 0:
             parts = [replace(part, scored=True) for part in report.parts]
             self._with_warmup.take(member.name, replace(report, scoring=member.sent < 0, parts=parts))
 
-    def _follow(self, number: int) -> None:
+    def _await_step(self, number: int) -> None:
         """Until the next step may begin."""
         fleet, strategy, record = self._fleet, self._job.strategy, self._aggregator.steps[number]
         result, halted = record.result, False
@@ -149,9 +149,9 @@ class StepLoop:
                 result.in_flight = self._aggregator.in_flight
                 result.stopped_early = strategy.cut_short(self._history, result)
                 if halted := bool(result.stopped_early) or len(fleet.lost) > self._losses_seen or must_halt():
-                    fleet.tell_all(Halt())
+                    fleet.broadcast(Halt())
         self._all_settled()
-        if self._note_losses(may_repeat=self._survives_a_loss(self._job.plans[result.step.case])):
+        if self._note_losses(may_repeat=self._can_lose_a_worker(self._job.plans[result.step.case])):
             return
         if self._with_warmup and record.settled and self._early_end(result.step):
             record = self._aggregator.steps[0] = self._with_warmup.steps[0]
@@ -185,7 +185,7 @@ class StepLoop:
         is_last = self._load_is_fixed and isinstance(self._job.strategy.next(self._history), Conclusion)
         if reason := self._early_end(step):
             if not is_last:
-                raise Invalid(f"The run ended early. {reason}")
+                raise InvalidRun(f"The run ended early. {reason}")
             self._results.warnings.append(f"The run ended early. {reason}")
         elif is_last and (stopped := sum(member.users_stopped for member in self._fleet.members)):
             effect = "the others kept the rate" if step.mode == "rate" else "the load was lower from then on"
@@ -208,8 +208,8 @@ class StepLoop:
         while self._unshown and self._unshown[0].settled:
             self._results.show_step(self._unshown.pop(0))
 
-    def _survives_a_loss(self, plan: Plan) -> bool:
-        # A worker's stdio servers go with it, and what is left is another system.
+    def _can_lose_a_worker(self, plan: Plan) -> bool:
+        # A lost worker takes its stdio servers with it, which changes the capacity under test.
         return self._job.strategy.repeats_lost_steps and not plan.target.is_stdio
 
     def _note_losses(self, *, may_repeat: bool) -> bool:
@@ -221,7 +221,7 @@ class StepLoop:
         names = ", ".join(member.name for member in lost)
         loss = f"Worker {names} was lost" if len(lost) == 1 else f"Workers {names} were lost"
         if not (may_repeat and self._fleet.members):
-            raise Invalid(f"{loss}. A step that loses a worker is not scored.")
+            raise InvalidRun(f"{loss}. A step that loses a worker is not scored.")
         self._results.warnings.append(
             f"{loss}. Any step under way was not scored, and the other {len(self._fleet.members)} carried on. "
             "The totals lack a lost worker's last calls."

@@ -51,7 +51,7 @@ class ErrorGroups:
         self._patterns: Counter[tuple[str, str]] = Counter()
 
     def count(self, name: str, kind: str, message: str) -> Key | None:
-        """Count a failure. If it is the first of its group, return the key to give to `open` instead."""
+        """Count a failure. If it is the first of its group, return the key to give to `start_group` instead."""
         key = name, kind, pattern_of(message)
         group = self._groups.get(key)
         if group is None and (self._patterns[name, kind] >= MAX_PATTERNS_A_CALL or len(self._groups) >= MAX_GROUPS):
@@ -62,7 +62,7 @@ class ErrorGroups:
         group.count += 1
         return None
 
-    def open(self, key: Key, redacted_message: str) -> None:
+    def start_group(self, key: Key, redacted_message: str) -> None:
         name, kind, pattern = key
         # The key's own pattern was made from text that may hold a secret, so it never leaves here.
         shown = OTHER_MESSAGES if pattern == OTHER_MESSAGES else pattern_of(redacted_message)

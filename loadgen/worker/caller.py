@@ -88,7 +88,7 @@ class Caller:
 
     def _obey_cancellation(self) -> None:
         if self.closed:
-            # A task that catches every exception would spin if it were given another.
+            # A task that catches every exception would spin if this raised GreenletExit again.
             Event().wait()
         if not self.cleaning_up:
             self.cleaning_up = True

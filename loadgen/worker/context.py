@@ -28,17 +28,16 @@ from loadgen.worker.greenlet_pool import GreenletPool
 
 CLEAN_UP_S = 7.0
 _LAST_ANSWER_S = 3.0
-_POLL_S = 0.005
 # Not a round number, so that ticks do not keep landing on a schedule's calls.
 _TICK_S = 0.0237
 
 
-def wait_until(done: Callable[[], object], timeout_s: float) -> bool:
+def wait_until(done: Callable[[], object], timeout_s: float, poll_s: float = 0.005) -> bool:
     give_up = perf_counter() + timeout_s
     while not done():
         if perf_counter() > give_up:
             return False
-        gevent.sleep(_POLL_S)
+        gevent.sleep(poll_s)
     return True
 
 
@@ -59,7 +58,6 @@ class WorkerContext:
         self.unscored = Window(self._series)
         """For the calls that belong to no step."""
         self.windows = [self.unscored]
-        self.floor = self  # TEMP
         self.iterations = 0
         """Now in flight."""
         self.on_iteration_end: Callable[[Any, Outcome], None] = ignore_end

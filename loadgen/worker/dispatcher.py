@@ -18,7 +18,7 @@ from loadgen.protocol.failure import Failure, Kind, retry_after_s
 from loadgen.protocol.request import Request
 from loadgen.secrets.redaction import Redactor
 
-EXCEPTION_KINDS = (Kind.TASK_EXCEPTION, Kind.GENERATOR_ERROR)
+EXCEPTION_KINDS: tuple[Kind, ...] = (Kind.TASK_EXCEPTION, Kind.GENERATOR_ERROR)
 """The classes of failure that are an exception on our side, and say nothing about the server."""
 _WORTH_RETRYING = {
     *(Kind.CONNECT_FAILED, Kind.CONNECTION_LOST, Kind.NO_REPLY, Kind.SESSION_LOST, Kind.CHILD_EXIT),
@@ -121,7 +121,7 @@ class Dispatcher:
         if request and (new_group or failure.kind == Kind.SESSION_LOST):
             self.learn_secrets(request)
         if new_group:
-            self.errors.open(new_group, self._redactor.safe(failure.detail))
+            self.errors.start_group(new_group, self._redactor.safe(failure.detail))
 
     def learn_secrets(self, request: Request) -> None:
         """A template may put a token in a header or an argument. This costs too much to do for every call."""

@@ -23,7 +23,7 @@ class GreenletPool:
 
     def _start(self, work: Work) -> None:
         pooled = self._idle.pop() if self._idle else None
-        # One is false if it has died while idle, as of a timeout that a task left running.
+        # A dead greenlet is falsy. A timeout that a task left running can kill an idle one.
         (pooled or greenlet(self._serve, self._hub)).switch(work)
 
     def _serve(self, work: Work) -> None:

@@ -43,7 +43,7 @@ class Pacer:
         self.warmup = context.new_window(order.number, scored=False)
         self.scored = context.new_window(order.number, scored=True)
         self.window = self.warmup if order.step.warmup_s else self.scored
-        """Where a closed loop's iterations are counted. An open loop's go by when they were due."""
+        """Where a closed loop's iterations are counted. An open loop chooses by each one's due time."""
         self.exhausted = Event()
         """Set when it has started all the iterations that it may, before the time is up."""
         self.idle = Event()
@@ -183,7 +183,7 @@ class ClosedPacer(Pacer):
             self._inactive = [user for user in self._inactive if user.number >= active]
 
     def _first_pause_s(self, user: VirtualUser) -> float:
-        """As if the user had been running for ever: one is found in a long pause more often than in a short one."""
+        """A random part of a length-biased pause, so that users start in their steady state and not all at once."""
         as_in_locust = self._step.mode == "concurrency"
         think_s = user.pauses.typical_s(may_sample=not as_in_locust) if user.pauses else self._think_s
         if not think_s or self._step.spacing_s or self._step.load == 1:
@@ -238,7 +238,7 @@ class CappedPacer(ClosedPacer):
         now = perf_counter()
         for _ in range(_BURST):
             if self._held and self._allowed_at <= now:
-                # The time that it was held is no latency.
+                # It is due now: the wait for the cap is not latency.
                 self._release(self._held.popleft(), None, now)
         super()._wake()
 

@@ -12,7 +12,7 @@ from loadgen.metrics.error_groups import MAX_GROUPS, OTHER_MESSAGES, ErrorGroups
 
 def note(groups, name, message, redact=str):
     if key := groups.count(name, "tool_error", message):
-        groups.open(key, redact(message))
+        groups.start_group(key, redact(message))
 
 
 @pytest.mark.parametrize(

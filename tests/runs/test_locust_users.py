@@ -41,10 +41,10 @@ def server():
         yield server
 
 
-def locust(folder, server, source, *options):
+def locust(folder, server, source, *options, warm_up=False):
     """Unlike most runs, these may print the traceback of an exception that nothing caught."""
     (folder / "tasks.py").write_text(HEADER + textwrap.dedent(source))
-    plan = write_plan(folder, {"target": {"url": server.url}, "load": {"warmup": 0}})
+    plan = write_plan(folder, {"target": {"url": server.url}, "load": {} if warm_up else {"warmup": 0}})
     with started([*LOCUST, "-f", "tasks.py", "--headless", "--mcp-plan", plan, *options], folder) as running:
         code = running.process.wait(60)
     return Ended(code, running.out, (folder / "results.err").read_text(), running.folder)
@@ -259,7 +259,7 @@ class Agent(McpUser):
 
 @pytest.mark.parametrize("body", ["self.environment.runner.quit()", "raise StopTest"])
 def test_a_task_can_end_the_run_and_what_ran_is_judged(tmp_path, server, body):
-    ended = locust(tmp_path, server, one_task(body), "-u", 1, "-t", "10m")
+    ended = locust(tmp_path, server, one_task(body), "-u", 1, "-t", "10m", warm_up=True)
     assert (ended.code, ended.summary["totals"]["ok"]) == (0, 10)
     assert "The run ended early" in ended.text
 
@@ -301,10 +301,13 @@ def test_a_call_that_cannot_be_sent_is_our_error_and_tasks_are_chosen_by_the_see
             def sendable(self):
                 seen["order"].append(1)
                 self.mcp.call_tool("work", name="sendable")
+                self.mcp.think(0.3)
     """
     runs = [locust(tmp_path, server, source, "--mcp-rate", 40, "-t", "1s", "-u", 1) for _ in range(2)]
     first, second = (seen(each)[0]["order"] for each in runs)
     assert first[:20] == second[:20]
+    # The one user does not wait for its slow tasks.
+    assert len(second) == 40
     assert runs[1].code == 3
     assert runs[1].summary["totals"]["errors"] == {"generator_error": second.count(0)}
     assert sum(each["count"] for each in runs[1].summary["error_samples"]) == second.count(0)

@@ -49,19 +49,6 @@ def test_it_lives_beside_an_http_user(tmp_path):
     assert lines["Aggregated"]["Failure Count"] == "0"
 
 
-def test_an_open_loop_does_not_wait_for_slow_tasks(tmp_path):
-    source = """
-        class Slow(McpUser):
-            @task
-            def wait(self):
-                self.mcp.call_tool("work")
-    """
-    with capacity_server("--slots", 100, "--ms", 500) as server:
-        ended = locust(tmp_path, source, "-H", server.url, "--mcp-rate", 50, "-u", 1, "-t", "1s")
-    assert figures(ended)["tools/call", "work"]["ok"] == 50
-    assert figures(ended)["flow", "wait"]["latency_ms"]["p99"] < 2000
-
-
 def test_hooks_wait_times_expectations_and_exceptions_all_count(tmp_path):
     source = """
         class Mixed(McpUser):

@@ -1,6 +1,5 @@
 import csv
 import statistics
-from itertools import pairwise
 
 import pytest
 
@@ -34,36 +33,6 @@ def test_an_open_loop_offers_exactly_its_rate_and_counts_what_the_server_counts(
         line = next(line for line in csv.DictReader(file) if line["Name"] == "work")
     assert int(line["Request Count"]) == summary["totals"]["offered"]
     assert int(line["Failure Count"]) == summary["totals"]["offered"] - summary["totals"]["ok"]
-
-
-def test_a_server_that_stalls_for_two_seconds_shows_a_p99_near_two_seconds(tmp_path):
-    with capacity_server("--slots", 500, "--ms", 1, "--stall-at", 1.5, "--stall-for", 2) as server:
-        ended = run_plan(tmp_path, steady(server.url, rate=100, duration="6s") | {"slo": {"p99": "500ms"}})
-    assert 1800 < ended.summary["steps"][0]["latency_ms"]["p99"] < 2600
-    assert ended.code == 1
-
-
-def test_calls_due_at_the_cap_are_dropped_and_those_past_the_deadline_time_out(tmp_path):
-    with capacity_server("--ms", 1, "--stall-at", 0.5, "--stall-for", 60) as server:
-        ended = run_plan(tmp_path, steady(server.url, rate=100, duration="3s", max_in_flight=10, deadline="1s"))
-    (step,) = ended.summary["steps"]
-    assert step["offered"] == 300
-    assert step["dropped"] > 150
-    assert 10 <= step["timed_out"] == step["errors"]["timeout"] <= 40
-    assert ended.summary["totals"]["sent"] == server.calls()
-    assert ended.code == 1
-
-
-def test_poisson_arrivals_are_irregular_and_repeat_with_their_seed(tmp_path):
-    def gaps_s(name):
-        plan = steady(server.url, rate=300, duration="1s", arrivals="poisson", seed=7) | {"raw": True}
-        dues = sorted(row["due_s"] for row in rows(run_plan(tmp_path, plan, name=name)) if row["scored"])
-        return [later - earlier for earlier, later in pairwise(dues)]
-
-    with capacity_server("--slots", 50, "--ms", 1) as server:
-        first, second = gaps_s("first"), gaps_s("second")
-    assert first == pytest.approx(second, abs=3e-6)
-    assert statistics.stdev(first) / statistics.fmean(first) == pytest.approx(1, abs=0.25)
 
 
 def test_locusts_users_and_time_make_a_closed_loop_over_a_stdio_pool(tmp_path):

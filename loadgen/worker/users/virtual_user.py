@@ -143,7 +143,7 @@ class VirtualUser:
             refusal = None if session.has_opened else session.wait()
             sent = perf_counter()
             caller.due = sent - late_s if due else None
-            outcome = self._perform(iteration, caller, refusal)
+            outcome = self._run_iteration(iteration, caller, refusal)
         finally:
             now = perf_counter()
             del context.running[current]
@@ -157,7 +157,7 @@ class VirtualUser:
                 self.last_calls = caller.calls
                 self._end(window, outcome)
 
-    def _perform(self, iteration: Iteration, caller: Caller, refusal: Failure | None) -> Outcome:
+    def _run_iteration(self, iteration: Iteration, caller: Caller, refusal: Failure | None) -> Outcome:
         try:
             if refusal:
                 if self._listener and isinstance(iteration, Request):

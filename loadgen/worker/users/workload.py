@@ -13,7 +13,7 @@ from loadgen.workload.mix import Mix
 
 
 class Schedule(NamedTuple):
-    """An open loop's iterations, in order. A user is taken only when its time has come."""
+    """An open loop's iterations, in order. The pacer takes the next user only when the next time is due."""
 
     times_s: Iterator[float]
     """From the step's start."""
@@ -43,7 +43,7 @@ class MixWorkload:
 def _in_rotation(users: list[VirtualUser]) -> Iterator[VirtualUser]:
     while order := [user for user in users if not user.stopped]:
         if len({user.sessions for user in order}) < len(order):
-            # In a fixed order, users that share stdio servers would fall into step with the mix: one tool a server.
+            # These users share stdio servers. A fixed order could match the mix's, and send each server one tool.
             order = [user for shift in range(min(len(order), 61)) for user in 4 * (order[shift:] + order[:shift])]
         for user in cycle(order):
             if user.stopped:
