@@ -6,6 +6,8 @@ from collections.abc import Callable
 from contextlib import AbstractContextManager, ExitStack
 from pathlib import Path
 
+from msgspec.structs import replace
+
 from loadgen.coordinator.fleet import Fleet, InvalidRun, RunInterrupted, WorkerLink, WorkerState
 from loadgen.coordinator.job import Job
 from loadgen.coordinator.result_writer import ResultWriter
@@ -70,19 +72,21 @@ class Coordinator:
                 conclusion = _no_result(f"mcp-loadgen itself failed: {error!r}")
             self.fleet.finish()
             self.aggregator.post()
-            self.aggregator.running = None
+            self.aggregator.running = self.aggregator.progress = None
             if status == "interrupted" and (verdict := self._conclude_endless()):
                 conclusion, status = verdict, "complete"
             if (failure := self.fleet.failure) and conclusion.exit_code == ExitCode.OK:
                 conclusion, status = _no_result(failure), "failed"
             elif failure and failure not in conclusion.verdict:
                 self._results.warnings.append(failure)
-            self.aggregator.knee = conclusion.knee
+            if status != "complete":
+                conclusion = self._with_search_so_far(conclusion, status)
+            self.aggregator.knee, self.aggregator.capacity = conclusion.knee, conclusion.capacity
             self.exit_code = self._results.close(conclusion, status)
 
     def _run_job(self, job: Job) -> Conclusion:
         self._job, self._steps = job, StepLoop(job, self.fleet, self.aggregator, self._results, self._on_users_ready)
-        self._results.open(job, self._steps.checked)
+        self._results.open(job, self._steps.checked, self._steps.found_so_far)
         self._steps.preflight()
         self._results.introduce()
         if job.check_only:
@@ -96,6 +100,21 @@ class Coordinator:
         if self.fleet.interruption:
             raise RunInterrupted(self.fleet.interruption)
         self._results.say(line)
+
+    def _with_search_so_far(self, no_result: Conclusion, status: Status) -> Conclusion:
+        """A search that did not reach its end still gives its range."""
+        how = self.fleet.interruption if status == "interrupted" else None
+        try:
+            found = self._steps and self._steps.found_so_far(how or "The search stopped")
+        except Exception:
+            # The search itself may be what failed, and the figures must still be written.
+            logging.getLogger(__name__).exception("The search's result so far could not be worked out")
+            return no_result
+        if not found:
+            return no_result
+        says_why = how and found.verdict.startswith(how)
+        verdict = found.verdict if says_why else f"{no_result.verdict} {found.verdict}"
+        return replace(found, exit_code=no_result.exit_code, verdict=verdict)
 
     def _conclude_endless(self) -> Conclusion | None:
         """Stop is how a run with no duration is meant to end."""

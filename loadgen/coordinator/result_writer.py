@@ -1,6 +1,7 @@
 """Writes a run's results, to the terminal and to its folder, as it goes and at its end."""
 
 import sys
+from collections.abc import Callable
 from contextlib import suppress
 from time import perf_counter
 
@@ -12,12 +13,12 @@ from loadgen.messages import Checked
 from loadgen.plan.model import Plan
 from loadgen.report import terminal
 from loadgen.report.views import write_views
-from loadgen.strategy.base import Conclusion
+from loadgen.strategy.base import Conclusion, Knee
 from loadgen.summary import setting
 from loadgen.summary.aggregator import Aggregator, StepRecord
 from loadgen.summary.figures import step_figures, with_figures
 from loadgen.summary.folder import RunFolder
-from loadgen.summary.model import Status, Summary, new_summary
+from loadgen.summary.model import KneeSummary, Status, Summary, new_summary
 
 # So that a soak which is killed keeps most of what it measured.
 _SAVE_EVERY_S = 30.0
@@ -32,9 +33,9 @@ class ResultWriter:
         self._rows: list[bytes] = []
         self._started = self._saved_at = perf_counter()
 
-    def open(self, job: Job, checked: dict[str, Checked]) -> None:
+    def open(self, job: Job, checked: dict[str, Checked], found_so_far: Callable[[str], Conclusion | None]) -> None:
         """`checked` is filled in by preflight. A check writes no files."""
-        self._job, self._checked = job, checked
+        self._job, self._checked, self._found_so_far = job, checked, found_so_far
         self._summary = new_summary(job.strategy.kind, status="running", command=job.command)
         self.folder = RunFolder(None if job.check_only else job.out)
         self.warnings += job.warnings
@@ -69,7 +70,7 @@ class ResultWriter:
 
     def show_progress(self, record: StepRecord) -> None:
         if self._shows_progress:
-            self._console.progress(record.result)
+            self._console.progress(record.result, self._aggregator.progress)
         if perf_counter() - self._saved_at > _SAVE_EVERY_S:
             with suppress(CannotStart):
                 self._save()
@@ -82,6 +83,8 @@ class ResultWriter:
 
     def _save(self) -> Summary:
         summary = with_figures(self._summary, self._aggregator)
+        if isinstance(summary, KneeSummary) and summary.status == "running" and (found := self._found_so_far("Saved")):
+            summary = replace(summary, knee=_provisional(found.knee))
         seconds, warnings = round(perf_counter() - self._started, 2), self.warnings + summary.warnings
         summary = replace(summary, seconds=seconds, warnings=warnings)
         self._latest = summary = self._job.elaborate(summary, self._aggregator, self._checked)
@@ -112,3 +115,9 @@ class ResultWriter:
                 code = ExitCode.INVALID
             self._console.write(terminal.final_screen(self._latest, self.folder.path))
         return code
+
+
+def _provisional(knee: Knee | None) -> Knee | None:
+    """Only the range: a later step may still overturn a knee that has been held."""
+    reason = "the search had not ended"
+    return knee and Knee("unconfirmed", None, None, reason, knee.method, knee.over, low=knee.low, high=knee.high)

@@ -19,6 +19,7 @@ from loadgen.plan.model import Load, Plan
 from loadgen.strategy.base import Conclusion
 from loadgen.strategy.choose import refuse_beyond_reach
 from loadgen.strategy.schedule import share
+from loadgen.strategy.search import CapacitySearch
 from loadgen.strategy.step import Step, StepResult
 from loadgen.summary.aggregator import Aggregator, StepRecord
 from loadgen.workload.data.table import DataTable
@@ -26,6 +27,7 @@ from loadgen.workload.preflight.mistakes import check_templates
 from loadgen.workload.tables import read_tables, reserve_for_preflight
 
 _LOOK_EVERY_S = 0.25
+_LAST_WAIT_IN_A_BUDGET_S = 1.0
 
 
 class StepLoop:
@@ -36,6 +38,7 @@ class StepLoop:
         self._job, self._fleet, self._aggregator, self._results = job, fleet, aggregator, results
         self._on_spawned = on_spawned
         self._load_is_fixed = job.strategy.kind in ("steady", "stages")
+        self._search = job.strategy if isinstance(job.strategy, CapacitySearch) else None
         self._started, self._run_id = perf_counter(), uuid.uuid4().hex
         self._history: list[StepResult] = []
         self._tables: dict[str, dict[str, DataTable]] = {}
@@ -75,8 +78,17 @@ class StepLoop:
                 raise InvalidRun(reason)
             self._await_step(self._begin(step))
             self._check_early_end(step)
+        if self._unsettled:
+            # The last step did not wait for its answers, and cancelling them would leave out its slowest calls.
+            self._fleet.broadcast(Halt())
+            has_budget = any(plan.load.budget for plan in self._job.plans.values())
+            self._fleet.wait(self._all_settled, _LAST_WAIT_IN_A_BUDGET_S if has_budget else math.inf)
         self._show_settled()
         return step
+
+    def found_so_far(self, how: str) -> Conclusion | None:
+        """What a search has found by its whole steps. `how` says why it goes no further."""
+        return self._search.interrupted(self._history, how) if self._search and self._history else None
 
     def _start_users(self, step: Step) -> None:
         fleet, plan, is_first = self._fleet, self._job.plans[step.case], not self._aggregator.steps
@@ -111,9 +123,10 @@ class StepLoop:
 
     def _begin(self, step: Step) -> int:
         workers, at_s = len(self._fleet.members), perf_counter() - self._started
-        cap = self._job.plans[step.case].load.max_in_flight * workers
+        cap = (step.max_in_flight or self._job.plans[step.case].load.max_in_flight) * workers
         number = self._aggregator.begin(step, at_s, workers, cap)
         self._unsettled[number] = self._aggregator.steps[number]
+        self._unsettled[number].result.start_s = at_s
         self._with_warmup = Aggregator() if self._load_is_fixed and step.warmup_s and not number else None
         if self._with_warmup:
             self._with_warmup.begin(replace(step, warmup_s=0.0), at_s, workers, cap)
@@ -144,6 +157,7 @@ class StepLoop:
         while not (fleet.wait(lambda: done() or must_halt(), _LOOK_EVERY_S) and done()):
             self._all_settled()
             self._show_settled()
+            self._aggregator.progress = self._search.progress(self._history, result) if self._search else None
             self._results.show_progress(record)
             if not halted and not sent():
                 result.in_flight = self._aggregator.in_flight
@@ -158,6 +172,10 @@ class StepLoop:
             record.settled = True
             self._with_warmup.post()
             self._results.warnings.append("The run ended within its warm-up, so the figures are of the warm-up.")
+        if self._search and (reason := self._early_end(result.step)):
+            # A step that was cut off would pass for a whole one.
+            record.void = True
+            raise InvalidRun(f"The run ended early. {reason}")
         self._history.append(self._aggregator.refresh(record))
         record.judgement = strategy.judge(self._history)
         self._unshown.append(record)
@@ -212,12 +230,20 @@ class StepLoop:
         # A lost worker takes its stdio servers with it, which changes the capacity under test.
         return self._job.strategy.repeats_lost_steps and not plan.target.is_stdio
 
+    def _forget_unfinished_steps(self) -> None:
+        """A step that did not wait for its answers is already in the history, and later ones were chosen by it."""
+        records = self._aggregator.steps
+        # One that has been judged and is void has lost its worker only now.
+        spoiled = (n for n, record in enumerate(records) if n in self._unsettled or (record.void and record.judgement))
+        for record in records[next(spoiled, len(records)) :]:
+            record.void, record.judgement = True, None
+            self._history = [result for result in self._history if result is not record.result]
+
     def _note_losses(self, *, may_repeat: bool) -> bool:
         lost, self._losses_seen = self._fleet.lost[self._losses_seen :], len(self._fleet.lost)
         if not lost:
             return False
-        for record in self._unsettled.values():
-            record.void = True
+        self._forget_unfinished_steps()
         names = ", ".join(member.name for member in lost)
         loss = f"Worker {names} was lost" if len(lost) == 1 else f"Workers {names} were lost"
         if not (may_repeat and self._fleet.members):

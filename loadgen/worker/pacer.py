@@ -125,7 +125,7 @@ class ClosedPacer(Pacer):
         super().start(now)
 
     def _on_iteration_end(self, user: VirtualUser, outcome: Outcome) -> None:
-        if user.number >= self._active_below:
+        if user.rank >= self._active_below:
             self._inactive.append(user)
         elif (self._back_to_back and type(outcome) is dict) or user.stopped:
             self._start_iteration(user, None)
@@ -139,7 +139,7 @@ class ClosedPacer(Pacer):
             if due <= now:
                 self._start_iteration(user, None)
             else:
-                heapq.heappush(self._waiting, (due, user.number, user))
+                heapq.heappush(self._waiting, (due, user.rank, user))
                 if self._waiting[0][2] is user:
                     self._wake_at(self._next_due(now), now)
 
@@ -165,7 +165,7 @@ class ClosedPacer(Pacer):
             if not self._waiting or self._waiting[0][0] > now:
                 break
             due, _, user = heapq.heappop(self._waiting)
-            if user.number >= self._active_below:
+            if user.rank >= self._active_below:
                 self._inactive.append(user)
             else:
                 # An agent is due when its thinking ends. A plain closed loop has no schedule to be late for.
@@ -173,15 +173,15 @@ class ClosedPacer(Pacer):
         self._wake_at(self._next_due(now), now)
 
     def _follow_ramp(self, now: float) -> None:
-        active = round(load_at(self._step, now - self._started))
+        active = share(round(load_at(self._step, now - self._started)), *self._shard)
         if active != self._active_below:
             self._active_below = active
-            for user in (user for user in self._inactive if user.number < active):
+            for user in (user for user in self._inactive if user.rank < active):
                 due = now + self._first_pause_s(user)
                 if user.pauses:
                     user.pauses.restart(due)
-                heapq.heappush(self._waiting, (due, user.number, user))
-            self._inactive = [user for user in self._inactive if user.number >= active]
+                heapq.heappush(self._waiting, (due, user.rank, user))
+            self._inactive = [user for user in self._inactive if user.rank >= active]
 
     def _first_pause_s(self, user: VirtualUser) -> float:
         """A random part of a length-biased pause, so that users start in their steady state and not all at once."""

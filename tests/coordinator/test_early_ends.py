@@ -83,13 +83,6 @@ def test_a_steady_run_that_loses_a_worker_has_no_result(simulation):
     assert simulation.seconds < 8
 
 
-def test_a_search_that_loses_a_worker_goes_on_with_the_others(simulation):
-    simulation.at(2, lambda: simulation.cut_off.add("host_1"))
-    ended = simulation.run(2, max=20)
-    assert ended.summary["status"] == "complete"
-    assert "the other 1 carried on" in ended.text
-
-
 def test_a_worker_of_another_version_is_refused_before_any_call(simulation):
     simulation.versions["host_1"] = "0.0.1"
     ended = simulation.run(2, rate=10)

@@ -109,7 +109,8 @@ class UserPool:
         batch = []
         for rank in range(len(self.users), size):
             sessions = self._shared[rank % len(self._shared)] if self._shared else self._new_rotation()
-            batch.append(VirtualUser(self._context, sessions, self._shard.in_fleet(rank), self._on_stopped_itself))
+            number = self._shard.in_fleet(rank)
+            batch.append(VirtualUser(self._context, sessions, rank, number, self._on_stopped_itself))
         self.spawn(batch)
         self.users += batch
         return batch

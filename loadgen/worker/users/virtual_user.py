@@ -65,11 +65,11 @@ class VirtualUser:
     next_iteration: Callable[[], Iteration]
 
     def __init__(
-        self, context: WorkerContext, sessions: SessionRotation, number: int, on_stop: Callable[[VirtualUser], None]
+        self, context: WorkerContext, sessions: SessionRotation, rank: int, number: int, on_stop: Callable[[VirtualUser], None]
     ) -> None:
         self.sessions = sessions
-        self.number = number
-        """In the whole fleet."""
+        self.rank, self.number = rank, number
+        """Among this worker's users, and in the whole fleet as it began."""
         self.iterations = 0
         """Now in flight."""
         self.started_at = 0.0
