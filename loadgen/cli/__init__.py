@@ -19,6 +19,7 @@ COMMANDS = {
     "probe": "check a server's concurrency, recovery and security",
     "report": "rebuild the reports of a stored run",
     "compare": "tell a regression from noise between stored runs",
+    "size": "work out the replicas that a load needs, from a search",
     "schema": "print the JSON Schema of a plan",
 }
 

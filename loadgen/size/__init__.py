@@ -1,0 +1,1 @@
+"""`loadgen size`: from the safe loads of stored searches to a number of replicas."""
