@@ -51,10 +51,8 @@ class PlanJob(Job):
             plan = plan.model_copy(update={"target": plan.target.model_copy(update=address), "workload": workload})
             self.notes.append(self._demo_notice())
             if self.strategy.kind == "knee" and "hold" not in plan.load.model_fields_set:
-                self.notes.append(
-                    f"To finish in about a minute, the demo holds each load for {fmt.duration(_DEMO_HOLD_S)} "
-                    f"(load.hold). A search of your own server holds it for {fmt.duration(plan.load.hold)}."
-                )
+                usual = fmt.duration(plan.load.hold)
+                self.notes.append(f"The demo uses short holds, to end in about a minute. The default is {usual}.")
                 plan = plan.model_copy(update={"load": plan.load.model_copy(update={"hold": _DEMO_HOLD_S})})
             self.plans, self.strategy = {"": plan}, strategy_for(plan, nearby=True)
             match workload:

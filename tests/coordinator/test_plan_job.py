@@ -52,4 +52,4 @@ def test_only_the_demos_search_has_short_holds(tmp_path, monkeypatch, text, hold
     job = PlanJob(Options(plan_file=tmp_path / "plan.yaml"))
     with job.started(remote=False, runs_plan=True):
         assert job.plans[""].load.hold == hold_s
-        assert any("holds each load for 15 s" in note for note in job.notes) == says_so
+        assert any("short holds" in note for note in job.notes) == says_so
