@@ -5,8 +5,9 @@ from collections.abc import Iterator
 from loadgen.metrics import fmt
 from loadgen.metrics.tally import FLOW
 from loadgen.report.blocks import Tile
+from loadgen.strategy.base import Knee
 from loadgen.strategy.capacity import Capacity, RateLimit
-from loadgen.summary.model import KneeSummary
+from loadgen.summary.model import KneeSummary, Summary
 
 _DELAYS = {
     "warm_up": ("Warm-up", "at most, from the first call"),
@@ -19,11 +20,11 @@ _DELAYS = {
 def capacity_tiles(summary: KneeSummary) -> Iterator[Tile]:
     """A run stored by the first release has none, and one that is still going has only the knee's range."""
     knee, capacity = summary.knee, summary.capacity
-    if capacity:
-        yield safe_load_tile(summary, capacity)
+    if knee and capacity:
+        yield safe_load_tile(summary, knee, capacity)
     if knee and (capacity or knee.low or knee.high):
         known = "none" if knee.outcome != "unconfirmed" else "unconfirmed"
-        value = known if knee.value is None else load_text(summary, knee.value)
+        value = known if knee.value is None else _load_text(summary, knee, knee.value)
         yield Tile("Knee", value, fmt.load_range(knee.low, knee.high, knee.over) if knee.low or knee.high else "")
     if not capacity:
         return
@@ -36,16 +37,16 @@ def capacity_tiles(summary: KneeSummary) -> Iterator[Tile]:
     yield Tile("Overloaded for", fmt.clock(capacity.overload_s), f"of the run's {fmt.clock(summary.seconds)}")
 
 
-def safe_load_tile(summary: KneeSummary, capacity: Capacity) -> Tile:
+def safe_load_tile(summary: Summary, knee: Knee, capacity: Capacity) -> Tile:
     if not (safe := capacity.safe):
         return Tile("Safe load", "none", capacity.unconfirmed or "")
     promise = f"p99 under {fmt.duration(safe.p99_ms / 1000)}, errors under {fmt.percent(safe.errors_share)}"
-    return Tile("Safe load", load_text(summary, safe.load), f"{promise}; held for {fmt.clock(safe.seconds)}")
+    return Tile("Safe load", _load_text(summary, knee, safe.load), f"{promise}; held for {fmt.clock(safe.seconds)}")
 
 
-def load_text(summary: KneeSummary, load: float) -> str:
+def _load_text(summary: Summary, knee: Knee, load: float) -> str:
     flows = any(series.method == FLOW for step in summary.steps for series in step.series)
-    return fmt.load(load, summary.knee.over if summary.knee else "rate", flows=flows)
+    return fmt.load(load, knee.over, flows=flows)
 
 
 def _allowance(limit: RateLimit) -> str:

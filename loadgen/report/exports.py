@@ -11,7 +11,6 @@ from loadgen.report.blocks import plain
 from loadgen.report.capacity import safe_load_tile
 from loadgen.summary.folder import write_atomically
 from loadgen.summary.model import (
-    KneeSummary,
     ProbedSummary,
     ProbeFinding,
     Summary,
@@ -61,10 +60,10 @@ def summary_markdown(summary: Summary) -> str:
 def junit_xml(summary: Summary) -> bytes:
     """A shortfall of the server is a failure. A result that could not be had is an error."""
     cases = [(summary.kind, "verdict", _VERDICTS.get(summary.exit_code, "no_data"), summary.verdict)]
-    if isinstance(summary, KneeSummary) and summary.capacity:
-        tile = safe_load_tile(summary, summary.capacity)
-        missing = "fail" if summary.exit_code == ExitCode.FELL_SHORT else "no_data"
-        cases.append((summary.kind, "safe load", "pass" if summary.safe else missing, f"{tile.value}: {tile.note}"))
+    missing = "fail" if summary.exit_code == ExitCode.FELL_SHORT else "no_data"
+    for setup, (knee, capacity) in summary.capacities.items():
+        tile, name = safe_load_tile(summary, knee, capacity), f"safe load on {setup}" if setup else "safe load"
+        cases.append((summary.kind, name, "pass" if capacity.safe else missing, f"{tile.value}: {tile.note}"))
     cases += [("objectives", each.name, each.verdict, each.describe()) for each in summary.objectives]
     cases += [("probes", each.with_setup_in_name().name, each.verdict, each.evidence) for each in _probes(summary)]
     marks = [_JUNIT_MARKS.get(verdict) for _, _, verdict, _ in cases]

@@ -118,5 +118,6 @@ def error_groups_table(summary: Summary) -> Table:
         for each in summary.grouped_errors
     ]
     if dropped := summary.totals.dropped:
-        rows.append([f"{dropped:,}", "dropped", "", "due, and never sent"])
+        why = "; a search keeps the queue of an overload short" * bool(summary.capacities)
+        rows.append([f"{dropped:,}", "dropped", "", f"due, and never sent{why}"])
     return Table(["times", "class", "call", "message"], rows, (1, 2, 3), "Errors over the whole run")

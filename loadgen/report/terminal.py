@@ -97,7 +97,8 @@ def _step_progress(result: StepResult) -> str:
     whole_s = step.warmup_s + step.seconds
     line = f"{step.purpose} at {fmt.load(step.load, step.mode)}: {result.elapsed_s:.0f}"
     line += f" of {whole_s:.0f} s" if whole_s < float("inf") else " s"
-    if result.seconds:
+    # A rate over the window's first moments is mostly chance.
+    if result.seconds >= 0.4:
         p99_ms = fmt.number(milliseconds(calls.latency.percentile_s(99)))
         line += f", goodput {fmt.number(result.goodput())}/s, p99 {p99_ms} ms, {calls.not_ok:,} errors"
     return f"{line}, {result.in_flight:,} in flight"

@@ -232,6 +232,10 @@ class SetupFigures(Struct, kw_only=True):
     transport: str
     settings: dict[str, Any]
     timings: list[Timing] = []
+    knee: Knee | None = None
+    capacity: Capacity | None = None
+    verdict: str = ""
+    """These three come from its search, if the manifest asks for one."""
 
 
 class Contrast(Struct, kw_only=True):
@@ -307,6 +311,11 @@ class Summary(Struct, kw_only=True, tag_field="kind"):
         return max(self.steps, key=lambda step: step.offered, default=None)
 
     @property
+    def capacities(self) -> dict[str, tuple[Knee, Capacity]]:
+        """What each finished search found, by the name of its setup. A run that is one search has no name for it."""
+        return {}
+
+    @property
     def csv_records(self) -> tuple[Sequence[str], Sequence[Figures]]:
         """The columns that come before the figures, and a record for each row."""
         return ("purpose", "mode", "load", "start_s", "seconds", "passed", "reason"), self.steps
@@ -321,6 +330,10 @@ class KneeSummary(Summary, kw_only=True, tag="knee"):
     @property
     def safe(self) -> SafeLoad | None:
         return self.capacity.safe if self.capacity else None
+
+    @property
+    def capacities(self) -> dict[str, tuple[Knee, Capacity]]:
+        return {"": (self.knee, self.capacity)} if self.knee and self.capacity else {}
 
     @property
     def safe_step(self) -> StepFigures | None:
@@ -357,6 +370,10 @@ class MatrixSummary(ProbedSummary, kw_only=True, tag="matrix"):
     setups: list[SetupFigures] = []
     contrasts: list[Contrast] = []
     checklist: list[Consideration] = []
+
+    @property
+    def capacities(self) -> dict[str, tuple[Knee, Capacity]]:
+        return {each.name: (each.knee, each.capacity) for each in self.setups if each.knee and each.capacity}
 
     @property
     def csv_records(self) -> tuple[Sequence[str], Sequence[Figures]]:

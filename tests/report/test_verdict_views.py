@@ -1,6 +1,5 @@
 """What the verdict rests on is in every view, and the figures beside it cover the same time."""
 
-import html
 import random
 from collections import Counter
 
@@ -13,10 +12,7 @@ from loadgen.metrics.meter import Phase
 from loadgen.metrics.worker_report import ErrorSample
 from loadgen.plan.model import Load, Plan
 from loadgen.report.all_stages import all_stages
-from loadgen.report.exports import junit_xml, summary_markdown
-from loadgen.report.html.page import render
 from loadgen.report.html.run import page_of
-from loadgen.report.terminal import final_screen
 from loadgen.strategy.choose import strategy_for
 from loadgen.strategy.step import Step
 from loadgen.summary.aggregator import Aggregator, StepRecord
@@ -24,18 +20,8 @@ from loadgen.summary.environment import TargetInfo
 from loadgen.summary.error_totals import MOST_GROUPS, ErrorTotals
 from loadgen.summary.figures import with_figures
 from loadgen.summary.model import Percentiles, new_summary
+from tests.report.stored import views
 from tests.strategy.results import WORK, measured, tally
-
-
-def views(summary):
-    """Terminal, Markdown, JUnit and HTML, each as one line."""
-    texts = (
-        final_screen(summary, None),
-        summary_markdown(summary),
-        junit_xml(summary).decode(),
-        render(page_of(summary)),
-    )
-    return [" ".join(html.unescape(text).split()) for text in texts]
 
 
 def summary_of(aggregator, kind="steady", **fields):

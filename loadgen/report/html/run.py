@@ -10,7 +10,7 @@ from loadgen.metrics import fmt
 from loadgen.report import tables
 from loadgen.report.all_stages import all_stages
 from loadgen.report.blocks import Badge, Cell, Prose, Table, Tile
-from loadgen.report.capacity import capacity_tiles, load_text
+from loadgen.report.capacity import capacity_tiles, safe_load_tile
 from loadgen.report.html import calls, context, search
 from loadgen.report.html.chart import MAX_LINES, Mark
 from loadgen.report.html.over_time import History, drift_section
@@ -158,8 +158,8 @@ def _fixed_page(
 
 
 def _search_headline(summary: KneeSummary) -> str:
-    if summary.safe:
-        return f"Safe load {load_text(summary, summary.safe.load)}"
+    if summary.knee and summary.capacity and summary.safe:
+        return f"Safe load {safe_load_tile(summary, summary.knee, summary.capacity).value}"
     knee = _knee_headline(summary.knee) if summary.knee else "No knee"
     return f"No safe load. {knee}" if summary.capacity and summary.knee and summary.knee.sustained else knee
 
