@@ -45,7 +45,7 @@ def test_a_search_that_loses_its_last_worker_ends_and_says_so(fleet, how):
 
 def test_a_search_repeats_the_step_on_the_workers_that_are_left(fleet):
     with capacity_server("--ms", 20) as server:
-        master, (_, victim) = fleet.start({"target": server.url, "load": {"max": 80, "warmup": "0s"}}, 2)
+        master, (_, victim) = fleet.start({"target": server.url, "load": {"max": 80, "hold": "2s"}}, 2)
         saved = master.folder / "summary.json"
         wait_for(lambda: saved.exists() and json.loads(saved.read_text())["steps"])
         victim.process.kill()

@@ -10,6 +10,7 @@ from dataclasses import replace
 
 import httpx
 import pytest
+import yaml
 
 from tests.k8s.cluster import K8S
 from tests.k8s.node import LOOPBACK, Node
@@ -53,7 +54,10 @@ def plan_named(name):
 
 
 def test_the_demo_finds_its_servers_knee_and_its_prometheus_sees_it(cluster, tmp_path, stack):
-    objects = cluster.deploy(cluster.overlay("run-demo", ["overlays/demo"]), "run-demo", 7)
+    plan = yaml.safe_load((K8S / "overlays/demo/plan.yaml").read_text())
+    plan["load"]["hold"] = "2s"
+    shortened = {"files": {"plan.yaml": plan}, "configMapGenerator": [plan_named("loadgen-plan")]}
+    objects = cluster.deploy(cluster.overlay("run-demo", ["overlays/demo"], **shortened), "run-demo", 7)
     node = Node(cluster, objects, tmp_path, stack)
     node.start(*pods_of(objects, "reference-server"))
     port, prometheus = node.ports[9090], installed("prometheus/usr/bin/prometheus")

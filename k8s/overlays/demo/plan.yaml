@@ -8,3 +8,5 @@ workload:
 load:
   knee: rate
   max: 1000
+  # Short, for a demo. The default of a minute also shows quotas and slow declines.
+  hold: 15s
