@@ -19,14 +19,16 @@ from loadgen.size.sizing import Sizing, size
 from loadgen.summary.folder import read_summary
 from loadgen.workload.think import mean_think_s
 
+MAX_AGENTS = 1_000_000_000
+
 
 def main(argv: list[str]) -> int:
     parser = _parser()
     args = parser.parse_intermixed_args(argv)
     if args.think is not None and args.agents is None:
         parser.error("--think needs --agents")
-    if args.agents == 0:
-        parser.error("--agents must be at least 1")
+    if args.agents is not None and not 1 <= args.agents <= MAX_AGENTS:
+        parser.error(f"--agents must be at least 1, and at most {MAX_AGENTS:,}")
     if args.replicas and len(args.replicas) != len(args.runs):
         parser.error(f"--replicas needs one count for each run: {len(args.runs)}, not {len(args.replicas)}")
     counts = args.replicas or [None] * len(args.runs)

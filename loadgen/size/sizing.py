@@ -152,14 +152,14 @@ def _on_scaling(runs: list[Measurement], points: list[Measured], needed: int) ->
         hold = runs[0].hold
         if needed > most and hold.server_cpu_cores is not None and hold.server_cpu_cores < _WAITING_CORES * most:
             yield (
-                f"What it waits for is each replica's own. It used only {fmt.number(hold.server_cpu_cores)} cores at "
-                "the safe load, so its limit is not its CPU."
+                f"The server used only {fmt.number(hold.server_cpu_cores)} cores at the safe load, so it waits for "
+                "something, such as a pool or a lock. Each replica has its own."
             )
     elif needed > most:
         yield f"The scaling goes on from {most:,} to {needed:,} replicas by Amdahl's law, and at best in proportion."
     if len(runs) > len(points):
         yield "Of several runs at one count, the lowest safe load holds."
-    yield "Replicas are like those measured, and share the load evenly, also the sessions of one that is lost."
+    yield "Replicas are like those measured and share the load evenly. A lost one's sessions can move to the others."
 
 
 def _on_the_runs(runs: list[Measurement], demand: Demand) -> Iterator[str]:
@@ -171,7 +171,7 @@ def _on_the_runs(runs: list[Measurement], demand: Demand) -> Iterator[str]:
         if run.summary.knee and run.summary.knee.outcome == "above_range":
             yield f"{run.name} found no knee up to its maximum, so fewer replicas may do."
         if run.safe.seconds < _FULL_HOLD_S - 1:
-            yield f"A hold of {fmt.clock(run.safe.seconds)} was enough to meet any quota or slow decline (load.hold)."
+            yield f"A hold of {fmt.clock(run.safe.seconds)} was long enough to show any quota or slow decline (load.hold)."
         if run.summary.environment.network in ("stdio", "loopback"):
             yield "A replica does as well as the server did on the generator's machine, with no network between them."
         if warm_up := next((delay for delay in run.capacity.delays if delay.kind == "warm_up"), None):
