@@ -53,8 +53,9 @@ def test_a_search_repeats_the_step_on_the_workers_that_are_left(fleet):
     summary = ended.summary
     assert (ended.code, summary["knee"]["outcome"]) == (0, "above_range"), ended.text
     assert any("Worker worker2#1 was lost" in warning for warning in summary["warnings"])
-    assert sorted({step["load"] for step in summary["steps"]}) == [10, 20, 40, 80]
-    for step in summary["steps"]:
+    scouting = [step for step in summary["steps"] if step["purpose"] == "scout"]
+    assert [step["load"] for step in scouting] == [10, 20, 40, 80]
+    for step in scouting:
         assert step["passed"]
         assert step["ok"] == pytest.approx(step["load"] * step["seconds"], rel=0.1)
 

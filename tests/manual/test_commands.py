@@ -17,8 +17,8 @@ from tests.support.reference import STDIO_COMMAND, reference_server
 from tests.support.runs import LOCUST, ROOT, run, run_plan, write_plan
 
 EXAMPLE_URL = "https://mcp.example.com/mcp"
-# A fleet needs its other half, and tests/fleet runs both. tests/runs runs the shipped manifest.
-RUN_ELSEWHERE = {"--master", "--worker", "matrix"}
+# A fleet needs its other half, and tests/fleet runs both. tests/matrix and tests/size run their own.
+RUN_ELSEWHERE = {"--master", "--worker", "matrix", "size"}
 
 
 def commands():
