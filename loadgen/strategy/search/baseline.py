@@ -1,7 +1,7 @@
 """How the server behaves under light load, which is what every step is judged against."""
 
 import math
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, field
 from functools import cached_property
 
@@ -11,6 +11,7 @@ from loadgen.protocol.failure import http_kind
 from loadgen.strategy.step import StepResult
 
 TOO_MANY_REQUESTS = http_kind(429)
+NOTICEABLE_S = 0.004
 MOST_BACKGROUND = 0.1
 """A server that fails more of its calls than this under light load is broken."""
 
@@ -21,13 +22,14 @@ class Latencies:
 
     series: Mapping[Series, Histogram] = field(default_factory=dict)
 
-    def plus(self, result: StepResult) -> Latencies:
-        more = {
-            series: Histogram.merged([self.series.get(series, Histogram()), tally.latency])
-            for series, tally in result.series.items()
-            if tally.ok
-        }
-        return Latencies({**self.series, **more})
+    @classmethod
+    def of_steps(cls, results: Iterable[StepResult]) -> Latencies:
+        pooled: dict[Series, Histogram] = {}
+        for result in results:
+            for series, tally in result.series.items():
+                if tally.ok:
+                    pooled.setdefault(series, Histogram()).add(tally.latency)
+        return cls(pooled)
 
     def of(self, wanted: Callable[[Series], bool]) -> Histogram:
         return Histogram.merged(histogram for series, histogram in self.series.items() if wanted(series))
@@ -57,13 +59,13 @@ class Latencies:
     @cached_property
     def scatter(self) -> float:
         """The standard deviation as a share of the mean, without the slowest calls, which one freeze can make."""
-        most_s = self.calls.percentile_s(95) or 0.0
+        most_s = self.calls.percentile_s(98) or 0.0
         bars = [(min(latency_s, most_s), count) for latency_s, count in self.calls.bars()]
         if self.calls.count < 3:
             return 0.5
         mean_s = sum(latency_s * count for latency_s, count in bars) / self.calls.count
         variance = sum((latency_s - mean_s) ** 2 * count for latency_s, count in bars) / self.calls.count
-        return min(1.0, 1.15 * math.sqrt(variance) / mean_s) if mean_s else 0.0
+        return min(2.0, 1.1 * math.sqrt(variance) / mean_s) if mean_s else 0.0
 
     def slowdown(self, result: StepResult) -> float:
         """How many times longer the step's calls took than the same mix does under light load."""
@@ -74,6 +76,16 @@ class Latencies:
         ]
         expected_s = sum(latency.count * mean_s for latency, mean_s in known)
         return sum(latency.total_s for latency, _ in known) / expected_s if expected_s else 1.0
+
+    def typical_ratio(self, result: StepResult) -> float:
+        """As `slowdown`, but by each tool's median."""
+        medians_s = [
+            (tally.ok * (tally.latency.percentile_s(50) or 0.0), tally.ok * (self.series[series].percentile_s(50) or 0))
+            for series, tally in result.series.items()
+            if series in self.series
+        ]
+        expected_s = sum(light_s for _, light_s in medians_s)
+        return sum(seen_s for seen_s, _ in medians_s) / expected_s if expected_s else 1.0
 
     def added_s(self, result: StepResult) -> float:
         """What load added to the mean latency."""
@@ -86,25 +98,41 @@ class Latencies:
 
 
 class Baseline:
+    """It is pooled from the scouts that did not queue, and again from the light steps alone once those are known."""
+
     def __init__(self) -> None:
         self.latencies = Latencies()
         self.unqueued: list[StepResult] = []
         """The steps that those latencies come from."""
         self.warm_ups = 0
-        """How often the server has been seen to get much faster."""
+        """How often the server has been seen to get faster."""
         self._light: list[StepResult] = []
 
-    def learn(self, result: StepResult, *, is_light: bool = False) -> None:
-        """From a step that passed. Errors are learned only from one that is light on purpose."""
-        slowdown, chance = self.latencies.slowdown(result), self.latencies.chance(result)
-        if slowdown < 1 / (1.5 + chance) and result.calls.ok >= 5:
-            # What went before was measured on a server that had not warmed up.
-            self.latencies, self.unqueued, self.warm_ups = Latencies(), [], self.warm_ups + 1
-        if is_light or slowdown <= 1.05 + chance:
-            self.latencies = self.latencies.plus(result)
-            self.unqueued.append(result)
-        if is_light:
-            self._light.append(result)
+    def learn_from_scout(self, result: StepResult) -> None:
+        # By the median, since a test of the mean would leave out every step that had a rare slow call.
+        if self._is_faster(result, 1.5):
+            self._pool([result])
+        elif self.latencies.typical_ratio(result) <= 1.05 + self.latencies.chance(result):
+            self._pool([*self.unqueued, result])
+
+    def learn_from_light(self, result: StepResult) -> None:
+        self._is_faster(result, 1.12)
+        self._light.append(result)
+        now = Latencies.of_steps([result])
+        # A heavier scout may have had a queue in front of a few calls, and an older one a colder server.
+        earlier = [each for each in self.unqueued if calls_per_s(each) <= 1.4 * calls_per_s(result)]
+        self._pool([*(each for each in earlier if now.typical_ratio(each) <= 1.1 + now.chance(each)), result])
+
+    def _is_faster(self, result: StepResult, times: float) -> bool:
+        light = self.latencies
+        ratio = max(light.slowdown(result), light.typical_ratio(result))
+        gained_s = (1 - ratio) * light.iteration_s
+        is_faster = ratio < 1 / (times + light.chance(result)) and gained_s > NOTICEABLE_S and result.calls.ok >= 5
+        self.warm_ups += is_faster
+        return is_faster
+
+    def _pool(self, results: list[StepResult]) -> None:
+        self.unqueued, self.latencies = results, Latencies.of_steps(results)
 
     def background(self, result: StepResult) -> dict[Series, Tally]:
         """The errors that load did not cause: those of light steps with half this one's calls a second, or less."""

@@ -75,7 +75,7 @@ def _may_be_background(search: Search, trial: Trial) -> bool:
     calls = trial.result.calls
     if search.baseline.background(trial.result) or any(each.purpose == LIGHT for each in search.trials[-6:]):
         return False
-    lighter = [each.result.calls for each in search.trials[:-1] if each.passed or not each.result.step.scored]
+    lighter = [each.result.calls for each in search.trials[:-1] if each.passed or each is search.trials[0]]
     expected = sum(each.offered for each in lighter) * (calls.error_share or 0.0)
     return expected < 5 or sum(each.not_ok for each in lighter) > expected / 4
 

@@ -1,5 +1,6 @@
 """From an estimate to a knee: hold it for over a minute, and look above it for a capacity that has moved."""
 
+import math
 from statistics import fmean
 
 from loadgen.strategy.capacity import Delay
@@ -8,6 +9,7 @@ from loadgen.strategy.search.rules import HOLD, PEAK, SHORT_HOLD, TAIL_SLACK_S
 from loadgen.strategy.search.state import Changed, Ended, KneeEstimate, Procedure, Search, Trial
 
 MOST_FAILED_HOLDS = 8
+MOST_WARM_UPS = 4
 ABOVE = 1.15
 RISEN = 1.25
 """A capacity that is so many times what it was has changed. Less than that is a server whose speed wanders."""
@@ -18,21 +20,19 @@ LEAST_STEADINESS = 0.6
 
 def confirm(search: Search, estimate: KneeEstimate) -> Procedure[Trial]:
     """Returns the hold that passed."""
-    search.knee, search.above, search.steadiness = None, estimate.above, 1.0
+    search.knee, search.above, search.steadiness, search.least_served = None, estimate.above, 1.0, math.inf
     search.low, search.high = estimate.load, estimate.high
     overloads = _what_got_through(search, estimate)
     is_measured = bool(overloads)
     search.stage = "short hold"
-    warm_ups = search.baseline.warm_ups
-    light = yield from measure_light_load(search, estimate.load)
-    # An estimate of a server that has warmed up since is of no use. A closed loop may have mistaken a queue for cold.
-    if search.baseline.warm_ups > warm_ups and not search.rate_limit and search.baseline.latencies.iteration_s > 0.005:
-        raise Changed((yield from bracket.locate(search, light if search.steps.mode == "rate" else None)))
+    yield from _see_if_warmer(search, estimate)
 
     load, has_time = estimate.load, search.left_s > 1.7 * search.steps.hold_s
     if has_time and has_time_to_look_again(search, estimate) and not search.rate_limit:
         # A quarter of a hold is enough for most servers to warm up or scale out, which would waste a whole one.
         load = (yield from _hold(search, load, SHORT_HOLD)).load
+        if search.seeks_plateau and search.baseline.warm_ups:
+            yield from _see_if_warmer(search, estimate)
         again = yield from look_above(search, estimate, load, overloads)
         if load == estimate.load and again:
             estimate, load = again, again.load
@@ -48,9 +48,19 @@ def confirm(search: Search, estimate: KneeEstimate) -> Procedure[Trial]:
         search.high = max(search.high, again.high)
     if overloads and min(overloads) < STEADY * max(overloads):
         search.steadiness = max(LEAST_STEADINESS, min(overloads) / max(overloads))
-        search.low = search.steps.snap(min(knee.load, search.steadiness * max(knee.load, 0.97 * max(overloads))))
+        search.least_served = search.steadiness * max(knee.load, bracket.UNDER_CAPACITY * max(overloads))
+        search.low = search.steps.snap(min(knee.load, search.least_served))
         search.high = search.high and max(search.high, search.steps.snap(max(overloads)))
     return knee
+
+
+def _see_if_warmer(search: Search, estimate: KneeEstimate) -> Procedure[None]:
+    """Measures light load. An estimate of a server that has got faster since is of no use."""
+    before = search.baseline.warm_ups
+    light = yield from measure_light_load(search, estimate.load)
+    if before < search.baseline.warm_ups <= MOST_WARM_UPS and not search.rate_limit:
+        # A closed loop's knee may also have fallen, since its calls take less time.
+        raise Changed((yield from bracket.locate(search, light if search.steps.mode == "rate" else None)))
 
 
 def measure_light_load(search: Search, load: float, seconds: float = 0.0) -> Procedure[Trial]:
@@ -82,12 +92,13 @@ def look_above(
     if not above or search.rate_limit or search.is_fragile:
         return None
     on_plateau = above.passed
+    risen = (RISEN + search.goodput_error(above)) * estimate.capacity
     step = steps.narrow(steps.above(max(estimate.capacity, held), 1.5 if on_plateau else ABOVE), PEAK)
     if step.load <= held or steps.lasts_s(step) > search.left_s:
         return None
     low = next((each for each in reversed(search.trials) if each.passed and each.load == held), None)
     trial = yield from bracket.attempt(search, step, low)
-    if _is_saturated(search, trial) and not (on_plateau and trial.served > RISEN * estimate.capacity):
+    if _is_saturated(search, trial) and not (on_plateau and trial.served > risen):
         overloads.append(trial.served)
         return None
     if not trial.passed or (steps.mode == "rate" and trial.served < 1.07 * estimate.capacity):
@@ -95,9 +106,8 @@ def look_above(
 
     so_far = search.stage, search.low, search.high
     again = yield from bracket.locate(search, trial)
-    if again.capacity > (RISEN if search.knee or held < estimate.load else ABOVE) * estimate.capacity:
-        if again.capacity > RISEN * estimate.capacity:
-            search.note(Delay("scale_out", trial.result.start_s - _first_overload(search, above).result.start_s))
+    if again.capacity > risen:
+        search.note(Delay("scale_out", trial.result.start_s - _first_overload(search, above).result.start_s))
         raise Changed(again)
     search.stage, search.low, search.high = so_far
     overloads += _what_got_through(search, again)
@@ -123,11 +133,11 @@ def _hold(search: Search, load: float, purpose: str) -> Procedure[Trial]:
         # A bucket that has run dry is empty only now, and only at this load.
         yield from memory.retest(search, load if trial.rule == "errors" else steps.snap(0.7 * load))
         search.above, search.high = trial, load
-        if failures == 3 and trial.rule != "backlog":
+        if failures == 2 and trial.rule != "backlog":
             # A rare slow call or error, which a few seconds of light load did not show, fails a hold at any load.
-            before_s = search.baseline.latencies.p99_s
-            calls = (yield from measure_light_load(search, load, steps.hold_s / 2)).result.calls
-            if calls.not_ok > 0.005 * calls.offered or search.baseline.latencies.p99_s > 2 * before_s:
+            before_s = search.baseline.latencies.calls.max_s
+            calls = (yield from measure_light_load(search, load, steps.hold_s / 3)).result.calls
+            if calls.not_ok > 0.005 * calls.offered or calls.latency.max_s > before_s + TAIL_SLACK_S:
                 load, search.above, search.high = first
                 continue
         lower = steps.below(load, _share_to_try(search, trial, failures))

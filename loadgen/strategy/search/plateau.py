@@ -1,7 +1,5 @@
 """The knee of a closed loop with no latency objective: the smallest load that reaches 95% of the peak goodput."""
 
-import math
-
 from loadgen.strategy.search import memory
 from loadgen.strategy.search.rules import PEAK
 from loadgen.strategy.search.state import Ended, KneeEstimate, Procedure, Search, Trial
@@ -48,7 +46,7 @@ def find(search: Search, passes: list[Trial]) -> Procedure[KneeEstimate]:
     if peak.served < 0.7 * best.served:
         yield from memory.retest(search, steps.snap(0.8 * best.served))
     # A server may collapse as soon as it queues, and then the peak is the scout before.
-    if not peak.passed or peak.goodput < best.goodput * (1 - _doubt(search, best)) / 1.08:
+    if not peak.passed or peak.goodput < best.goodput * (1 - search.goodput_error(best)) / 1.08:
         peak = best
 
     load, stride = min(peak.load, steps.snap(0.97 * peak.served)), 1.04
@@ -73,19 +71,10 @@ def _measure(search: Search, load: float, purpose: str = PEAK) -> Procedure[Tria
 def _suffices(search: Search, trial: Trial, peak: Trial) -> bool:
     if not trial.passed:
         return False
-    goodput = trial.goodput * (1 + _doubt(search, trial) / 2)
+    goodput = trial.goodput * (1 + search.goodput_error(trial) / 2)
     # Time on the wire leaves slots briefly empty. One more session would fill those gaps, and has no slot itself.
     if goodput >= NEAR_SHARE * peak.goodput and peak.goodput - goodput < 0.85 * search.steps.calls_per_unit:
         return True
     # The benefit of the doubt goes to a load that would reach the peak if nothing slowed it.
     could = trial.load >= PEAK_SHARE * peak.served
-    return trial.goodput * (1 + could * _doubt(search, trial)) >= PEAK_SHARE * peak.goodput
-
-
-def _doubt(search: Search, trial: Trial) -> float:
-    """Two standard errors of its goodput, as a share."""
-    scatter = 1.0 if search.steps.think_s else search.baseline.latencies.scatter
-    answers = max(1.0, trial.goodput * trial.result.seconds)
-    # Each call that is in flight at either end of the window may fall on either side of it.
-    in_flight = trial.goodput * search.baseline.latencies.iteration_s
-    return 2 * math.sqrt(scatter**2 * answers + in_flight / 3) / answers
+    return trial.goodput * (1 + could * search.goodput_error(trial)) >= PEAK_SHARE * peak.goodput

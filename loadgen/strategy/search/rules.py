@@ -66,7 +66,7 @@ class Rules:
         if calls.not_ok >= 5 and exceeds_share(calls.not_ok, math.ceil(expected), share):
             return _errors(calls, None)
         if step.purpose in (SHORT_HOLD, HOLD) and not self._objectives.bound_latency:
-            limit_s = self._tail_limit_s(self._light.p99_s)
+            limit_s = self._tail_limit_s(self._light.calls)
             # One pause can slow 1% of the calls so far, and not 1% of all. It does not slow them by twice the limit.
             for most_s, among in ((limit_s, expected), (2 * limit_s, calls.offered)):
                 if slower_than(running.series, most_s) > 3 + 0.01 * among:
@@ -151,7 +151,7 @@ class Rules:
             if behind <= 3 + SHORTFALL_SHARE * due + light.scatter * math.sqrt(due):
                 continue
             # A pause at the window's end leaves as many behind, but only a queue makes the other calls wait too.
-            if behind > due / 2 or added > 0.2 * min(behind / due * result.seconds, 0.2 + light.iteration_s):
+            if behind > due / 4 or added > 0.2 * min(behind / due * result.seconds, 0.2 + light.iteration_s):
                 subject = f"`{culprit}`" if culprit and len(group) == 1 else "the server"
                 yield Judgement(
                     False, f"{subject} answered only {1 - behind / due:.0%} of the load", "backlog", culprit
@@ -178,7 +178,7 @@ class Rules:
                 continue
             limits = {
                 50: MEDIAN_TIMES * max(usual.mean_s or 0.0, light.calls.mean_s or 0.0) + MEDIAN_SLACK_S,
-                99: self._tail_limit_s(max(usual.percentile_s(99) or 0.0, light.p99_s)),
+                99: max(self._tail_limit_s(usual), self._tail_limit_s(light.calls)),
             }
             for rank, limit_s in limits.items():
                 if (rank == 50 or tally.ok >= 200) and (seen_s := percentile_s(tally, rank) or 0.0) > limit_s:
@@ -209,8 +209,9 @@ class Rules:
         return _stands_out(self._added_s(result), result.series)
 
     @staticmethod
-    def _tail_limit_s(light_p99_s: float) -> float:
-        return TAIL_TIMES * light_p99_s + TAIL_SLACK_S
+    def _tail_limit_s(light: Histogram) -> float:
+        """A few hundred light calls may have had fewer than 1% of a slow kind that is commoner than that."""
+        return max(TAIL_TIMES * (light.percentile_s(99) or 0.0), light.max_s) + TAIL_SLACK_S
 
     def _generator_fault(self, result: StepResult, failure: Judgement | None) -> str | None:
         open_loop, iteration_s = result.step.mode == "rate", self._light.iteration_s

@@ -40,8 +40,9 @@ class Surge:
 def find(search: Search, held: Trial) -> Procedure[None]:
     """Sets the search's safe load, or else says why there is none."""
     steps, surge, failed_holds = search.steps, None, 0
-    share = min(FRAGILE_SHARE if search.is_fragile else 1.0, FIRST_SHARE * math.sqrt(search.steadiness))
-    load = steps.snap(held.load * share)
+    share = FRAGILE_SHARE if search.is_fragile else FIRST_SHARE
+    # A few overloads do not show the slowest that a server gets, and the more they differ the less they show.
+    load = steps.snap(min(share * held.load, FIRST_SHARE * search.least_served * math.sqrt(search.steadiness)))
     while True:
         search.stage = "safe hold" if surge else "surge"
         if search.left_s < seconds_needed(search, load, surged=bool(surge)):
@@ -193,8 +194,11 @@ def _surge(search: Search, knee_load: float, before: Trial) -> Procedure[Surge]:
         slices.extend((seconds + end_s, tally) for end_s, tally in result.timeline if end_s <= result.seconds + 0.6)
         if _calm_from_s(search, slices, before.result.calls) is not None:
             return Judgement(True)
-        answered = sum(count for series, count in result.ended.items() if not series.is_flow) / max(result.seconds, 0.1)
-        falls_behind = steps.mode == "rate" and answered < 0.85 * before.goodput - 2 * math.sqrt(before.goodput)
+        # A server that answers nothing may be about to come back. One that answers too slowly has a growing queue.
+        too_few = 0.9 * before.goodput - math.sqrt(before.goodput)
+        falls_behind = steps.mode == "rate" and all(
+            0 < tally.ok < too_few and not tally.failed for _, tally in slices[-CALM_SLICES:]
+        )
         if falls_behind or seconds + result.seconds > search.patience_s:
             return Judgement(False, "the server did not recover from a surge", "backlog")
         return Judgement(None, "still recovering")

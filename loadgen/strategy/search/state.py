@@ -106,6 +106,8 @@ class Search:
         self.above: Trial | None = None
         self.steadiness = 1.0
         """The least that the server got through in an overload, as a share of the most."""
+        self.least_served = math.inf
+        """Where that wanders, the knee at the server's slowest."""
         self.safe: SafeLoad | None = None
         self.unconfirmed: str | None = None
         self.rate_limit: RateLimit | None = None
@@ -134,6 +136,14 @@ class Search:
     def is_fragile(self) -> bool:
         """An overload has been seen to outlast its cause."""
         return bool(self.delays.keys() & {"collapse", "slow_recovery"})
+
+    def goodput_error(self, trial: Trial) -> float:
+        """Two standard errors of its goodput, as a share."""
+        light = self.baseline.latencies
+        scatter = max(light.scatter, 1.0 if self.steps.think_s else 0.0)
+        answers = max(1.0, trial.goodput * trial.result.seconds)
+        # Each call that is in flight at either end of the window may fall on either side of it.
+        return 2 * math.sqrt(scatter**2 * answers + trial.goodput * light.iteration_s / 3) / answers
 
     def note(self, delay: Delay) -> None:
         longest = max(delay, self.delays.get(delay.kind, delay), key=lambda each: each.seconds)
@@ -169,7 +179,10 @@ class Search:
 
     def _learn(self, result: StepResult) -> None:
         step = result.step
-        self.baseline.learn(result, is_light=step.purpose == LIGHT)
+        if step.purpose == LIGHT:
+            self.baseline.learn_from_light(result)
+        elif step.purpose == SCOUT or self.baseline.latencies.slowdown(result) < 0.5:
+            self.baseline.learn_from_scout(result)
         if step.purpose in (SHORT_HOLD, HOLD):
             self.steps.pause_s = min(1.0, result.calls.latency.percentile_s(99) or 0.0)
         if step.max_calls_per_s == self.steps.ceiling.calls_per_s and self.steps.is_paced(result):

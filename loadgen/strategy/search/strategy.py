@@ -47,7 +47,7 @@ def _warm_up(search: Search) -> Procedure[None]:
     """One iteration at a time, to learn how long an iteration takes."""
     for _ in range(SILENT_STEPS):
         result = (yield from search.run(search.steps.one_at_a_time())).result
-        search.baseline.learn(result)
+        search.baseline.learn_from_scout(result)
         if result.warmup.ok or any(tally.ok for tally in result.series.values()):
             return
     raise Ended("refusing")

@@ -1,5 +1,6 @@
 """What a search found, in words and as an exit code."""
 
+import math
 from collections.abc import Iterator
 
 from msgspec.structs import replace
@@ -236,17 +237,22 @@ def _delays(search: Search) -> Iterator[Delay]:
 
 
 def _warm_up_s(search: Search) -> float | None:
-    """From the first call until latency was near what it came to be, if it began at over twice that."""
+    """From the first call until latency was near what it came to be, if it began far above that."""
     light = search.baseline.latencies
     if not search.trials:
         return None
     first = search.trials[0].result
-    if light.slowdown(first) < 2 + light.chance(first) or light.added_s(first) < 0.01:
+    if (
+        not search.baseline.warm_ups
+        or light.typical_ratio(first) < 1.5 + light.chance(first)
+        or light.added_s(first) < 0.01
+    ):
         return None
     for trial in search.trials[1:]:
         result = trial.result
         for end_s, tally in result.timeline:
-            if tally.ok >= 3 and (tally.latency.mean_s or 0.0) <= 1.5 * (light.calls.mean_s or 0.0):
+            near_s = (1.12 + light.scatter / math.sqrt(max(1, tally.ok))) * (light.calls.percentile_s(50) or 0.0)
+            if tally.ok >= 3 and (tally.latency.percentile_s(50) or 0.0) <= near_s:
                 return round(result.start_s + result.step.warmup_s + end_s - first.start_s)
     return None
 
