@@ -30,7 +30,9 @@ class Diagnosis(NamedTuple):
 
 
 def lightest_step(summary: KneeSummary) -> StepFigures | None:
-    return min((step for step in summary.steps if step.passed and step.ok), key=lambda step: step.load, default=None)
+    """A step that was run to measure light load has more calls than a scout."""
+    passed = (step for step in summary.steps if step.passed and step.ok)
+    return min(passed, key=lambda step: (step.purpose != "light", step.load), default=None)
 
 
 def diagnose(summary: KneeSummary) -> Diagnosis | None:

@@ -63,23 +63,25 @@ def test_it_reads_in_light_and_dark_on_a_phone_in_print_and_without_colour(brows
 
 
 def searched(server, **load):
-    plan = Plan(load=Load(**load))
+    plan = Plan(load=Load(hold=10, **load))
     run, strategy, aggregator = simulate(plan, server), strategy_for(plan, nearby=True), Aggregator()
     for count, result in enumerate(run.history, 1):
         judgement = strategy.judge(run.history[:count])
         aggregator.steps.append(StepRecord(result, 0.0, 1, judgement=judgement, settled=True))
     ended = run.conclusion
-    summary = KneeSummary(status="complete", exit_code=ended.exit_code, verdict=ended.verdict, knee=ended.knee)
+    summary = KneeSummary(
+        status="complete", exit_code=ended.exit_code, verdict=ended.verdict, knee=ended.knee, capacity=ended.capacity
+    )
     return with_figures(summary, aggregator)
 
 
 @pytest.mark.parametrize(
     ("server", "load", "outcome", "headline", "badge"),
     [
-        (Server(tools=(("a", 3, 1.0), ("b", 1, 2.0))), {}, "found", "Knee at", "Valid"),
+        (Server(tools=(("a", 3, 1.0), ("b", 1, 2.0))), {}, "found", "Safe load", "Valid"),
         (Server(), {"knee": "concurrency"}, "found", "sessions", "Valid"),
-        (Server(limit=50, burst=5), {}, "rate_limited", "Rate limit at", "Valid"),
-        (Server(), {"max": 50}, "above_range", "No knee up to 50/s", "Valid"),
+        (Server(limit=50, burst=5), {}, "rate_limited", "Safe load", "Valid"),
+        (Server(), {"max": 50}, "above_range", "Safe load", "Valid"),
         (Server(background=0.5), {}, "below_range", "Fails at the lightest load", "Fell short"),
         (Server(dies_at_s=6), {}, "refusing", "The server stopped serving", "Fell short"),
         (Server(slots=1000, service_s=0.2), {"max_in_flight": 20}, "generator_limited", "generator", "Not a valid"),

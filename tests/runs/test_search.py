@@ -18,6 +18,7 @@ def test_with_no_target_the_demo_finds_the_reference_servers_three_numbers_over_
     assert "known capacity is 200/s" in summary["verdict"]
     assert summary["verdict"] in ended.text
     assert "knee hold: knee " in ended.out
+    assert "The holds were short" in summary["verdict"]
     for step in summary["steps"]:
         assert any(line.startswith(step["purpose"]) for line in ended.out.splitlines())
 

@@ -234,7 +234,7 @@ def _label_marks(group: Element, dots: Sequence[Element], chart_width: int) -> N
         x, width = _centre(dot)[0], len(label) * 8
         centred = max(-20.0, min(x - width / 2, chart_width - 50.0 - width))
         # On the second line it stands beside its mark, which would otherwise strike it through.
-        for (y, free), left in zip(free_from.items(), (centred, min(x, chart_width - 50.0 - width)), strict=True):
+        for (y, free), left in zip(free_from.items(), (centred, min(x + 4, chart_width - 50.0 - width)), strict=True):
             if left >= free:
                 SubElement(group, "text", x=f"{left + width / 2:.1f}", y=y).text = label
                 free_from[y] = left + width + 4

@@ -73,7 +73,7 @@ def why_section(summary: KneeSummary) -> PageSection:
     failed = diagnosis.step
     rule = RULES.get(knee.rule or "", "Calls failed") + (f" in `{knee.culprit}`" if knee.culprit else "")
     cards = [
-        Tile("What gave way first", rule, f"At {failed.load_text}: {knee.reason}."),
+        Tile("What gave way first", rule, f"At {failed.load_text}: {failed.reason or knee.reason}."),
         Tile("Computing or waiting", diagnosis.answer, diagnosis.evidence),
     ]
     blocks: list[Block] = [Cards(cards), _around_the_knee(summary), Charts(list(_cause_charts(summary)))]
@@ -117,14 +117,19 @@ def _cause_charts(summary: KneeSummary) -> Iterator[Chart]:
     shown = sorted(heaviest.busiest_first, key=lambda series: series.label != culprit)[:MAX_LINES]
     if len(shown) > 1:
         yield curves.chart("Median of each tool", LATENCY, [_median_line(curves, series) for series in shown])
-    if len(shown) <= 1 or any(step.error_share for step in curves.steps):
-        errors = curves.line("errors", lambda step: None if step.error_share is None else step.error_share * 100)
-        yield curves.chart("Errors against load", Axis("% of calls", reach=1), [errors])
+    if len(shown) <= 1 or any(map(_failed_percent, curves.steps)):
+        errors = curves.line("errors", _failed_percent)
+        yield curves.chart("Errors against load", Axis("% of calls sent", reach=1), [errors])
     cpu = [
         curves.line("server", lambda step: step.server_cpu_cores),
         curves.line("busiest generator worker", lambda step: step.generator_cpu_share),
     ]
     yield curves.chart("CPU against load", CORES, cpu)
+
+
+def _failed_percent(step: StepFigures) -> float | None:
+    """Without dropped calls: a search drops them itself, to keep the queue of an overload short."""
+    return 100 * (step.failed + step.timed_out) / step.sent if step.sent else None
 
 
 def _median_line(curves: Curves, wanted: SeriesFigures) -> Line:
