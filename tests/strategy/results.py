@@ -44,9 +44,13 @@ def measured(step, series, workers=(), in_flight_cap=2000, **fields):
 
 def conclusion(plan, measure):
     """Run a plan's strategy, with `measure` turning each step into its result."""
-    strategy, history = strategy_for(plan, nearby=True), []
+    strategy, history, now_s = strategy_for(plan, nearby=True), [], 0.0
     while not isinstance(move := strategy.next(history), Conclusion):
-        history.append(measure(move))
+        history.append(result := measure(move))
+        result.start_s, result.elapsed_s = now_s, move.warmup_s + move.seconds
+        now_s += result.elapsed_s
+        if move.purpose == "recovery":
+            result.timeline = [(second + 1, result.calls) for second in range(int(move.seconds))]
     return move
 
 

@@ -16,6 +16,7 @@ from loadgen.strategy.choose import strategy_for
 from loadgen.strategy.schedule import due_times
 from loadgen.strategy.step import QUICKEST, StepResult, Trends, WorkerHealth
 from loadgen.workload.think import think_times
+from tests.servers.stateful import parse
 
 REPORT_S = 0.5
 BETWEEN_STEPS_S = 0.05
@@ -113,6 +114,18 @@ class Server:
         return end, "tool_error" if self.background and rng.random() < self.background else None
 
 
+class Stateful(Server):
+    """The behaviour of tests/servers/stateful.py, by its flags."""
+
+    def __init__(self, flags, seed=0):
+        self.behaviour, _ = parse([*flags.split(), "--seed", str(seed)])
+        super().__init__(tools=tuple((name, 1, 1.0) for name in self.behaviour.names))
+
+    def answer(self, now, tool, factor, rng):
+        end, refusal = self.behaviour.answer(now)
+        return self.freezes.thaw(end), refusal
+
+
 @dataclass
 class Generator:
     cost_s: float = 0.00003
@@ -161,7 +174,7 @@ class Simulation:
         return Run(move, history, self.now)
 
     def run_step(self, step, cut_short):
-        result = self.result = StepResult(step, self.load.max_in_flight, workers={"local": WorkerHealth()})
+        result = self.result = StepResult(step, self.load.max_in_flight, self.now, workers={"local": WorkerHealth()})
         result.trends, self.slice_latencies_s = Trends([], [], [], defaultdict(list)), defaultdict(list)
         self.allowed_at = 0.0
         start = self.now
@@ -169,7 +182,10 @@ class Simulation:
         self.ready, self.timed, self.lags = [], defaultdict(list), []
         self.slice = Tally()
         if step.mode == "rate":
-            schedule = (start + due for due in due_times(step, 0, 1, self.load.arrivals, self.rng.getrandbits(32)))
+            schedule = (
+                start + due
+                for due in due_times(step, 0, 1, step.arrivals or self.load.arrivals, self.rng.getrandbits(32))
+            )
         else:
             schedule, thinks = iter(()), step.mode == "agents"
             self.ready = sorted(start + thinks * self.first_pause_s() for _ in range(int(step.load)))
@@ -196,6 +212,7 @@ class Simulation:
                 self.now = max(self.now, self.next_end())
                 self.end_call()
             self.record()
+            result.elapsed_s = self.now - start
             self.now += BETWEEN_STEPS_S
         return result
 
@@ -208,6 +225,9 @@ class Simulation:
 
     def begin_call(self, due):
         result = self.result
+        # After a step that did not drain, the sessions beyond this step's number leave.
+        if result.step.mode != "rate" and len(self.in_flight) + len(self.ready) >= result.step.load:
+            return
         if cap := result.step.max_calls_per_s:
             if due < self.allowed_at:
                 heappush(self.ready, self.allowed_at)
@@ -219,7 +239,7 @@ class Simulation:
         self.begun += scored
         if self.begun == result.step.iterations:
             self.closes = due
-        if result.step.mode == "rate" and len(self.in_flight) >= result.in_flight_cap:
+        if result.step.mode == "rate" and len(self.in_flight) >= (result.step.max_in_flight or result.in_flight_cap):
             tally.dropped += 1
             self.slice.dropped += scored
             return

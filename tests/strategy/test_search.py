@@ -7,10 +7,10 @@ import pytest
 
 from loadgen.errors import ExitCode
 from loadgen.plan.model import Entry, Load, Plan, Slo
-from loadgen.strategy.base import Conclusion
-from tests.strategy.results import FLOW, WORK, measured, tally, worker
-from tests.strategy.search_simulator import CASES, IDEAL, WITH_MEMORY, Stateful, search, strategy
-from tests.strategy.simulator import Freezes, Generator, Server
+from loadgen.strategy.choose import strategy_for
+from tests.strategy.results import FLOW, WORK, conclusion, measured, tally, worker
+from tests.strategy.simulator import Freezes, Generator, Server, Stateful, simulate
+from tests.strategy.sweep import CASES, IDEAL, WITH_MEMORY
 
 LOOPS = ["rate", "concurrency", "agents"]
 SEVEN_CALLS = Entry(flow="checkout", steps=["work", Entry(think=1), Entry(parallel=["work"] * 6)])
@@ -19,20 +19,13 @@ SEVEN_CALLS = Entry(flow="checkout", steps=["work", Entry(think=1), Entry(parall
 def run(server=None, generator=None, slo=None, workload=(), nearby=True, seed=0, **load):
     """Holds are short unless a test asks for more, which keeps the suite quick."""
     plan = Plan(load=Load(**{"hold": 10, **load}), slo=slo or Slo(), workload=list(workload))
-    return search(
+    return simulate(
         plan, Stateful(server, seed) if isinstance(server, str) else server or Server(), seed, generator, nearby
     )
 
 
-def concluded(plan, measure):
-    """With `measure` turning each step into its result."""
-    searching, history, now_s = strategy(plan), [], 0.0
-    while not isinstance(step := searching.next(history), Conclusion):
-        history.append(result := measure(step))
-        result.start_s, result.elapsed_s = now_s, step.warmup_s + step.seconds
-        result.timeline = [(second + 1, result.calls) for second in range(int(step.seconds))]
-        now_s += result.elapsed_s
-    return step
+def strategy(plan, nearby=True):
+    return strategy_for(plan, nearby=nearby)
 
 
 def scored(done):
@@ -143,7 +136,7 @@ def test_errors_that_rise_slowly_with_the_load_earn_no_allowance():
         errors = round(calls * min(0.9, step.load / 10_000))
         return measured(step, {WORK: tally(calls - errors, tool_error=errors)})
 
-    assert 80 < concluded(Plan(), measure).knee.value < 200
+    assert 80 < conclusion(Plan(), measure).knee.value < 200
 
 
 def test_the_plans_objectives_are_the_promise():
@@ -253,7 +246,7 @@ def test_a_ceiling_over_rate_counts_the_calls_in_flows(workload, flow_share, mos
         offered.append(step.load * (1 + 6 * flow_share) if step.mode == "rate" else step.max_calls_per_s)
         return measured(step, {WORK: tally(iterations + 6 * flows), FLOW: tally(flows)})
 
-    ended = concluded(Plan(workload=workload, load=Load(max=most)), measure)
+    ended = conclusion(Plan(workload=workload, load=Load(max=most)), measure)
     assert (ended.knee.outcome, ended.exit_code) == ("above_range", ExitCode.OK)
     assert 0.9 * most < ended.knee.sustained * (1 + 6 * flow_share) <= max(offered) <= 1.03 * most
 
@@ -327,7 +320,7 @@ def test_verdicts_that_do_not_repeat_give_no_knee():
         fails = "hold" in step.purpose or (step.scored and step.load > 300)
         return measured(step, {WORK: tally(calls, tool_error=calls // 8 * fails)})
 
-    ended = concluded(Plan(), fails_every_hold)
+    ended = conclusion(Plan(), fails_every_hold)
     assert (ended.knee.outcome, ended.knee.value, ended.exit_code) == ("unstable", None, ExitCode.INVALID)
 
 
@@ -387,8 +380,8 @@ def test_one_strained_worker_of_three_is_enough_to_void_a_knee(over, strained):
         return measured(step, {WORK: tally(sent, latency_s)}, workers, ended={WORK: answers})
 
     plan = Plan(load=Load(knee=over, hold=5))
-    assert concluded(plan, lambda step: measure(step, worker(cpu=0.6, starved=0.1))).knee.outcome == "found"
-    assert concluded(plan, lambda step: measure(step, strained)).knee.outcome == "generator_limited"
+    assert conclusion(plan, lambda step: measure(step, worker(cpu=0.6, starved=0.1))).knee.outcome == "found"
+    assert conclusion(plan, lambda step: measure(step, strained)).knee.outcome == "generator_limited"
 
 
 def test_running_out_of_descriptors_is_the_generators_limit():
@@ -396,7 +389,7 @@ def test_running_out_of_descriptors_is_the_generators_limit():
         calls = math.ceil(step.load * step.seconds)
         return measured(step, {WORK: tally(calls, generator_limit=calls // 4 * (step.load > 100))})
 
-    assert concluded(Plan(), measure).knee.outcome == "generator_limited"
+    assert conclusion(Plan(), measure).knee.outcome == "generator_limited"
 
 
 def test_a_cap_too_small_for_a_healthy_server_is_the_generators_limit():
@@ -426,7 +419,7 @@ def test_tasks_that_raise_fail_a_search_whose_calls_all_succeed():
             step, {WORK: tally(iterations), FLOW: tally(iterations - iterations // 20, task_exception=iterations // 20)}
         )
 
-    ended = concluded(Plan(load=Load(max=100)), measure)
+    ended = conclusion(Plan(load=Load(max=100)), measure)
     assert ended.exit_code == ExitCode.FELL_SHORT
     assert "100 iterations/s" in ended.verdict
     assert "task_exception" in " ".join(ended.warnings)

@@ -65,27 +65,24 @@ class Latencies:
             return 0.5
         mean_s = sum(latency_s * count for latency_s, count in bars) / self.calls.count
         variance = sum((latency_s - mean_s) ** 2 * count for latency_s, count in bars) / self.calls.count
-        return min(2.0, 1.1 * math.sqrt(variance) / mean_s) if mean_s else 0.0
+        # The jitter of a very quick call is that of the machines, and says nothing of the server.
+        return min(2.0, 1.1 * math.sqrt(variance) / max(mean_s, NOTICEABLE_S))
 
     def slowdown(self, result: StepResult) -> float:
         """How many times longer the step's calls took than the same mix does under light load."""
-        known = [
-            (tally.latency, self.series[series].mean_s or 0.0)
-            for series, tally in result.series.items()
-            if series in self.series and not (series.is_flow and self.calls.count)
-        ]
-        expected_s = sum(latency.count * mean_s for latency, mean_s in known)
-        return sum(latency.total_s for latency, _ in known) / expected_s if expected_s else 1.0
+        return self._ratio(result, lambda latency: latency.mean_s)
 
     def typical_ratio(self, result: StepResult) -> float:
-        """As `slowdown`, but by each tool's median."""
-        medians_s = [
-            (tally.ok * (tally.latency.percentile_s(50) or 0.0), tally.ok * (self.series[series].percentile_s(50) or 0))
-            for series, tally in result.series.items()
-            if series in self.series
-        ]
-        expected_s = sum(light_s for _, light_s in medians_s)
-        return sum(seen_s for seen_s, _ in medians_s) / expected_s if expected_s else 1.0
+        """As `slowdown`, but by each tool's p80, which a queue moves and a rare slow call does not."""
+        return self._ratio(result, lambda latency: latency.percentile_s(80))
+
+    def _ratio(self, result: StepResult, figure_s: Callable[[Histogram], float | None]) -> float:
+        seen_s = expected_s = 0.0
+        for series, tally in result.series.items():
+            if series in self.series and not (series.is_flow and self.calls.count):
+                seen_s += tally.ok * (figure_s(tally.latency) or 0.0)
+                expected_s += tally.ok * (figure_s(self.series[series]) or 0.0)
+        return seen_s / expected_s if expected_s else 1.0
 
     def added_s(self, result: StepResult) -> float:
         """What load added to the mean latency."""
@@ -109,7 +106,7 @@ class Baseline:
         self._light: list[StepResult] = []
 
     def learn_from_scout(self, result: StepResult) -> None:
-        # By the median, since a test of the mean would leave out every step that had a rare slow call.
+        # A test of the mean would leave out every step that had a rare slow call.
         if self._is_faster(result, 1.5):
             self._pool([result])
         elif self.latencies.typical_ratio(result) <= 1.05 + self.latencies.chance(result):

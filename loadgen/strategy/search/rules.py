@@ -125,7 +125,7 @@ class Rules:
         if result.step.purpose == LIGHT:
             return MOST_BACKGROUND
         at_most = [(each.failed + 2 * math.sqrt(each.failed)) / each.offered for each in backgrounds if each.failed]
-        return max(ERROR_SHARE, min(MOST_BACKGROUND, max(at_most, default=0.0)) + ERROR_SHARE / 2)
+        return max(ERROR_SHARE, min(MOST_BACKGROUND, max(at_most, default=0.0)))
 
     def _missed(self, result: StepResult) -> Iterator[Judgement]:
         """Light steps always miss a goodput floor, and a broken task fails at any load. Both are judged at the end."""

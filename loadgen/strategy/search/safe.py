@@ -90,7 +90,7 @@ def _share_to_try(search: Search, failure: Trial) -> float:
     # With so few calls in a hold, a load that fails one in fifty may pass the next by luck.
     if failure.rule == "errors" and calls * (_goals(search)[0].slo.errors or 0.0) < 3:
         return 0.6
-    return 0.78 if any(_broken(search, failure.result, room=0.7)) else 0.9
+    return 0.78 if failure.rule == "errors" or any(_broken(search, failure.result, room=0.7)) else 0.9
 
 
 def seconds_needed(search: Search, load: float, *, surged: bool) -> float:

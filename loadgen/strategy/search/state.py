@@ -24,7 +24,7 @@ MOST_STEPS = 90
 SHORTEST_STEP_S = 1.0
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class Trial:
     """A step that has run, with its verdict."""
 
