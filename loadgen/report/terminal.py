@@ -71,7 +71,9 @@ class Console:
             knee = fmt.load_range(search.low, search.high, result.step.mode)
             line = f"{bar}{search.phase}: knee {knee}, about {fmt.clock(max(1, round(search.left_s)))} left; {line}"
         line = printable(f"    {line}")
-        self.write(line[: _width() - 1] if self._live else line, "" if self._live else "\n")
+        if self._live and len(line) >= _width():
+            line = line[: _width() - 1].rpartition(", ")[0]
+        self.write(line, "" if self._live else "\n")
 
     def step(self, step: StepFigures) -> None:
         room = 24 if step.case else 10

@@ -3,6 +3,7 @@
 from collections.abc import Callable, Iterator
 
 from loadgen.metrics import fmt
+from loadgen.metrics.tally import FLOW
 from loadgen.report import tables
 from loadgen.report.blocks import Cards, Cell, Table, Tile
 from loadgen.report.diagnosis import RULES, diagnose, lightest_step
@@ -62,6 +63,9 @@ def load_curves(summary: KneeSummary) -> Charts:
 
 
 def _offered_per_s(step: StepFigures) -> float | None:
+    """With flows, the load counts iterations, so the calls are counted instead."""
+    if not any(series.method == FLOW for series in step.series):
+        return step.load
     return step.offered / step.seconds if step.seconds else None
 
 
