@@ -11,8 +11,9 @@ from msgspec.structs import replace
 from loadgen.coordinator.fleet import Fleet, InvalidRun, WorkerState
 from loadgen.coordinator.job import Job
 from loadgen.coordinator.result_writer import ResultWriter
-from loadgen.errors import CannotStart
+from loadgen.errors import CannotStart, ExitCode
 from loadgen.messages import Begin, Checked, Done, Halt, Order, Preflight, Prepare, Resize
+from loadgen.metrics import fmt
 from loadgen.metrics.meter import Readings
 from loadgen.metrics.worker_report import WorkerReport
 from loadgen.plan.model import Load, Plan
@@ -27,6 +28,7 @@ from loadgen.workload.preflight.mistakes import check_templates
 from loadgen.workload.tables import read_tables, reserve_for_preflight
 
 _LOOK_EVERY_S = 0.25
+_ENOUGH_OF_A_DURATION = 0.9
 _LAST_WAIT_IN_A_BUDGET_S = 1.0
 
 
@@ -48,7 +50,7 @@ class StepLoop:
         self._unsettled: dict[int, StepRecord] = {}
         self._unshown: list[StepRecord] = []
         self._with_warmup: Aggregator | None = None
-        """Scores the first step's warm-up, in case the run ends within it."""
+        """Scores the first step's warm-up, in case the run ends within it or soon after."""
 
     def preflight(self) -> None:
         for case, plan in self._job.plans.items():
@@ -84,7 +86,20 @@ class StepLoop:
             has_budget = any(plan.load.budget for plan in self._job.plans.values())
             self._fleet.wait(self._all_settled, _LAST_WAIT_IN_A_BUDGET_S if has_budget else math.inf)
         self._show_settled()
+        if step.exit_code == ExitCode.OK:
+            self._refuse_if_data_fell_short()
         return step
+
+    def _refuse_if_data_fell_short(self) -> None:
+        if not any(member.out_of_data for member in self._fleet.members):
+            return
+        last = self._history[-1]
+        load, planned_s = self._job.plans[last.step.case].load, last.step.seconds
+        if (load.duration or load.stages) and last.seconds < _ENOUGH_OF_A_DURATION * planned_s < math.inf:
+            raise InvalidRun(
+                f"The data lasted for {fmt.duration(last.seconds)} of {fmt.duration(planned_s)}. "
+                "Add rows, shorten the run, or give it no duration."
+            )
 
     def found_so_far(self, how: str) -> Conclusion | None:
         """What a search has found by its whole steps. `how` says why it goes no further."""
@@ -136,8 +151,10 @@ class StepLoop:
         return number
 
     def note_warmup(self, member: WorkerState, report: WorkerReport) -> None:
-        if self._with_warmup and self._aggregator.steps[0].result.series:
-            self._with_warmup = None
+        if self._with_warmup:
+            first = self._aggregator.steps[0].result
+            if first.seconds >= min(first.step.warmup_s, first.step.seconds / 2):
+                self._with_warmup = None
         if self._with_warmup and report.step == 0:
             parts = [replace(part, scored=True) for part in report.parts]
             self._with_warmup.take(member.name, replace(report, scoring=member.sent < 0, parts=parts))
@@ -171,7 +188,7 @@ class StepLoop:
             record = self._aggregator.steps[0] = self._with_warmup.steps[0]
             record.settled = True
             self._with_warmup.post()
-            self._results.warnings.append("The run ended within its warm-up, so the figures are of the warm-up.")
+            self._results.warnings.append("The run ended too soon to leave out its warm-up, so the figures include it.")
         if self._search and (reason := self._early_end(result.step)):
             # A step that was cut off would pass for a whole one.
             record.void = True

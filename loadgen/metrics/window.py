@@ -45,7 +45,7 @@ class Cell:
 class Window(dict[tuple[str, str], Cell]):
     """The calls that were due in one part of one step, by method and name."""
 
-    __slots__ = ("_known", "iterations", "scored", "step")
+    __slots__ = ("_known", "iterations", "later", "scored", "step")
 
     def __init__(self, known: set[Series], step: int | None = None, *, scored: bool = False) -> None:
         """`known` is shared by a worker's windows, and bounds the names that a Python task can make up."""
@@ -53,6 +53,8 @@ class Window(dict[tuple[str, str], Cell]):
         self.scored = scored
         self.iterations = 0
         """Now in flight."""
+        self.later: Window | None = None
+        """Where a Python task that outlasts this window counts its further calls."""
         self._known = known
 
     # Two windows are the same only if they are one, whatever they hold.

@@ -30,7 +30,7 @@ class Caller:
     user: object = None
     due: float | None = None
     """When the first call was due. Each later one is due when it is made."""
-    thinking = has_clean_up = cleaning_up = False
+    thinking = has_clean_up = cleaning_up = is_task = False
     cancelled = False
     """Its next call or pause raises GreenletExit, unless it is cleaning up."""
     closed = False
@@ -68,9 +68,12 @@ class Caller:
     def _send(self, request: Request, due: float | None) -> PendingCall:
         if self.cancelled:
             self._obey_cancellation()
+        window = self.window
+        while window.later is not None and self.is_task and self.calls:
+            window = window.later
         self.calls += 1
         call = PendingCall()
-        self._dispatcher.send(self._session, request, due, self.window, call.end)
+        self._dispatcher.send(self._session, request, due, window, call.end)
         return call
 
     def think(self, seconds: float) -> None:

@@ -156,6 +156,9 @@ class Dispatcher:
         for call in list(takewhile(lambda call: call.sent < oldest_allowed, self._in_flight)):
             self._abort(call, self._timeout())
 
+    def has_calls(self, *windows: Window) -> bool:
+        return any(call.window in windows for call in self._in_flight)
+
     def cancel(self, *windows: Window) -> None:
         """End on purpose the calls of some windows, or of all."""
         for call in list(self._in_flight):

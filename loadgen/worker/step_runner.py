@@ -34,9 +34,11 @@ class StepRunner:
             self._stopped.set()
             self._pacer.stop()
         self._drain()
+        # A greenlet that a task left running may still make calls.
+        self._pacer.warmup.later = self._pacer.scored.later = self._context.unscored
         self._reporter.flush()
-        self._context.windows.remove(self._pacer.warmup)
-        self._context.windows.remove(self._pacer.scored)
+        for window in (self._pacer.warmup, self._pacer.scored):
+            self._context.windows.remove(window)
         self._context.send(Settled(self._order.number))
 
     def _offer_load(self) -> None:
@@ -45,11 +47,13 @@ class StepRunner:
         pacer.start(started)
         if step.warmup_s and _sleep_until(started + step.warmup_s, self._halted, pacer.exhausted):
             pacer.window = pacer.scored
+            pacer.warmup.later = None if step.mode == "rate" else pacer.scored
             reporter.flush(then_scoring=True)
         _sleep_until(started + step.warmup_s + step.seconds, self._halted, pacer.exhausted)
         if pacer.exhausted.is_set():
             # A window of so many iterations lasts until their last answer.
             self._drain(self._halted)
+        pacer.scored.later = None if step.mode == "rate" else self._context.unscored
         # Between stages a closed loop goes on, unscored, while the next stage's sessions open.
         carries_on = not step.drain and step.mode != "rate" and not self._halted.is_set()
         if carries_on:
@@ -62,8 +66,9 @@ class StepRunner:
             self._halted.wait()
 
     def _drain(self, interruption: Event | None = None) -> None:
-        pacer, give_up = self._pacer, perf_counter() + self._drain_s
-        while pacer.warmup.iterations or pacer.scored.iterations:
+        pacer, give_up, has_calls = self._pacer, perf_counter() + self._drain_s, self._context.dispatcher.has_calls
+        # A call outlives its iteration if a task stops waiting for it.
+        while pacer.warmup.iterations or pacer.scored.iterations or has_calls(pacer.warmup, pacer.scored):
             if self._context.cancelled or (interruption and interruption.is_set()):
                 return
             if perf_counter() > give_up:

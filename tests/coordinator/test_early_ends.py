@@ -11,7 +11,7 @@ def stop_users(simulation, at_s, most=None):
 
 
 @pytest.mark.parametrize("workers", [1, 2])
-@pytest.mark.parametrize("warmup", ["0s", "3s"])
+@pytest.mark.parametrize("warmup", ["0s", "0.9s", "3s"])
 def test_a_run_that_its_users_end_is_judged_on_what_ran_even_within_the_warm_up(simulation, warmup, workers):
     stop_users(simulation, 1.005)
     ended = simulation.run(workers, concurrency=2, duration="10m", warmup=warmup)
@@ -19,7 +19,7 @@ def test_a_run_that_its_users_end_is_judged_on_what_ran_even_within_the_warm_up(
     assert (ended.code, step["ok"], ended.summary["totals"]["ok"]) == (0, 200, 201)
     assert step["goodput"] == pytest.approx(200, rel=0.02)
     assert "Every user stopped itself" in ended.text
-    assert ("the figures are of the warm-up" in ended.text) == (warmup == "3s")
+    assert ("too soon to leave out its warm-up" in ended.text) == (warmup != "0s")
 
 
 def test_errors_in_a_warm_up_that_was_the_whole_run_fail_it(simulation):
@@ -42,14 +42,14 @@ def test_a_user_that_stops_in_a_search_over_users_leaves_no_result(simulation):
     assert "StopUser" in ended.summary["verdict"]
 
 
-@pytest.mark.parametrize("warmup", ["0s", "3s"])
-def test_a_run_ends_when_its_once_rows_are_used_and_uses_each_once(simulation, tmp_path, warmup):
+@pytest.mark.parametrize(("load", "code"), [({}, 0), ({"warmup": "3s"}, 0), ({"duration": "10m"}, 3)])
+def test_a_run_ends_when_its_once_rows_are_used_and_passes_only_if_they_lasted(simulation, tmp_path, load, code):
     (tmp_path / "sizes.csv").write_text("size\n" + "".join(f"{size}\n" for size in range(30)))
     data = {"data": {"rows": {"file": str(tmp_path / "sizes.csv"), "order": "once"}}}
     workload = [{"tool": "work", "args": {"size": "{{ rows.size }}"}}]
-    ended = simulation.run(1, workload, data, concurrency=3, duration="60s", warmup=warmup)
+    ended = simulation.run(1, workload, data, concurrency=3, **load)
     assert sorted(int(each.params["arguments"]["size"]) for each in simulation.server.received) == list(range(30))
-    assert (ended.code, ended.summary["totals"]["ok"]) == (0, 30)
+    assert (ended.code, ended.summary["totals"]["ok"]) == (code, 30)
     assert "ended early" in ended.text
 
 

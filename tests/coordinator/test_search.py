@@ -18,7 +18,7 @@ def holds_the_truth(knee):
     return 20 <= knee["low"] <= 41 and 39 <= knee["high"] <= 80
 
 
-@pytest.mark.parametrize("workers", [1, 3])
+@pytest.mark.parametrize("workers", [1, pytest.param(3, marks=pytest.mark.slow)])
 def test_a_search_gives_three_numbers_and_shows_its_range_on_the_way(search, workers):
     saved, progress = [], []
     search.at(60, lambda: saved.append(json.loads((search.folder / "summary.json").read_text())))

@@ -129,9 +129,7 @@ class Simulation:
         plan = Plan.model_validate_json(json.dumps(fields | {"load": {"warmup": "0s"} | load}))
         job = Job(Options(out=self.folder), {"": plan}, strategy_for(plan, nearby=True))
         link = WorkerLink(lambda: list(self.workers), lambda _, data, to: self.workers[to].take(data))
-        self.coordinator = coordinator = Coordinator(
-            link, lambda: nullcontext(job), on_users_ready=self.on_users_ready, progress=False
-        )
+        self.coordinator = coordinator = Coordinator(link, lambda: nullcontext(job), on_users_ready=self.on_users_ready)
         self.workers = {
             f"host_{index}": worker.Worker(self._new_users, partial(self._reply, f"host_{index}"))
             for index in range(workers)

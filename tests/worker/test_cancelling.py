@@ -1,9 +1,12 @@
 """Iterations that are under way when a run is stopped, on a fake clock."""
 
 from contextlib import suppress
+from functools import partial
 
+import gevent
 import pytest
 
+from loadgen.protocol.request import Request
 from loadgen.workload.flow import Flow
 
 
@@ -65,3 +68,33 @@ def test_a_task_that_swallows_its_cancellation_leaves_no_result(simulation, monk
     ended = simulation.run(1, [{"flow": "once", "steps": [call("work")]}], concurrency=1, duration="1s")
     assert ended.code == 3
     assert "A task went on after it was cancelled" in ended.text
+
+
+def run_as_task(simulation, monkeypatch, body, **load):
+    def run(flow, caller):
+        caller.is_task = True
+        body(partial(caller.call, Request("tools/call", {"arguments": {}}, "work")))
+
+    simulation.on_users_ready = lambda _: monkeypatch.setattr(Flow, "run", run)
+    return simulation.run(1, [{"flow": "task", "steps": [call("work")]}], **load)
+
+
+def test_a_call_that_its_task_stopped_waiting_for_is_still_counted(simulation, monkeypatch):
+    def impatient(call_work):
+        with gevent.Timeout(0.3, False):
+            call_work()
+
+    simulation.at(1, lambda: setattr(simulation.server, "service_s", 600))
+    ended = run_as_task(simulation, monkeypatch, impatient, rate=10, duration="2s")
+    assert (ended.code, ended.summary["steps"][0]["timed_out"]) == (1, 10)
+    assert ended.summary["totals"]["sent"] == len(simulation.server.received)
+
+
+def test_a_task_that_never_returns_is_scored_by_the_calls_that_it_makes_in_the_window(simulation, monkeypatch):
+    def endless(call_work):
+        while True:
+            call_work()
+
+    ended = run_as_task(simulation, monkeypatch, endless, concurrency=2, duration="3s", warmup="1s", deadline="1s")
+    assert ended.summary["steps"][0]["ok"] == pytest.approx(600, abs=2)
+    assert ended.summary["totals"]["sent"] == len(simulation.server.received)

@@ -42,7 +42,7 @@ class _Task:
         self._function, self._user, self._mix = function, user, mix
 
     def run(self, caller: Caller) -> None:
-        current.mcp = Mcp(caller, self._mix)
+        caller.is_task, current.mcp = True, Mcp(caller, self._mix)
         self._function(self._user)
 
 

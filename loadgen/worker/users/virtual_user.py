@@ -65,7 +65,12 @@ class VirtualUser:
     next_iteration: Callable[[], Iteration]
 
     def __init__(
-        self, context: WorkerContext, sessions: SessionRotation, rank: int, number: int, on_stop: Callable[[VirtualUser], None]
+        self,
+        context: WorkerContext,
+        sessions: SessionRotation,
+        rank: int,
+        number: int,
+        on_stop: Callable[[VirtualUser], None],
     ) -> None:
         self.sessions = sessions
         self.rank, self.number = rank, number
