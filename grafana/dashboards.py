@@ -39,8 +39,15 @@ def live_run() -> list[Panel]:
     buckets = f"last_over_time({metric('call_duration_seconds_bucket')}[$__range])"
     buckets += f" and on (instance, {tool}) {last('calls_total', OK, by=f'instance, {tool}')}"
     steps = {name: last("step_latency_seconds", f'percentile="{name}"', by="step") for name in PERCENTILES}
+    safe_step = f'label_replace({last("knee_info", by="safe_step")}, "step", "$1", "safe_step", "(.*)")'
     return [
+        figure("Safe load", "The load to run at. Blank unless a search has confirmed it.", last("safe_load")),
+        figure("Promised p99", "At the safe load, p99 stays under this.", last("safe_load_p99_seconds"), "s"),
         figure("Knee", "The highest load sustained. Blank until a search has found it.", last("knee")),
+        figure("Knee above", "The lower end of its range, so far.", last("knee_low")),
+        figure("Knee below", "The upper end of its range, so far.", last("knee_high")),
+        figure("Peak", "The most goodput in any step of a search.", last("peak_goodput"), "reqps"),
+        figure("Overloaded for", "Time in which a search offered more than the knee.", last("overload_seconds"), "s"),
         figure("Step", "Steps begun, scored or not.", last("step")),
         figure("Offered", "Iterations a second. Each is a call or a whole flow.", last("offered_rate"), "reqps"),
         figure("In flight", "Iterations begun and not yet ended.", last("in_flight")),
@@ -75,8 +82,9 @@ def live_run() -> list[Panel]:
                 "load": (last("step_load", by="step"), "short"),
                 **{name: (expr, "s") for name, expr in steps.items()},
                 "knee": (f"{steps['p99']} and on (step) {last('knee_info', by='step')}", "s"),
+                "safe load": (f"{steps['p99']} and on (step) {safe_step}", "s"),
             },
-            marker="knee",
+            markers={"knee": "red", "safe load": "green"},
         ),
         heat_map("Latency heat map", "Ok calls a second, by latency.", rate("call_duration_seconds_bucket", by="le")),
         chart(

@@ -75,13 +75,14 @@ def grid(title: str, about: str, columns: Columns, sort_by: str) -> Panel:
     return panel
 
 
-def curve(title: str, about: str, columns: Columns, marker: str) -> Panel:
-    """The first column is the x axis. The column named `marker` is drawn as a large red point."""
+def curve(title: str, about: str, columns: Columns, markers: dict[str, str]) -> Panel:
+    """The first column is the x axis. `markers` gives the columns to draw as large points, with their colours."""
     x, *ys = columns
     panel = xychart.Panel().title(title).description(about).span(12).height(8).legend(_legend())
     _join(panel, columns, x)
-    look = {"custom.pointSize.fixed": 16, "color": {"mode": "fixed", "fixedColor": "red"}}
-    panel.override_by_name(marker, [models.DynamicConfigValue(key, value) for key, value in look.items()])
+    for name, colour in markers.items():
+        look = {"custom.pointSize.fixed": 16, "color": {"mode": "fixed", "fixedColor": colour}}
+        panel.override_by_name(name, [models.DynamicConfigValue(key, value) for key, value in look.items()])
     frame = xychart.XychartXYSeriesConfigFrame().matcher(xychart.MatcherConfig().id("byIndex").options(0))
     named = {name: xychart.MatcherConfig().id("byName").options(name) for name in columns}
     across = xychart.XychartXYSeriesConfigX().matcher(named[x])

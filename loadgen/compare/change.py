@@ -128,7 +128,10 @@ class FigureTest:
         return (usual if worsening > 0 else -usual) < log1p(least.tail_share if self.metric.is_tail else 0) / 2
 
 
-def judge_all(items: Sequence[FigureTest | Change], least: Thresholds) -> list[Change]:
+type Item = FigureTest | Change
+
+
+def judge_all(items: Sequence[Item], least: Thresholds) -> list[Change]:
     def group(test: FigureTest) -> str:
         return "main" if test.main else "errors" if test.metric.unit == "%" else "rest"
 

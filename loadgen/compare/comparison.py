@@ -5,8 +5,8 @@ from dataclasses import dataclass
 from typing import Literal
 
 from loadgen.compare import pairs, settings
-from loadgen.compare.change import RISK, Change, FigureTest, Thresholds, judge_all
-from loadgen.compare.knees import knee_changes
+from loadgen.compare.change import RISK, Change, Item, Thresholds, judge_all
+from loadgen.compare.knees import search_changes, setup_searches, unlike_holds
 from loadgen.compare.outcomes import leak_changes, probe_changes, tool_changes, verdict_changes
 from loadgen.compare.sides import Side, require_one_kind
 from loadgen.errors import ExitCode
@@ -62,7 +62,7 @@ def compare(base: Side, new: Side, least: Thresholds) -> Comparison:
         return Comparison(base, new, least, "Cannot compare", invalid_reasons[0], warnings=invalid_reasons[1:])
     require_one_kind(base, new)
     shared: list[pairs.Pair] = []
-    items: list[FigureTest | Change] = [*leak_changes(base.runs, new.runs)]
+    items: list[Item] = [*leak_changes(base.runs, new.runs)]
     warnings = list(settings.warnings(base, new))
     match base.runs[0]:
         case SteadySummary() | StagesSummary():
@@ -71,9 +71,16 @@ def compare(base: Side, new: Side, least: Thresholds) -> Comparison:
         case KneeSummary():
             searches = base.of(KneeSummary), new.of(KneeSummary)
             shared += pairs.below_both_knees(*searches)
-            items += [*knee_changes(*searches, least), *tool_changes(*searches)]
+            items += [*search_changes(*searches, least), *tool_changes(*searches)]
             warnings += ["The searches passed no load in common, so their latencies are not compared."] * (not shared)
+            if holds := unlike_holds(*searches):
+                warnings.append(
+                    f"These knees are not the same measure: {holds}, and a longer hold can find a lower one."
+                )
         case MatrixSummary():
+            before, after = (setup_searches(side.of(MatrixSummary)) for side in (base, new))
+            for setup in (setup for setup in before if setup in after):
+                items += search_changes(before[setup], after[setup], least, f"{setup}: capacity")
             shared += pairs.cases(base.of(MatrixSummary), new.of(MatrixSummary))
             items += verdict_changes(base.runs, new.runs)
     items += [test for pair in shared for test in pair.tests(base.runs, new.runs)]

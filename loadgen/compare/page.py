@@ -79,6 +79,7 @@ def _curves(base: Side, new: Side) -> Chart:
         latest = sorted({step.load: step for step in run.steps}.items())
         lines.append(Line(name, [Dot(load, step.latency_ms.p50, failed=step.passed is False) for load, step in latest]))
         marks += [Mark(run.knee.value, f"{name} knee")] if run.knee and run.knee.value else []
+        marks += [Mark(run.safe.load, f"{name} safe load")] if run.safe else []
     return Chart("Median latency against load", Axis("load"), LATENCY, lines, marks)
 
 

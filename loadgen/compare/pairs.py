@@ -9,12 +9,15 @@ from loadgen.compare.change import Change, FigureTest, Metric
 from loadgen.compare.estimates import CallSample
 from loadgen.compare.noise import Estimate
 from loadgen.metrics import fmt
+from loadgen.strategy.search.rules import RANDOM, RECOVERY, SAFE_HOLD
 from loadgen.summary.model import CaseFigures, KneeSummary, MatrixSummary, SeriesFigures, StepFigures, Summary
 from loadgen.text import printable
 
 ALL_CALLS = "all calls"
 _SATURATED_CORES = 0.8
 _CLEAR_OF_KNEE = 0.85
+_RANDOM_STEPS = (RANDOM, RECOVERY, SAFE_HOLD)
+"""Steps with random arrivals, whose latency is unlike that of the same load in even ones."""
 _LEAST_FAILURES = 3
 _QUOTED = 160
 _MOST_UNMATCHED = 0.05
@@ -138,7 +141,7 @@ def _passed_clear_of_knee(run: KneeSummary) -> dict[tuple[float, str], StepFigur
     return {
         (step.load, step.mode): step
         for step in sorted(run.steps, key=lambda step: step.offered)
-        if step.passed and (knee is None or step.load <= _CLEAR_OF_KNEE * knee)
+        if step.passed and step.purpose not in _RANDOM_STEPS and (knee is None or step.load <= _CLEAR_OF_KNEE * knee)
     }
 
 

@@ -146,3 +146,9 @@ def plan_for(manifest: Manifest, setup: Setup, target: Target) -> Plan:
         labels=manifest.labels,
         raw=True,
     )
+
+
+def search_plan(plan: Plan, manifest: Manifest, search: Load) -> Plan:
+    """`plan` is the setup's, from `plan_for`. A search makes too many calls to keep a row for each."""
+    load = plan.load.model_copy(update={key: getattr(search, key) for key in search.model_fields_set})
+    return plan.model_copy(update={"load": load, "slo": manifest.slo, "raw": False})

@@ -1,4 +1,4 @@
-"""A matrix as a job for the coordinator: the warm cases, then cold trials and probes."""
+"""A matrix as a job for the coordinator: the warm cases and any searches, then cold trials and probes."""
 
 import random
 from collections.abc import Callable, Iterator
@@ -15,6 +15,7 @@ from loadgen.matrix.cases import case_figures, contrasts
 from loadgen.matrix.cold_start import Stopwatch, run_cold_trial
 from loadgen.matrix.grid import Setup
 from loadgen.matrix.manifest import read_manifest
+from loadgen.matrix.searches import CasesThenSearches, search_case
 from loadgen.matrix.strategy import MatrixStrategy, has_failed
 from loadgen.messages import Checked
 from loadgen.plan.credentials import address, shown, without_secrets
@@ -25,6 +26,7 @@ from loadgen.probes.server import ProbedServer
 from loadgen.probes.suite import chosen, findings
 from loadgen.reference.results import SERVER_NAME
 from loadgen.secrets.masking import masked_labels
+from loadgen.strategy.choose import strategy_for
 from loadgen.summary.aggregator import Aggregator
 from loadgen.summary.environment import TargetInfo
 from loadgen.summary.model import MatrixSummary, ProbeFinding, SetupFigures, Summary
@@ -42,7 +44,8 @@ class MatrixJob(Job):
         self._manifest = manifest.model_copy(update={"labels": manifest.labels | masked_labels(labels)})
         self._setups = grid.setups(manifest)
         self._strategy = MatrixStrategy(grid.cases(manifest, self._setups), manifest.rounds, manifest.seed)
-        super().__init__(options, {}, self._strategy)
+        self._with_searches = CasesThenSearches(self._strategy)
+        super().__init__(options, {}, self._with_searches)
         self.command = command_line(Target(), options)
         self._stopwatches = {setup.name: Stopwatch() for setup in self._setups}
         self._probes: list[ProbeFinding] = []
@@ -55,6 +58,10 @@ class MatrixJob(Job):
         with ExitStack() as stack:
             for setup in self._setups:
                 self.plans[setup.name] = grid.plan_for(self._manifest, setup, stack.enter_context(_server(setup)))
+                if search := self._manifest.search:
+                    case = search_case(setup.name)
+                    plan = self.plans[case] = grid.search_plan(self.plans[setup.name], self._manifest, search)
+                    self._with_searches.searches[case] = strategy_for(plan, nearby=plan.target.is_nearby)
             yield
 
     def afterwards(self, checked: dict[str, Checked], checkpoint: Callable[[str], None]) -> None:
@@ -102,7 +109,7 @@ class MatrixJob(Job):
                 stack.close()
 
     def elaborate(self, summary: Summary, aggregator: Aggregator, checked: dict[str, Checked]) -> Summary:
-        if len(checked) < len(self._setups) or not isinstance(summary, MatrixSummary):
+        if len(checked) < len(self.plans) or not isinstance(summary, MatrixSummary):
             return summary
         transports: dict[str, str] = {name: each.route.transport for name, each in checked.items()}
         cases = case_figures(self._strategy, aggregator, transports) if summary.status != "running" else []
@@ -124,7 +131,8 @@ class MatrixJob(Job):
         )
         if summary.status == "complete" and cases:
             failures = verdict.failures_beside_cases(summary)
-            summary.verdict = " ".join([summary.verdict, *failures, verdict.conclusion(summary)]).strip()
+            parts = [summary.verdict, *failures, verdict.capacities(summary), verdict.conclusion(summary)]
+            summary.verdict = " ".join(filter(None, parts))
             summary.exit_code = summary.exit_code or (ExitCode.FELL_SHORT if failures else ExitCode.OK)
             summary.checklist = verdict.checklist(summary)
         return summary
@@ -133,12 +141,15 @@ class MatrixJob(Job):
         network = {key: getattr(checked.environment, key) for key in ("network", "tls", "proxy", "tcp_connect_ms")}
         found = {"protocol": checked.route.revision, "server": checked.catalog.server.get("name")}
         where = {"address": address(setup.target)} if setup.target else {}
-        return SetupFigures(
+        figures = SetupFigures(
             name=setup.name,
             transport=checked.route.transport,
             settings=setup.settings | where | found | network,
             timings=self._stopwatches[setup.name].timings(),
         )
+        if search := self._with_searches.results.get(search_case(setup.name)):
+            figures.knee, figures.capacity, figures.verdict = search.knee, search.capacity, search.verdict
+        return figures
 
     def _warnings(self, checked: dict[str, Checked]) -> Iterator[str]:
         unchecked = [entry.label for entry in grid.workload(self._manifest) if not entry.expect]

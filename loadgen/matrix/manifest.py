@@ -10,7 +10,7 @@ from typing import Annotated, Any, Literal, TypeVar
 from pydantic import AfterValidator, BeforeValidator, Field
 
 from loadgen.plan.document import read_document
-from loadgen.plan.model import Entries, Labels, Target
+from loadgen.plan.model import Entries, Labels, Load, Slo, Target
 from loadgen.plan.section import Mistake, Section
 from loadgen.plan.target import Revision
 from loadgen.plan.values import ANY_CASE, Count, CountOrZero, Positive, Size, Switch, Whole
@@ -64,18 +64,22 @@ class Manifest(Section):
     """The user's own servers, by name, in place of the reference server."""
     workload: Entries = []
     """Each entry is measured on its own, in place of the reference tools."""
+    search: Load | None = None
+    """A capacity search on each setup, with the whole workload. It takes the keys of a plan's `load`."""
+    slo: Slo = Slo()
+    """The objectives of those searches."""
     labels: Labels = {}
 
     @classmethod
     def normalize_keys(cls, written: Any) -> dict[str, Any]:
-        # `sse:` with nothing after it, or `sse: true`, adds that transport as it comes.
+        # `sse:` with nothing after it, or `sse: true`, adds that section with its defaults.
         named: dict[str, Any] = {
-            key: {} for key, value in written.items() if key.lower() in _TRANSPORTS and value in (None, True)
+            key: {} for key, value in written.items() if key.lower() in _OPTIONAL and value in (None, True)
         }
         return {
             key: value
             for key, value in super().normalize_keys(written | named).items()
-            if key not in _TRANSPORTS or value is not False
+            if key not in _OPTIONAL or value is not False
         }
 
     def value_mistakes(self) -> Iterator[Mistake]:
@@ -89,11 +93,15 @@ class Manifest(Section):
             for section, key in (("http", "tls"), ("http", "session_mode"), ("http", "replies"), ("sse", "tls")):
                 if (given := getattr(self, section)) and key in given.model_fields_set:
                     yield (section, key), "This sets up the reference server, and `targets` names your own."
+        if self.search and self.search.model_fields_set & {"rate", "concurrency", "agents", "stages"}:
+            yield ("search",), "A search chooses its own loads. Name what it varies with `knee`, and cap it with `max`."
+        if "slo" in self.model_fields_set and not self.search:
+            yield ("slo",), "Only a search is judged by objectives. Add `search: true`, or remove this."
         if min(self.calls_per_case) < self.rounds:
             yield ("calls_per_case",), f"There must be at least one call for each of the {self.rounds} rounds."
 
 
-_TRANSPORTS = ("stdio", "http", "sse")
+_OPTIONAL = ("stdio", "http", "sse", "search")
 
 
 def read_manifest(path: Path) -> Manifest:

@@ -70,6 +70,18 @@ def _revisions(summary: MatrixSummary) -> str:
     return f"The protocol revisions differ, and their cost is in these figures: {spoken}. " if len(setups) > 1 else ""
 
 
+def capacities(summary: MatrixSummary) -> str:
+    """Each searched setup's safe load. One that has none gives its search's whole verdict, which says why."""
+    sentences = []
+    for setup in summary.setups:
+        if setup.knee and setup.capacity and (safe := setup.capacity.safe):
+            promise = f"p99 under {fmt.duration(safe.p99_ms / 1000)}, errors under {fmt.percent(safe.errors_share)}"
+            sentences.append(f"{setup.name}: safe load {fmt.load(safe.load, setup.knee.over)} ({promise}).")
+        elif setup.verdict:
+            sentences.append(f"{setup.name}: {setup.verdict}")
+    return some(sentences, _MOST_SENTENCES, " ")
+
+
 def failures_beside_cases(summary: MatrixSummary) -> list[str]:
     """A sentence for each setup whose cold trials failed, and one for the probes that did."""
     sentences = [

@@ -30,6 +30,7 @@ def _(summary: MatrixSummary) -> list[TextBlock]:
     ]
     against = "".join(each.against for each in summary.contrasts[:1])
     return [
+        replace(_capacity_table(summary), title="Capacity"),
         replace(_cases_table(summary.cases), title="Warm calls (95% intervals in brackets)"),
         Table([*_CASE_HEAD, "finding"], findings, (0, 2, 3), f"Against {against}"),
         replace(_costs_table(summary.cases), title="CPU time and bytes for each call (peak memory in brackets)"),
@@ -47,6 +48,7 @@ def _(summary: MatrixSummary) -> Page:
     alone, together = ([case for case in cases if (case.concurrency > 1) == many] for many in (False, True))
     keys = dict.fromkeys(key for setup in summary.setups for key in setup.settings)
     settings = [[name_of(key), *(text_of(key, setup.settings.get(key)) for setup in summary.setups)] for key in keys]
+    verdicts = [Prose(f"{setup.name}: {setup.verdict}") for setup in summary.setups if setup.verdict]
     return run_page(
         summary,
         kind="Transport matrix",
@@ -55,6 +57,7 @@ def _(summary: MatrixSummary) -> Page:
         opening=[opening_charts(cases, names)],
         doubts=[f"The probe {probe.name} failed on {probe.setup}. {probe.evidence}" for probe in failed],
         sections=[
+            PageSection("Capacity", [_capacity_table(summary), *verdicts]),
             PageSection("Differences", [_contrasts_table(summary.contrasts)]),
             PageSection("Before you choose", [_checklist(summary)]),
             _cold_section(summary, "set-up", "Cold set-up"),
@@ -89,6 +92,19 @@ def _tiles(summary: MatrixSummary) -> list[Tile]:
             note = f"median of {timing.name}, " + ("with its start" if setup.transport == "stdio" else "server running")
             cold.append(Tile(f"Cold, {setup.name}", fmt.with_unit(timing.ms.p50, "ms"), note))
     return warm + cold
+
+
+def _capacity_table(summary: MatrixSummary) -> Table:
+    rows: list[list[Cell]] = []
+    for setup in summary.setups:
+        if (knee := setup.knee) and (capacity := setup.capacity):
+            promise: list[Cell] = [fmt.UNKNOWN] * 3
+            if safe := capacity.safe:
+                promise = [fmt.load(safe.load, knee.over), fmt.number(safe.p99_ms), fmt.percent(safe.errors_share)]
+            found = fmt.load(knee.value, knee.over) if knee.value else knee.outcome.replace("_", " ")
+            bounds = fmt.interval((knee.low, knee.high) if knee.low and knee.high else None)
+            rows.append([setup.name, *promise, Figure(found, bounds), fmt.number(capacity.peak)])
+    return Table(["setup", "safe load", "p99 ms under", "errors under", "knee (range)", "peak goodput/s"], rows)
 
 
 def _checklist(summary: MatrixSummary) -> Cards:

@@ -45,7 +45,7 @@ Groups = list[tuple[Labels, list[Tally]]]
 def exposition(aggregator: Aggregator) -> bytes:
     """In Prometheus's text format."""
     slicer = TimeSlicer()
-    sections = _run(aggregator), _calls(aggregator), _workers(aggregator), _server(aggregator)
+    sections = _run(aggregator), _capacity(aggregator), _calls(aggregator), _workers(aggregator), _server(aggregator)
     families = chain(*sections, _readings(aggregator.readings), _finished_steps(aggregator, slicer))
     return generate_latest(SimpleNamespace(collect=lambda: map(slicer.sliced, families)))
 
@@ -62,12 +62,26 @@ def _run(aggregator: Aggregator) -> Iterator[Metric]:
     yield gauge("step", "How many steps have begun, scored or not.", len(aggregator.steps))
     scoring = record and record.result.step.scored and any(each.scoring for each in aggregator.latest_reports)
     yield gauge("scoring", "1 within a scored window.", bool(scoring))
-    knee = aggregator.knee
+
+
+def _capacity(aggregator: Aggregator) -> Iterator[Metric]:
+    knee, capacity = aggregator.knee, aggregator.capacity
+    safe = capacity.safe if capacity else None
+    if safe:
+        yield gauge("safe_load", "The load at which a search's promise was kept.", safe.load)
+        yield gauge("safe_load_p99_seconds", "The p99 that is promised at the safe load.", safe.p99_ms / 1000)
+        yield gauge("safe_load_error_ratio", "The share of errors that is promised there.", safe.errors_share)
+    if capacity:
+        yield gauge("peak_goodput", "The most ok calls a second in any step of a search.", capacity.peak)
+        yield gauge("overload_seconds", "How long a search overloaded the server.", capacity.overload_s)
+    if bounds := knee or aggregator.progress:
+        yield gauge("knee_low", "The lower end of the knee's range, so far or at the end.", bounds.low)
+        yield gauge("knee_high", "The upper end of the knee's range, so far or at the end.", bounds.high)
     yield gauge("knee", "The highest load sustained, once a search has found it.", knee.value if knee else None)
     if knee:
         step = "" if knee.value is None or knee.step is None else str(knee.step)
-        ending = {"outcome": knee.outcome, "mode": knee.over, "step": step}
-        yield gauge("knee_info", "How a search ended, what it varied, and which step is the knee's.", [(ending, 1)])
+        ending = {"outcome": knee.outcome, "mode": knee.over, "step": step, "safe_step": str(safe.step) if safe else ""}
+        yield gauge("knee_info", "How a search ended, what it varied, and its holds' steps.", [(ending, 1)])
 
 
 def _offered_rate(aggregator: Aggregator) -> float | None:

@@ -79,6 +79,36 @@ def test_own_targets_show_what_a_gateway_adds(tmp_path):
     assert "not for their content" in ended.text
 
 
+def test_a_search_on_each_setup_gives_its_own_safe_load(tmp_path):
+    with capacity_server("--slots", 4, "--ms", 40) as small, capacity_server("--slots", 100, "--ms", 40) as large:
+        manifest = {
+            "targets": {"small": {"url": small.url}, "large": {"url": large.url}},
+            "workload": [{"tool": "work"}],
+            "search": {"hold": "2s", "max": 160},
+        } | {"calls_per_case": 4, "rounds": 2, "warmup_calls": 0, "cold_trials": 0, "probes": False}
+        ended = loadgen(tmp_path, "matrix", write_plan(tmp_path, manifest))
+    assert ended.code == 0, ended.text
+    small, large = ended.summary["setups"]
+    assert 50 <= small["capacity"]["safe"]["load"] < small["knee"]["value"] <= 110
+    assert large["knee"]["outcome"] == "above_range"
+    for setup in (small, large):
+        safe = setup["capacity"]["safe"]
+        hold = ended.summary["steps"][safe["step"]]
+        assert (hold["case"], hold["purpose"], hold["load"]) == (f"{setup['name']} search", "safe hold", safe["load"])
+        assert f"{setup['name']}: safe load {safe['load']:g}/s" in ended.summary["verdict"]
+    assert [case["offered"] for case in ended.summary["cases"]] == [4, 4]
+    assert "| setup | safe load |" in (ended.folder / "summary.md").read_text()
+
+
+@pytest.mark.parametrize(
+    ("text", "words"), [("search: {rate: 5}", "its own loads"), ("slo: {p99: 1s}", "Add `search: true`")]
+)
+def test_a_search_is_refused_a_fixed_load_and_objectives_need_a_search(tmp_path, text, words):
+    (tmp_path / "m.yaml").write_text(text)
+    with pytest.raises(CannotStart, match=words):
+        read_manifest(tmp_path / "m.yaml")
+
+
 def test_reuse_can_be_turned_off_and_legacy_sse_added(tmp_path):
     manifest = {
         "protocol": "2025-06-18",

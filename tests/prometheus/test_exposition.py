@@ -16,6 +16,7 @@ from loadgen.metrics.worker_report import Part, WorkerReport
 from loadgen.prometheus import families
 from loadgen.prometheus.metrics import LATENCY_BOUNDS_S, MAX_LABEL_LENGTH, MAX_STEPS, exposition
 from loadgen.strategy.base import Judgement, Knee
+from loadgen.strategy.capacity import Capacity, Progress, SafeLoad
 from loadgen.strategy.step import Step
 from loadgen.summary.aggregator import Aggregator
 from tests.prometheus.prometheus import Scrape, promtool
@@ -144,6 +145,21 @@ def test_only_the_latest_finished_steps_are_shown():
     assert page.total("step_latency_seconds", step="5", percentile="p99") == 0.25
 
 
+def test_a_search_shows_its_range_as_it_goes_and_its_three_numbers_at_the_end():
+    aggregator = Aggregator()
+    names = ("safe_load", "safe_load_p99_seconds", "safe_load_error_ratio", "knee_low", "knee_high", "peak_goodput")
+
+    def figures():
+        return [*map(Scrape(exposition(aggregator).decode()).total, names)]
+
+    aggregator.progress = Progress("narrow", 640, 1280, 20, 160)
+    assert figures() == [None, None, None, 640, 1280, None]
+    aggregator.knee, aggregator.capacity = Knee("found", 790, 830, "", "", low=760, high=830), Capacity(815)
+    assert figures() == [None, None, None, 760, 830, 815]
+    aggregator.capacity = Capacity(815, SafeLoad(610, 140, 0.01, 60, 610, 1260, 2, 1, step=9))
+    assert figures() == [610, 0.14, 0.01, 760, 830, 815]
+
+
 def test_a_search_that_the_generator_limited_names_no_knee():
     aggregator = Aggregator()
     aggregator.knee = Knee("generator_limited", None, 400, "", "", sustained=200, step=3)
@@ -181,6 +197,7 @@ def test_batching_puts_every_call_in_its_own_second():
 def test_the_manual_names_every_metric():
     aggregator = Aggregator()
     aggregator.knee = Knee("found", 100, 110, "", "")
+    aggregator.capacity = Capacity(105, SafeLoad(80, 140, 0.01, 60, 80, 160, 2, 1, step=9))
     served = re.findall(r"^# TYPE mcp_loadgen_(\w+)", exposition(aggregator).decode(), re.MULTILINE)
     manual = (ROOT / "docs" / "monitoring.md").read_text()
     assert served

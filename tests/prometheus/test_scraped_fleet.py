@@ -48,7 +48,7 @@ def test_prometheus_and_the_dashboards_tell_the_same_story_as_the_summary(tmp_pa
         plan = {
             "target": {"url": target.url, "pid": target.process.pid},
             "workload": [{"tool": "work"}],
-            "load": {"knee": "rate", "max": 400, "sessions": 4, "warmup": "0s"},
+            "load": {"knee": "rate", "max": 400, "sessions": 4, "warmup": "0s", "hold": "2s"},
             "slo": {"p95": "400ms", "errors": "20%"},
         }
         locust = [*LOCUST, "-f", LOCUSTFILE]
@@ -105,11 +105,15 @@ def the_dashboard_shows_the_summarys_knee_and_steps(run):
 
     targets = {panel["title"]: panel["targets"] for panel in panels()}
     knee, steps = run.summary["knee"], run.summary["steps"]
-    assert [float(row["value"][1]) for row in run.answers(targets["Knee"][0])] == [knee["value"]]
-    loads, _, _, p99s, marker = map(by_step, targets["Load-latency curve"])
+    safe, peak = run.summary["capacity"]["safe"], run.summary["capacity"]["peak"]
+    shown = {"Safe load": safe["load"], "Knee": knee["value"], "Knee above": knee["low"], "Peak": peak}
+    for title, value in shown.items():
+        assert [float(row["value"][1]) for row in run.answers(targets[title][0])] == [value], title
+    loads, _, _, p99s, marker, safe_marker = map(by_step, targets["Load-latency curve"])
     assert loads == {index: step["load"] for index, step in enumerate(steps)}
     assert p99s == pytest.approx({index: step["latency_ms"]["p99"] / 1000 for index, step in enumerate(steps)})
     assert marker == {knee["step"]: p99s[knee["step"]]}
+    assert safe_marker == {safe["step"]: p99s[safe["step"]]}
 
 
 def every_metric_in_the_alert_rules_exists(run):
