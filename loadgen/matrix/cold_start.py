@@ -22,12 +22,11 @@ from loadgen.messages import Checked
 from loadgen.metrics.histogram import Histogram
 from loadgen.metrics.meter import Phase
 from loadgen.plan.model import Plan, Target
-from loadgen.probes.server import wait_until
 from loadgen.protocol.failure import Failure
 from loadgen.protocol.request import Request
 from loadgen.reference.results import SERVER_NAME
 from loadgen.summary.model import Percentiles, Timing, TimingPhase
-from loadgen.worker.context import WorkerContext
+from loadgen.worker.context import WorkerContext, wait_until
 from loadgen.workload.mix import Mix
 
 _SET_UP = {Phase.SPAWN: "process spawn", Phase.DNS: "DNS", Phase.TCP: "TCP", Phase.PROXY: "proxy", Phase.TLS: "TLS"}

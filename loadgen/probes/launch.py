@@ -15,7 +15,7 @@ from loadgen.plan.resolution import resolve
 from loadgen.plan.target import is_loopback, words_of
 from loadgen.probes.checks.listening import listeners
 from loadgen.probes.options import ProbeOptions
-from loadgen.probes.server import wait_until
+from loadgen.probes.server import poll_until
 from loadgen.secrets.redaction import Redactor
 from loadgen.transport.http.dialer import port_of
 
@@ -55,7 +55,7 @@ def started_by_command(command: str, plan: Plan, options: ProbeOptions) -> Itera
     if owners(os.getpid()):
         raise CannotStart(f"Something listens on port {port} already. Stop it, or leave out --start.")
     with child_server("The server", words, dict(os.environ), None) as (child, _):
-        wait_until(lambda: child.wait(0.1) is not None or owners(child.pid), START_TIMEOUT_S)
+        poll_until(lambda: child.wait(0.1) is not None or owners(child.pid), START_TIMEOUT_S)
         if child.wait(0) is not None:
             redact = Redactor()
             learn_secrets(redact, plan, os.environ)

@@ -11,7 +11,7 @@ import httpx
 from gevent.event import Event
 from gevent.pool import Group
 
-from loadgen.probes.server import LIST_TOOLS, ProbedServer, json_rpc_messages, wait_until
+from loadgen.probes.server import LIST_TOOLS, ProbedServer, json_rpc_messages, poll_until
 from loadgen.probes.verdict import Blocked, NotApplicable, NotTested
 from loadgen.protocol.failure import Failure, excerpt, too_large
 from loadgen.protocol.messages import Message, judge
@@ -160,7 +160,7 @@ class RawReply:
     def await_answer(self, timeout_s: float) -> RawReply:
         """Wait for the end. A stream that is left open after the answer gets only a moment more."""
         self.reader.join(0.05)
-        if wait_until(lambda: self.ended or self.answers, timeout_s):
+        if poll_until(lambda: self.ended or self.answers, timeout_s):
             self.reader.join(0.2)
         return self
 

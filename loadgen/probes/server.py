@@ -25,7 +25,7 @@ from loadgen.protocol.messages import UNDECODABLE, Message, decode
 from loadgen.protocol.request import Json, Request
 from loadgen.protocol.revision import HANDSHAKE_REVISIONS, STATELESS_REVISION
 from loadgen.transport.http.trust import tls_context
-from loadgen.worker.context import WorkerContext
+from loadgen.worker.context import WorkerContext, wait_until
 from loadgen.worker.preflight import preflight
 from loadgen.workload.headers import session_headers
 from loadgen.workload.preflight.mistakes import catalog_mistakes, check_templates, refuse
@@ -38,6 +38,8 @@ from loadgen.workload.values import parse_path
 
 LIST_TOOLS = Request("tools/list")
 _TOOLS_TRIED = 3
+poll_until = partial(wait_until, poll_s=0.02)
+"""A condition may call the server, so it is not tried often."""
 
 
 class ProbeCall:
@@ -79,15 +81,6 @@ def json_rpc_messages(data: bytes) -> list[Message]:
         return []
     messages = decoded if isinstance(decoded, list) else [decoded]
     return messages if all(message.jsonrpc == "2.0" for message in messages) else []
-
-
-def wait_until(condition: Callable[[], object], within_s: float, poll_s: float = 0.02) -> bool:
-    deadline = perf_counter() + within_s
-    while not condition():
-        if perf_counter() > deadline:
-            return False
-        gevent.sleep(poll_s)
-    return True
 
 
 class ProbedServer:

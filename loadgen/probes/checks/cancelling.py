@@ -10,7 +10,7 @@ import gevent
 from loadgen.client.fast import FastSession
 from loadgen.probes.options import ToolCall
 from loadgen.probes.raw_http import opened, require_streamable
-from loadgen.probes.server import ProbeCall, ProbedServer, wait_until
+from loadgen.probes.server import ProbeCall, ProbedServer, poll_until
 from loadgen.probes.verdict import NotApplicable, NotTested, Verdict, worst
 from loadgen.protocol.revision import STATELESS_REVISION, notification
 
@@ -45,7 +45,7 @@ def cancel(server: ProbedServer) -> Verdict:
             if trial.has_result():
                 raise NotTested(f"{call.tool} ended before it could be cancelled.")
             trial.interrupt()
-            if not wait_until(trial.has_result, work_s * 1.25 + 0.5):
+            if not poll_until(trial.has_result, work_s * 1.25 + 0.5):
                 return Verdict("info", f"A cancelled call gave no result, but may have kept running. {_NAME_A_COUNTER}")
             went_on = f"{call.tool} gave its result after notifications/cancelled."
     if trial.sessionless:
@@ -80,11 +80,11 @@ def _disconnect(server: ProbedServer, revision: str) -> Verdict:
 
 def _time_to_stop(trial: _Interruption, running: Callable[[], float], work_s: float) -> float | None:
     """None if the work went on. Only a stop well before the call's natural end counts as one."""
-    if not wait_until(lambda: running() == 0, work_s):
+    if not poll_until(lambda: running() == 0, work_s):
         raise NotTested("Other calls are running, so ours cannot be told from them. Probe an idle server.")
     started = perf_counter()
     trial.start()
-    if not wait_until(running, work_s / 2):
+    if not poll_until(running, work_s / 2):
         raise NotTested("The count of running calls did not rise during a call.")
     trial.interrupt()
     interrupted = last_seen = perf_counter()

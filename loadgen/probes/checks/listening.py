@@ -17,7 +17,7 @@ from loadgen.metrics.process_tree import families
 from loadgen.plan.target import is_loopback_address
 from loadgen.probes.checks.access import require_http
 from loadgen.probes.raw_http import http_client, target_url
-from loadgen.probes.server import ProbeCall, ProbedServer, wait_until
+from loadgen.probes.server import ProbeCall, ProbedServer, poll_until
 from loadgen.probes.verdict import NotApplicable, NotTested, Verdict
 from loadgen.protocol.failure import Failure
 from loadgen.transport.http.dialer import port_of
@@ -114,7 +114,7 @@ def drain(server: ProbedServer) -> Verdict:
     family = {process.pid for process in families([pid])}
     with server.session() as session:
         pending, counter = ProbeCall(session, call.request()), server.options.running
-        if not (counter and wait_until(lambda: server.read(session, counter), work_s / 2)):
+        if not (counter and poll_until(lambda: server.read(session, counter), work_s / 2)):
             gevent.sleep(max(0.0, work_s / 2 - pending.age_s))
         if pending.took_s is not None:
             raise NotTested(f"{call.tool} ended before the signal could be sent.")
@@ -126,6 +126,6 @@ def drain(server: ProbedServer) -> Verdict:
         return not any(each.port == port and each.pid in family for each in listeners(pid))
 
     answered = "A call in flight at SIGTERM was answered"
-    if wait_until(has_stopped, STOP_WITHIN_S):
+    if poll_until(has_stopped, STOP_WITHIN_S):
         return Verdict("pass", f"{answered}, and the server stopped listening.")
     return Verdict("fail", f"{answered}, but {STOP_WITHIN_S:g} s later the server still listens.")

@@ -10,7 +10,7 @@ from loadgen.client.session import Session
 from loadgen.metrics.process_tree import families
 from loadgen.probes.checks.stdio import child_of, require_stdio
 from loadgen.probes.options import CountingTool, ToolCall
-from loadgen.probes.server import LIST_TOOLS, ProbeCall, ProbedServer, wait_until
+from loadgen.probes.server import LIST_TOOLS, ProbeCall, ProbedServer, poll_until
 from loadgen.probes.verdict import Blocked, NotTested, Verdict
 from loadgen.protocol.failure import Failure, Kind
 from loadgen.transport.stdio.watchdog import signal_all
@@ -127,7 +127,7 @@ def _write_once(
             raise Blocked(f"{write.tool} failed: {outcome}")
         return server.read(session, effects) > before
 
-    if not wait_until(shows, server.deadline_s):
+    if not poll_until(shows, server.deadline_s):
         raise NotTested(f"A call to {write.tool} did not raise the count of effects.")
     return pending, before, server.read(session, effects)
 

@@ -17,7 +17,7 @@ from loadgen.client.negotiation import negotiate
 from loadgen.client.session import Session
 from loadgen.metrics.meter import Meter
 from loadgen.metrics.process_tree import families
-from loadgen.probes.server import LIST_TOOLS, ProbeCall, ProbedServer, json_rpc_messages, wait_until
+from loadgen.probes.server import LIST_TOOLS, ProbeCall, ProbedServer, json_rpc_messages, poll_until
 from loadgen.probes.verdict import NotApplicable, NotTested, Verdict
 from loadgen.protocol.failure import Failure, excerpt
 from loadgen.text import some
@@ -93,7 +93,7 @@ def stdout(server: ProbedServer) -> Verdict:
     with _used_session(server) as session:
         # Output to a pipe is often buffered until the process exits.
         session.transport.end_input()
-        wait_until(lambda: session.lost, EXIT_WITHIN_S / 2)
+        poll_until(lambda: session.lost, EXIT_WITHIN_S / 2)
         session.receive(session.transport.unfinished_line(), None)
     if session.noise:
         first = excerpt(session.first_noise)
@@ -113,7 +113,7 @@ def shutdown(server: ProbedServer) -> Verdict:
                 return Verdict("fail", f"Still running {EXIT_WITHIN_S:g} s after its input ended.")
             exited = f"Exited {perf_counter() - started:.2f} s after its input ended, with code {code}"
             tree |= _in_group(child.pid)
-            wait_until(lambda: not _running_names(tree), _ORPHAN_GRACE_S)
+            poll_until(lambda: not _running_names(tree), _ORPHAN_GRACE_S)
             if orphans := _running_names(tree):
                 return Verdict("fail", f"{exited}, but left running: {_listed(orphans)}.")
             return Verdict("info" if code else "pass", f"{exited} and no orphan.")

@@ -6,7 +6,7 @@ import gevent
 
 from loadgen.probes.options import ToolCall
 from loadgen.probes.raw_http import RawClient, RawReply, Received, opened, require_streamable
-from loadgen.probes.server import ProbedServer, wait_until
+from loadgen.probes.server import ProbedServer, poll_until
 from loadgen.probes.verdict import Blocked, NotApplicable, NotTested, Verdict, worst
 from loadgen.protocol.failure import excerpt
 from loadgen.protocol.revision import STATELESS_REVISION
@@ -94,7 +94,7 @@ def resume(server: ProbedServer) -> Verdict:
         if not whole.events.last_id:
             return Verdict("info", "Events have no ids, so a call whose stream drops is lost. Resuming is optional.")
         dropped = client.post(call.request(progress=True))
-        wait_until(lambda: dropped.progress or dropped.ended, server.deadline_s)
+        poll_until(lambda: dropped.progress or dropped.ended, server.deadline_s)
         dropped.hang_up()
         if not dropped.progress or not (last_id := dropped.progress[0].event_id):
             raise NotTested("The stream gave no event with an id to resume from.")
@@ -132,7 +132,7 @@ def _streams(server: ProbedServer, revision: str) -> Verdict:
     with opened(server, revision) as client:
         listeners = [client.listen().await_headers(1.0) for _ in range(2)]
         calls = [client.post(call.request(progress=True)) for _ in range(STREAMS)]
-        wait_until(lambda: all(call.ended or call.answers for call in calls), STREAMS * server.deadline_s)
+        poll_until(lambda: all(call.ended or call.answers for call in calls), STREAMS * server.deadline_s)
         gevent.sleep(0.1)
     every = calls + listeners
     for one in every:
