@@ -78,6 +78,8 @@ class FigureTest:
     """The note to show if the figure is worse."""
     can_alarm: bool = True
     """False where no outcome could be beyond chance, so that it takes no share of the risk."""
+    doubt_fails: bool = False
+    """Though it is not a main figure, a large change that is unclear does not pass."""
 
     def judge(self, least: Thresholds, risk: float) -> Change:
         metric, found = self.metric, difference(self.base, self.new)
@@ -109,7 +111,7 @@ class FigureTest:
                 note = "only in the worst moments of one run"
         shown = metric.show(base), metric.show(new)
         suspect = verdict == "unclear" and matters and worsening > found.margin(RISK / 2)
-        alarming = verdict == "unclear" and self.main and large
+        alarming = verdict == "unclear" and (self.main or self.doubt_fails) and large
         return Change(
             self.subject, metric.name, *shown, verdict, self.main, size, interval, note, suspect, alarming, floored
         )

@@ -16,8 +16,8 @@ from loadgen.strategy.base import Knee
 from loadgen.summary.model import KneeSummary, MatrixSummary
 
 CAPACITY = "capacity"
-_KNEE_SD, _PEAK_SD, _SAFE_SD, _PROMISE_SD = 0.04, 0.04, 0.08, 0.2
-"""Assumed between runs. One failed hold lowers a safe load by a tenth or more, so it varies more than a knee."""
+_KNEE_SD, _PEAK_SD, _SAFE_SD, _PROMISE_SD = 0.04, 0.1, 0.15, 0.4
+"""Assumed between runs. A peak may come from a short step, and one freeze can fail a hold and lower a safe load."""
 _LIKE_HOLDS = 1.5
 """Holds within this ratio of each other measure the same thing."""
 _UNITS = {"rate": "/s", "concurrency": "sessions", "agents": "agents"}
@@ -50,9 +50,10 @@ def search_changes(base: Searches, new: Searches, least: Thresholds, subject: st
     # A safe load is a share of the knee, so it means as little as a knee that is not judged.
     items = [*_safe_load_changes(subject, base, new, metric.unit, judged=knee is test), knee]
     yield from (_allowing_for_holds(item, base, new, least) for item in items)
-    peaks = [[peak for run in side if (peak := _peak(run, [*base, *new]))] for side in (base, new)]
+    closed_loop = before[0].over != "rate"
+    peaks = [[peak for peak in map(_held_peak if closed_loop else _stored_peak, side) if peak] for side in (base, new)]
     if all(peaks) and not any(bounds):
-        yield FigureTest(subject, Metric("peak goodput", "/s", False), peaks[0], peaks[1], before[0].over != "rate")
+        yield FigureTest(subject, Metric("peak goodput", "/s", False), peaks[0], peaks[1], main=closed_loop)
 
 
 def setup_searches(runs: Sequence[MatrixSummary]) -> dict[str, list[KneeSummary]]:
@@ -117,7 +118,7 @@ def _safe_load_changes(subject: str, base: Searches, new: Searches, unit: str, *
         yield replace(change, note="the objectives differ" if judged else "see the knee")
     else:
         loads = [[_exact(safe.load, _SAFE_SD) for safe in side] for side in (before, after)]
-        yield FigureTest(subject, metric, loads[0], loads[1])
+        yield FigureTest(subject, metric, loads[0], loads[1], doubt_fails=True)
         # A higher load may promise less.
         if max(safe.load for safe in after) <= 1.1 * max(safe.load for safe in before):
             promises = [[_exact(safe.p99_ms, _PROMISE_SD) for safe in side] for side in (before, after)]
@@ -135,21 +136,24 @@ def _reached(knee: Knee) -> float:
 def _estimate(run: KneeSummary, knee: Knee) -> Estimate:
     value, step = _reached(knee), run.headline_step
     bracket = log(max(knee.failed_at or value, value) / value) if knee.over == "rate" else log1p(1 / value)
-    # The range widens where the server's speed varies.
-    width = log(knee.high / knee.low) if knee.low and knee.high else 0.0
-    variance = max(bracket**2 / 6, width**2 / 12) + (1 / step.offered if step and step.offered else 0)
-    return Estimate(value, log(value), Variance(variance), assumed_sd=_KNEE_SD)
+    # A range, which widens where the server's speed varies, is taken as uniform.
+    variance = log(knee.high / knee.low) ** 2 / 12 if knee.low and knee.high and knee.over == "rate" else bracket**2 / 6
+    sampling = 1 / step.offered if step and step.offered else 0
+    return Estimate(value, log(value), Variance(variance + sampling), assumed_sd=_KNEE_SD)
 
 
-def _peak(run: KneeSummary, every: Searches) -> Estimate | None:
-    """The stored peak, where every run has one. Else, in a closed loop, the most goodput in a step that passed."""
-    if run.capacity and all(each.capacity for each in every):
-        return _exact(run.capacity.peak, _PEAK_SD) if run.capacity.peak else None
-    passed = [step for step in run.steps if step.passed and step.mode != "rate"]
+def _stored_peak(run: KneeSummary) -> Estimate | None:
+    return _exact(run.capacity.peak, _PEAK_SD) if run.capacity and run.capacity.peak else None
+
+
+def _held_peak(run: KneeSummary) -> Estimate | None:
+    """The most goodput in a long step that passed, which varies as little as a knee."""
+    case, least_s = (hold.case, hold.seconds / 2) if (hold := run.headline_step) else ("", 0)
+    passed = [step for step in run.steps if step.passed and step.case == case and step.seconds >= least_s]
     best = max(passed, key=lambda step: step.goodput or 0, default=None)
     if not best or not best.goodput or not best.ok:
         return None
-    return Estimate(best.goodput, log(best.goodput), Variance(1 / best.ok), assumed_sd=_PEAK_SD)
+    return Estimate(best.goodput, log(best.goodput), Variance(1 / best.ok), assumed_sd=_KNEE_SD)
 
 
 def _with_failures(subject: str, base: Sequence[Knee], new: Sequence[Knee], metric: Metric) -> Change:
