@@ -2,14 +2,13 @@
 
 import ssl
 import uuid
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from contextlib import ExitStack, closing, contextmanager
 from functools import cached_property, partial
 from time import perf_counter
 from timeit import repeat
 from typing import Any
 
-import gevent
 from gevent.event import AsyncResult
 from msgspec.structs import replace
 
