@@ -95,7 +95,7 @@ class FigureTest:
             low, high = max(min(low, new - base), -base), max(high, new - base)
             ruled_out, large = high < 2 * least.error_share, False
             size = f"{(new - base) * 100:+.2f} points" if new != base else "none"
-            interval = f"{low * 100:+.2f} to {high * 100:+.2f}"
+            interval = f"{low * 100:+z.2f} to {high * 100:+.2f}"
         else:
             share = least.ms / base if floored else share
             matters, ruled_out = abs(worsening) >= log1p(share), worsening + miss_margin < log1p(2 * share)
