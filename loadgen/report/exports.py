@@ -44,7 +44,7 @@ def _probes(summary: Summary) -> list[ProbeFinding]:
 def summary_markdown(summary: Summary) -> str:
     outcome = _OUTCOMES.get(summary.exit_code, "not a valid measurement")
     probes = [each.with_setup_in_name() for each in sorted(_probes(summary), key=lambda each: each.verdict != "fail")]
-    errors = tables.error_classes_table(summary), tables.error_groups_table(summary)
+    errors = tables.error_classes_table(summary), *tables.error_groups_tables(summary)
     blocks = [tables.objectives_table(summary), *tables.main_tables(summary), tables.probes_table(probes, ""), *errors]
     return markdown.document(
         [
@@ -81,7 +81,7 @@ def junit_xml(summary: Summary) -> bytes:
         ElementTree.SubElement(case, mark or "system-out", {"message": text} if mark else {}).text = text
     remarks = [f"Warning: {warning}" for warning in summary.warnings]
     remarks += [
-        " ".join(["Errors:", *map(plain, row)]) for row in tables.error_groups_table(summary).rows[:_JUNIT_ERRORS]
+        " ".join(["Errors:", *map(plain, row)]) for row in tables.error_groups_tables(summary)[0].rows[:_JUNIT_ERRORS]
     ]
     if remarks:
         ElementTree.SubElement(suite[0], "system-err").text = "\n".join(map(_xml_text, remarks))

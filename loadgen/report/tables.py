@@ -6,6 +6,7 @@ from functools import singledispatch
 
 from loadgen.metrics import fmt
 from loadgen.metrics.error_groups import OTHER_MESSAGES
+from loadgen.metrics.worker_report import ErrorSample
 from loadgen.report.all_stages import all_stages
 from loadgen.report.blocks import Badge, Cell, Code, Figure, Prose, Table, TextBlock, Tone
 from loadgen.report.capacity import capacity_tiles
@@ -104,20 +105,29 @@ def error_classes_table(summary: Summary) -> Table:
         [kind, f"{count:,}", Figure(fmt.percent(count / totals.offered), share=count / totals.offered)]
         for kind, count in (+Counter(totals.errors | {"dropped": totals.dropped})).most_common()
     ]
-    return Table(["class", "calls", "of all offered"], rows, title="Errors by class")
+    return Table(
+        ["class", "calls", "of all offered"],
+        rows,
+        title="Errors by class, with preflight's" if summary.preflight.not_ok else "Errors by class",
+    )
 
 
-def error_groups_table(summary: Summary) -> Table:
-    rows: list[list[Cell]] = [
-        [
-            fmt.number(each.count or None),
-            each.kind,
-            each.name,
-            Code("other messages, such as: " * (each.pattern == OTHER_MESSAGES) + each.detail),
-        ]
-        for each in summary.grouped_errors
-    ]
+def error_groups_tables(summary: Summary) -> list[Table]:
+    """Those under load, and then preflight's, which are in no verdict."""
+    rows = _error_rows(summary.grouped_errors)
     if dropped := summary.totals.dropped:
         why = "; a search keeps the queue of an overload short" * bool(summary.capacities)
         rows.append([f"{dropped:,}", "dropped", "", f"due, and never sent{why}"])
-    return Table(["times", "class", "call", "message"], rows, (1, 2, 3), "Errors over the whole run")
+    titled = {
+        "Errors over the whole run": rows,
+        "Errors in preflight, before any load": _error_rows(summary.preflight_errors),
+    }
+    return [Table(["times", "class", "call", "message"], each, (1, 2, 3), title) for title, each in titled.items()]
+
+
+def _error_rows(groups: Sequence[ErrorSample]) -> list[list[Cell]]:
+    other = {OTHER_MESSAGES: "other messages, such as: "}
+    return [
+        [fmt.number(each.count or None), each.kind, each.name, Code(other.get(each.pattern, "") + each.detail)]
+        for each in groups
+    ]

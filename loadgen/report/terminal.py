@@ -11,7 +11,7 @@ from pathlib import Path
 from loadgen.errors import ExitCode
 from loadgen.metrics import fmt
 from loadgen.report.blocks import Cards, Prose, Table, TextBlock, plain, sentence
-from loadgen.report.tables import error_groups_table, main_tables, objectives_table, step_verdict
+from loadgen.report.tables import error_groups_tables, main_tables, objectives_table, step_verdict
 from loadgen.strategy.capacity import Progress
 from loadgen.strategy.step import StepResult
 from loadgen.summary.model import (
@@ -125,12 +125,14 @@ def samples_text(samples: Iterable[Sample]) -> str:
 
 def final_screen(summary: Summary, folder: Path | None) -> str:
     totals = summary.totals
-    calls = f"{totals.ok:,} of {totals.offered:,} calls ok in {summary.seconds:.0f} s. " if totals.offered else ""
+    tried = summary.preflight.not_ok
+    calls = f"{totals.ok:,} of {totals.offered - tried:,} calls ok in {summary.seconds:.0f} s" * (totals.offered > 0)
+    calls += f", besides {tried:,} that failed in preflight. " if tried else ". " * bool(calls)
     parts = [
         headline(summary.verdict, summary.exit_code),
         wrapped(f"Method: {summary.method}") if summary.method else "",
         render(main_tables(summary), _MOST_TOOLS),
-        render([objectives_table(summary), error_groups_table(summary)], _MOST_ROWS),
+        render([objectives_table(summary), *error_groups_tables(summary)], _MOST_ROWS),
         warnings(summary.warnings),
         calls + (f"Results: {printable(str(folder), 1000)}" if folder else ""),
     ]

@@ -1,5 +1,6 @@
 """A run whose steps are known beforehand: one steady load, or stages. Objectives apply to all its scored time."""
 
+import math
 from collections.abc import Iterator, Sequence
 
 from loadgen.errors import ExitCode
@@ -7,6 +8,7 @@ from loadgen.metrics import fmt
 from loadgen.metrics.meter import Count
 from loadgen.metrics.tally import Tally, add_counts, tally_in
 from loadgen.plan.model import Plan
+from loadgen.protocol.failure import Kind
 from loadgen.strategy import backlog, generator, leaks, wording
 from loadgen.strategy.base import WHOLE_RUN, Conclusion, Judgement, Objective
 from loadgen.strategy.objectives import DEFAULT_ERROR_SHARE, Objectives, describe_all, flow_warnings, share_objective
@@ -22,6 +24,16 @@ CLOSED_LOOP = (
     "and a stall affects few calls. Only ok calls enter latency and goodput."
 )
 NOTICEABLE_LAG_S = 0.005
+MOSTLY_WRONG_SHARE = 0.2
+_WRONG_ANSWERS = (
+    Kind.TOOL_ERROR,
+    Kind.JSONRPC_ERROR,
+    Kind.ERROR_TEXT,
+    Kind.OUTPUT_SCHEMA,
+    Kind.EXPECTATION,
+    Kind.MALFORMED,
+    Kind.TOO_LARGE,
+)
 
 
 class FixedLoad:
@@ -127,6 +139,10 @@ class FixedLoad:
         if (evidence := generator.own_failures(result)) or result.step.mode != "rate":
             return evidence
         calls = result.calls
+        # A late generator causes timeouts, and its bursts a few refusals, but not so many answers that are wrong.
+        wrong = sum(calls.errors.get(kind, 0) for kind in _WRONG_ANSWERS)
+        if wrong > max(MOSTLY_WRONG_SHARE, self._objectives.error_share or 0.0) * calls.offered:
+            return None
         if (overworked := generator.overworked(result)) and (
             calls.dropped or backlog.shortfall(result) or generator.late(result, NOTICEABLE_LAG_S)
         ):
@@ -167,11 +183,12 @@ class FixedLoad:
         step, seconds = history[0].step, sum(result.seconds for result in history)
         if len(history) > 1:
             return f"{len(history)} stages in {fmt.duration(seconds)}"
-        return f"{fmt.load(step.load, step.mode, flows=wording.has_flows(history))} {_length(seconds)}"
+        early = f" of the planned {fmt.duration(step.seconds)}" if seconds < 0.9 * step.seconds < math.inf else ""
+        return f"{fmt.load(step.load, step.mode, flows=wording.has_flows(history))} {_length(seconds)}{early}"
 
 
 def _length(seconds: float) -> str:
-    return "until stopped" if seconds == float("inf") else f"for {fmt.duration(seconds)}"
+    return "until stopped" if seconds == math.inf else f"for {fmt.duration(seconds)}"
 
 
 def _outage_s(result: StepResult) -> float:

@@ -89,6 +89,8 @@ class Aggregator:
         """`on_calls` is given every call, in batches."""
         self.readings = Readings()
         self.errors = ErrorTotals()
+        self.preflight_errors = ErrorTotals()
+        self.preflight = Tally()
         self.steps: list[StepRecord] = []
         self.running: StepRecord | None = None
         self.workers: dict[str, WorkerRecord] = {}
@@ -166,7 +168,7 @@ class Aggregator:
         else:
             self.between_windows.add(report.readings)
         for group in report.samples:
-            self.errors.add(group)
+            (self.preflight_errors if report.step is None else self.errors).add(group)
         if report.server:
             self._note_server(report.server)
         for part in report.parts:
@@ -176,6 +178,8 @@ class Aggregator:
                     tally_in(result.series, series).add(tally)
                 elif result and not series.is_flow:
                     result.warmup.add(tally)
+                elif not series.is_flow:
+                    self.preflight.add_outcomes(tally)
             calls = part.calls
             send_lag = Histogram.merged(tally.send_lag for tally in calls)
             worker.sent += sum(tally.sent for tally in calls)

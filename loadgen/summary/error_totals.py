@@ -1,6 +1,7 @@
 """The error groups of all workers, added up in bounded memory."""
 
 from collections import Counter
+from collections.abc import Iterable
 
 from msgspec.structs import replace
 
@@ -26,15 +27,6 @@ class ErrorTotals:
     def commonest_first(self) -> list[ErrorSample]:
         return sorted(self._groups.values(), key=lambda group: -group.count)
 
-    def samples(self) -> list[ErrorSample]:
-        """The commonest few of each class."""
-        seen, samples = Counter[str](), []
-        for group in self.commonest_first():
-            seen[group.kind] += 1
-            if seen[group.kind] <= SAMPLES_A_CLASS:
-                samples.append(group)
-        return samples
-
     def _merge(self, group: ErrorSample) -> None:
         key = group.kind, group.name, group.pattern
         known = self._groups.get(key)
@@ -45,3 +37,12 @@ class ErrorTotals:
         for index, group in enumerate(groups):
             self._merge(group if index < MOST_GROUPS else replace(group, pattern=OTHER_MESSAGES))
         self._fold_at = len(self._groups) + MOST_GROUPS
+
+
+def first_of_each_class(groups: Iterable[ErrorSample]) -> list[ErrorSample]:
+    seen, samples = Counter[str](), []
+    for group in groups:
+        seen[group.kind] += 1
+        if seen[group.kind] <= SAMPLES_A_CLASS:
+            samples.append(group)
+    return samples

@@ -13,6 +13,7 @@ from loadgen.metrics.window import OTHER
 from loadgen.strategy.step import WorkerHealth
 from loadgen.summary.aggregator import Aggregator, StepRecord, WorkerRecord
 from loadgen.summary.drift import drift_warnings
+from loadgen.summary.error_totals import first_of_each_class
 from loadgen.summary.model import (
     Counts,
     KneeSummary,
@@ -31,12 +32,15 @@ from loadgen.text import some
 def with_figures[S: Summary](summary: S, aggregator: Aggregator) -> S:
     scored = [record for record in aggregator.steps if record.result.step.scored and not record.void]
     readings = aggregator.readings
+    errors, preflight_errors = aggregator.errors.commonest_first(), aggregator.preflight_errors.commonest_first()
     summary = replace(
         summary,
         totals=Counts.of(Tally.of_calls(aggregator.totals)),
         steps=[step_figures(record) for record in scored if record.result.seconds or record.judgement],
-        error_groups=aggregator.errors.commonest_first(),
-        error_samples=aggregator.errors.samples(),
+        preflight=Counts.of(aggregator.preflight),
+        preflight_errors=preflight_errors,
+        error_groups=errors,
+        error_samples=first_of_each_class([*errors, *preflight_errors]),
         counters={str(name): count for name, count in sorted(readings.counts.items()) if count},
         phases_ms={str(phase): Percentiles.of(histogram) for phase, histogram in readings.phases.items()},
         workers=[_worker_figures(name, worker, scored) for name, worker in aggregator.workers.items()],

@@ -272,11 +272,14 @@ class Summary(Struct, kw_only=True, tag_field="kind"):
     seconds: float = 0.0
     command: str = ""
     totals: Counts = field(default_factory=Counts)
+    preflight: Counts = field(default_factory=Counts)
+    """Its part of the totals."""
     steps: list[StepFigures] = []
     objectives: list[Objective] = []
     growth: list[Growth] = []
     error_groups: list[ErrorSample] = []
-    """By call, class and message pattern, commonest first."""
+    """Errors under load, by call, class and message pattern, commonest first."""
+    preflight_errors: list[ErrorSample] = []
     error_samples: list[ErrorSample] = []
     """The three commonest groups of each class."""
     counters: dict[str, int] = {}
@@ -303,7 +306,7 @@ class Summary(Struct, kw_only=True, tag_field="kind"):
     @property
     def grouped_errors(self) -> list[ErrorSample]:
         """Runs stored by the first release have only samples, whose `count` is 0."""
-        return self.error_groups or self.error_samples
+        return self.error_groups or [sample for sample in self.error_samples if not sample.count]
 
     @property
     def headline_step(self) -> StepFigures | None:

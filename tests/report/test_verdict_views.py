@@ -9,7 +9,7 @@ from msgspec.structs import replace
 from benchmarks.soak_report import soaked
 from loadgen.metrics.histogram import Histogram
 from loadgen.metrics.meter import Phase
-from loadgen.metrics.worker_report import ErrorSample
+from loadgen.metrics.worker_report import ErrorSample, Part
 from loadgen.plan.model import Load, Plan
 from loadgen.report.all_stages import all_stages
 from loadgen.report.html.run import page_of
@@ -109,3 +109,17 @@ def test_a_discovered_tool_that_was_never_called_is_named():
     aggregator.steps.append(StepRecord(measured(Step("rate", 1, 1, "steady"), {WORK: tally(1)}), 0.0, 1))
     (warning,) = summary_of(aggregator, target=TargetInfo(workload=["work", "idle"])).warnings
     assert warning.endswith("never called in the scored time: idle.")
+
+
+def test_preflights_errors_are_shown_apart_from_those_under_load():
+    aggregator = soaked(hours=0.01, tools=1, reports=2)
+    refusal = ErrorSample("tool_error", "left_out", "needs an id", 18, "needs an id")
+    parts = [Part(None, False, {WORK: tally(tool_error=18)})]
+    aggregator.take("synthetic", replace(aggregator.latest_reports[0], step=None, parts=parts, samples=[refusal]))
+    summary = summary_of(aggregator)
+    assert (summary.error_groups, summary.error_samples, summary.preflight.failed) == ([], [refusal], 18)
+    terminal, markdown, _, page = views(summary)
+    assert "200 of 200 calls ok in 0 s, besides 18 that failed in preflight." in terminal
+    for view in (terminal, markdown, page):
+        assert view.index("Errors in preflight") < view.index("needs an id")
+        assert "Errors over the whole run" not in view

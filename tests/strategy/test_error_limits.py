@@ -2,6 +2,7 @@
 
 import math
 import random
+from dataclasses import replace
 
 import pytest
 
@@ -128,3 +129,14 @@ def test_a_search_does_not_pass_a_rare_tool_that_always_fails():
     ended = conclusion(Plan(load=Load(max=50)), measure)
     assert (ended.exit_code, ended.knee.value) == (ExitCode.FELL_SHORT, None)
     assert "`rare` failed all" in ended.verdict
+
+
+@pytest.mark.parametrize(("error", "exit_code"), [("too_large", ExitCode.FELL_SHORT), ("timeout", ExitCode.INVALID)])
+def test_a_late_generator_does_not_excuse_wrong_answers(error, exit_code):
+    assert steady({WORK: tally(600, **{error: 400})}, workers=[worker(lag_s=0.1)]).exit_code == exit_code
+
+
+def test_a_run_that_ended_early_says_so():
+    plan = Plan(load=Load(concurrency=2, duration=3))
+    ended = conclusion(plan, lambda step: replace(measured(step, {WORK: tally(6)}), seconds=0.03))
+    assert "for 30 ms of the planned 3 s" in ended.verdict

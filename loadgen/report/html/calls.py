@@ -64,12 +64,12 @@ def series_over_time(step: StepFigures) -> list[Block]:
 
 
 def errors_section(summary: Summary) -> PageSection:
-    totals, groups = summary.totals, tables.error_groups_table(summary)
-    if totals.ok == totals.offered and not groups.rows:
+    totals, groups = summary.totals, tables.error_groups_tables(summary)
+    if totals.ok == totals.offered and not any(table.rows for table in groups):
         return PageSection(
             "Errors", [Prose(f"None in {totals.ok:,} calls, preflight and warm-up included." * (totals.ok > 0))]
         )
     names = ("offered", "ok", "failed", "timed_out", "dropped", "cancelled")
     counts = Facts([(name.replace("_", " "), f"{getattr(totals, name):,}") for name in names])
     lead = Prose("Over the whole run, preflight and warm-up included.")
-    return PageSection("Errors", [lead, counts, tables.error_classes_table(summary), groups])
+    return PageSection("Errors", [lead, counts, tables.error_classes_table(summary), *groups])
