@@ -159,7 +159,7 @@ def _on_scaling(runs: list[Measurement], points: list[Measured], needed: int) ->
         yield f"The scaling goes on from {most:,} to {needed:,} replicas by Amdahl's law, and at best in proportion."
     if len(runs) > len(points):
         yield "Of several runs at one count, the lowest safe load holds."
-    yield "Replicas are like those measured and share the load evenly. A lost one's sessions can move to the others."
+    yield "Replicas are like those measured and share the load evenly. A lost one's sessions can move."
 
 
 def _on_the_runs(runs: list[Measurement], demand: Demand) -> Iterator[str]:
