@@ -23,7 +23,7 @@ def locate(search: Search, low: Trial | None = None) -> Procedure[KneeEstimate]:
         search.stage, search.high = "narrow" if high else "scout", high.load if high else None
         search.low = _carried(search, passes, high)
         if low and search.seeks_plateau and plateau.is_reached(search, passes, high):
-            return (yield from plateau.find(search, passes))
+            return (yield from plateau.find(search, passes, high))
         if not high and low and steps.is_most(low.load):
             return KneeEstimate(low.load, low.load, None, None)
 

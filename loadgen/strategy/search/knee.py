@@ -30,7 +30,7 @@ def confirm(search: Search, estimate: KneeEstimate) -> Procedure[Trial]:
     load, has_time = estimate.load, search.left_s > 1.7 * search.steps.hold_s
     if has_time and has_time_to_look_again(search, estimate) and not search.rate_limit:
         # A quarter of a hold is enough for most servers to warm up or scale out, which would waste a whole one.
-        load = (yield from _hold(search, load, SHORT_HOLD)).load
+        load = (yield from _hold(search, load, estimate.capacity, SHORT_HOLD)).load
         if search.seeks_plateau and search.baseline.warm_ups:
             yield from _see_if_warmer(search, estimate)
         again = yield from look_above(search, estimate, load, overloads)
@@ -42,7 +42,7 @@ def confirm(search: Search, estimate: KneeEstimate) -> Procedure[Trial]:
             load = search.steps.snap(load * min(max(ratio, STEADY), 1.04))
 
     search.stage = "knee hold"
-    knee = search.knee = yield from _hold(search, load, HOLD)
+    knee = search.knee = yield from _hold(search, load, estimate.capacity, HOLD)
     again = yield from look_above(search, estimate, knee.load, overloads)
     if again and search.high and again.high:
         search.high = max(search.high, again.high)
@@ -114,13 +114,18 @@ def look_above(
     return again
 
 
-def _hold(search: Search, load: float, purpose: str) -> Procedure[Trial]:
+def _hold(search: Search, load: float, capacity: float, purpose: str) -> Procedure[Trial]:
     """Lower and lower, until one passes."""
     steps, failures, blamed = search.steps, 0, False
     first = load, search.above, search.high
     while failures < MOST_FAILED_HOLDS:
         search.low = min(search.low or load, load)
         trial = yield from search.run(steps.hold(load, 1 if purpose == HOLD else 0.25, purpose))
+        if trial.passed and search.seeks_plateau and steps.think_s and trial.served < 0.87 * min(load, capacity):
+            # Agents pile up slowly behind a queue that few calls join, so short steps overrate such a server.
+            capacity, load, failures = trial.served, steps.snap(1.03 * trial.served), failures + 1
+            search.high = steps.above(load, 1.1)
+            continue
         if trial.passed:
             search.low = load
             return trial
@@ -170,7 +175,7 @@ def _what_got_through(search: Search, estimate: KneeEstimate) -> list[float]:
 
 
 def _is_saturated(search: Search, trial: Trial) -> bool:
-    return trial.rule == "backlog" or (search.seeks_plateau and trial.passed and trial.purpose == PEAK)
+    return trial.rule == "backlog" or (search.seeks_plateau and trial.passed and trial.served < 0.85 * trial.load)
 
 
 def _first_overload(search: Search, above: Trial) -> Trial:

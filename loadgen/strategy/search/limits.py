@@ -37,7 +37,8 @@ def measure(search: Search, refused: Trial) -> Procedure[float | None]:
         refused = yield from search.run(step, stop=lambda _: None)
         if refused.rule != "errors":
             return None
-        if _is_even(refused.result, spared):
+        # A sliding window lets in what it did a window ago, however evenly. A bucket never shuts.
+        if _is_even(refused.result, spared) and "collapse" not in search.delays:
             per_s = _ok(refused.result, spared) / refused.result.seconds
             # What gets through a bucket does not fall as the load rises.
             if per_s < 0.85 * answers_per_s - 3 / refused.result.seconds and answers_per_s > 0.7 * demand:
@@ -51,6 +52,8 @@ def measure(search: Search, refused: Trial) -> Procedure[float | None]:
         limit = replace(limit, burst=round(per_s * (window_s or 0)), window_s=window_s)
     if per_s > 0.95 * min(demand, search.rate_limit.per_s if search.rate_limit else math.inf):
         return None
+    # A quota that ran out in an overload was taken for a collapse.
+    search.delays.pop("collapse", None)
     search.rate_limit = replace(limit, per_s=per_s, burst=limit.burst or _burst(search.trials, spared, per_s))
     capacity = per_s / per_unit
     if search.knee and search.knee.load <= capacity:
@@ -64,7 +67,7 @@ def measure(search: Search, refused: Trial) -> Procedure[float | None]:
 def limit_behind(search: Search, knee: Trial, above: Trial) -> RateLimit | None:
     """A limit whose burst was too small to mislead the search, and so was never measured on its own."""
     calls, spared = above.result.calls, _spared(above.result)
-    if above.rule != "errors" or not calls.failed:
+    if above.rule != "errors" or not calls.failed or search.is_fragile:
         return None
     overloads = [each for each in search.trials if each.rule == "errors" and each.result.step.scored]
     steady = [each.result for each in overloads if each.load > knee.load and each.result.seconds >= 2]

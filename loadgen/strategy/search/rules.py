@@ -3,6 +3,7 @@
 import dataclasses
 import math
 from collections.abc import Iterator, Mapping
+from itertools import batched
 
 from msgspec.structs import replace
 
@@ -190,8 +191,9 @@ class Rules:
                     yield Judgement(False, reason, "latency", culprit or self._slowest(result))
 
     def _starving(self, result: StepResult) -> Iterator[Judgement]:
-        """The slowest call of each second was slower and slower, as behind a queue that is still growing."""
-        slowest_s = [(end_s, tally.latency.max_s) for end_s, tally in result.timeline if tally.ok]
+        """The slowest call of every few seconds was slower and slower, as behind a queue that is still growing."""
+        parts = batched(result.timeline, max(1, len(result.timeline) // 12), strict=False)
+        slowest_s = [(part[-1][0], max(tally.latency.max_s for _, tally in part)) for part in parts]
         if len(slowest_s) > 2 * PARTS and (rise_s := steady_rise(slowest_s, 0.5)) > 0.2 + self._light.p99_s:
             reason = f"the slowest calls grew steadily slower, by {fmt.duration(rise_s)}"
             yield Judgement(False, reason, "latency", self._slowest(result))

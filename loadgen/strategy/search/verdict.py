@@ -233,7 +233,28 @@ def _delays(search: Search) -> Iterator[Delay]:
     # A server that was cold when it was first overloaded has only warmed up since.
     overloads = [each.end_s - search.trials[0].result.start_s for each in search.trials if each.rule == "backlog"]
     was_cold = bool(warm_s and (not overloads or overloads[0] <= warm_s))
-    yield from (delay for delay in search.delays.values() if not (was_cold and delay.kind == "scale_out"))
+    delays = dict(search.delays)
+    if "scale_out" not in delays and (grew_s := _grew_s(search)):
+        delays["scale_out"] = Delay("scale_out", grew_s)
+    yield from (delay for delay in delays.values() if not (was_cold and delay.kind == "scale_out"))
+
+
+def _grew_s(search: Search) -> float | None:
+    """How long it took, if the server scaled out before the first hold: a load under the knee had overloaded it."""
+    held = search.knee
+    if not held or search.is_fragile or search.rate_limit:
+        return None
+    lighter = [
+        each for each in search.trials if each.result.step.scored and each.result.step.drain and each.load <= held.load
+    ]
+    slowed = [each for each in lighter if search.baseline.latencies.typical_ratio(each.result) > 1.5]
+    overloads = [each for each in slowed if each.served < 0.95 * each.load and each.goodput < 0.8 * held.goodput]
+    overloads = [each for each in overloads if each.stage in ("scout", "narrow")]
+    if not overloads or (len(overloads) == 1 and overloads[0].served > 0.7 * overloads[0].load):
+        return None
+    first, most = overloads[0], max(each.goodput for each in overloads)
+    faster = next((each for each in search.trials if each.index > first.index and each.goodput > 1.15 * most), held)
+    return math.ceil(faster.result.start_s - first.result.start_s)
 
 
 def _warm_up_s(search: Search) -> float | None:
@@ -248,8 +269,9 @@ def _warm_up_s(search: Search) -> float | None:
         or light.added_s(first) < 0.01
     ):
         return None
-    for trial in search.trials[1:]:
-        result = trial.result
+    for result in (each.result for each in search.trials[1:]):
+        if light.typical_ratio(result) > 1.15 + light.chance(result) / 2:
+            continue
         for end_s, tally in result.timeline:
             near_s = (1.12 + light.scatter / math.sqrt(max(1, tally.ok))) * (light.calls.percentile_s(50) or 0.0)
             if tally.ok >= 3 and (tally.latency.percentile_s(50) or 0.0) <= near_s:
