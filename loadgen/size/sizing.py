@@ -159,7 +159,7 @@ def _on_scaling(runs: list[Measurement], points: list[Measured], needed: int) ->
         yield f"The scaling goes on from {most:,} to {needed:,} replicas by Amdahl's law, and at best in proportion."
     if len(runs) > len(points):
         yield "Of several runs at one count, the lowest safe load holds."
-    yield "Replicas are like those measured and share the load evenly. A lost one's sessions can move."
+    yield "Replicas are like those measured and share the load evenly. A lost one's sessions can move to the others."
 
 
 def _on_the_runs(runs: list[Measurement], demand: Demand) -> Iterator[str]:
@@ -171,7 +171,7 @@ def _on_the_runs(runs: list[Measurement], demand: Demand) -> Iterator[str]:
         if run.summary.knee and run.summary.knee.outcome == "above_range":
             yield f"{run.name} found no knee up to its maximum, so fewer replicas may do."
         if run.safe.seconds < _FULL_HOLD_S - 1:
-            yield f"A hold of {fmt.clock(run.safe.seconds)} was long enough to show any quota or slow decline (load.hold)."
+            yield f"A hold of {fmt.clock(run.safe.seconds)} would show any quota or slow decline (load.hold)."
         if run.summary.environment.network in ("stdio", "loopback"):
             yield "A replica does as well as the server did on the generator's machine, with no network between them."
         if warm_up := next((delay for delay in run.capacity.delays if delay.kind == "warm_up"), None):
