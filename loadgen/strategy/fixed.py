@@ -12,7 +12,7 @@ from loadgen.protocol.failure import Kind
 from loadgen.strategy import backlog, generator, leaks, wording
 from loadgen.strategy.base import WHOLE_RUN, Conclusion, Judgement, Objective
 from loadgen.strategy.objectives import DEFAULT_ERROR_SHARE, Objectives, describe_all, flow_warnings, share_objective
-from loadgen.strategy.recovery import recoveries, recovery_objective
+from loadgen.strategy.recovery import recoveries, recovery_objective, seconds_down
 from loadgen.strategy.step import Step, StepResult
 
 OPEN_LOOP = (
@@ -105,7 +105,7 @@ class FixedLoad:
             return ()
         objectives = self._objectives.assess(whole)
         # Sessions that wait on a dead server make few calls, so in a closed loop the share of time counts as well.
-        if outage_s := sum(_outage_s(result) for result in history if result.step.mode != "rate"):
+        if outage_s := sum(seconds_down(result) for result in history if result.step.mode != "rate"):
             limit = self._objectives.error_share or 0.0
             objectives += (share_objective(WHOLE_RUN, "outage", limit, outage_s / max(whole.seconds, outage_s)),)
         return objectives
@@ -189,15 +189,6 @@ class FixedLoad:
 
 def _length(seconds: float) -> str:
     return "until stopped" if seconds == math.inf else f"for {fmt.duration(seconds)}"
-
-
-def _outage_s(result: StepResult) -> float:
-    """Calls that hang near the end time out after the window, so `outage_s` misses them."""
-    if not result.timeline or not result.calls.timed_out:
-        return result.outage_s
-    last_ok_s = max((end_s for end_s, tally in result.timeline if tally.ok), default=0.0)
-    silent_s = result.seconds - last_ok_s
-    return max(result.outage_s, silent_s if silent_s >= 1 else 0.0)
 
 
 def _combined(history: Sequence[StepResult]) -> StepResult:

@@ -75,3 +75,12 @@ def _is_normal(tally: Tally, before: Tally, slower_by: float) -> bool:
         and latency_s <= slower_by * usual_s + SLACK_S
         and tally.not_ok <= max(1, usual_errors + 2 * math.sqrt(usual_errors) + 0.01 * tally.offered)
     )
+
+
+def seconds_down(result: StepResult) -> float:
+    """Calls that hang near the end time out after the window, so `outage_s` misses them."""
+    if not result.timeline or not result.calls.timed_out:
+        return result.outage_s
+    last_ok_s = max((end_s for end_s, tally in result.timeline if tally.ok), default=0.0)
+    silent_s = result.seconds - last_ok_s
+    return max(result.outage_s, silent_s if silent_s >= 1 else 0.0)

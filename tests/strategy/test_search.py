@@ -150,6 +150,7 @@ def test_no_load_is_safe_where_random_arrivals_always_meet_a_refusal():
     done = run("--bucket 100 --burst 1.2 --ms 1")
     capacity = done.conclusion.capacity
     assert (done.knee.outcome, capacity.safe) == ("rate_limited", None)
+    assert done.conclusion.exit_code == ExitCode.FELL_SHORT
     assert done.conclusion.verdict.startswith(f"No safe load: {capacity.unconfirmed}.")
     assert "http_429" in capacity.unconfirmed
 
@@ -160,6 +161,7 @@ def test_a_budget_bounds_the_time_and_nothing_unconfirmed_is_claimed(budget_s, o
     done = run(Server(slots=2), hold=60, budget=budget_s, knee=over)
     safe = done.conclusion.capacity.safe
     assert done.seconds <= budget_s + 1
+    assert done.conclusion.exit_code == (ExitCode.OK if safe else ExitCode.INVALID)
     assert not safe or scored(done)[safe.step].seconds == pytest.approx(60)
     if done.knee.value:
         assert scored(done)[done.knee.step].seconds == pytest.approx(60)
@@ -263,10 +265,14 @@ def test_a_ceiling_over_rate_counts_the_calls_in_flows(workload, flow_share, mos
 def test_a_closed_loop_stops_at_the_ceiling_on_calls_and_calls_it_no_knee(load, service_s, most):
     done = run(Server(slots=500, service_s=service_s), nearby=False, hold=4, **load)
     assert 0.9 * most < max(result.goodput() for result in done.history) <= 1.1 * most
-    assert (done.knee.outcome, done.conclusion.exit_code) == ("above_range", ExitCode.OK)
+    safe, held = done.conclusion.capacity.safe, scored(done)[done.knee.step].step
+    assert done.knee.outcome == "above_range"
     assert f"reached {most:,} calls/s" in done.conclusion.verdict
-    assert (done.knee.sustained or 0) < done.history[-1].step.load
-    assert done.conclusion.capacity.safe is None
+    assert (done.knee.sustained or 0) < held.load
+    if service_s < 1 / most:
+        assert (safe, done.conclusion.exit_code) == (None, ExitCode.INVALID)
+    else:
+        assert (safe.goodput < 0.9 * most, done.conclusion.exit_code) == (True, ExitCode.OK)
 
 
 @pytest.mark.parametrize("service_s", [0.04, 0.01])
@@ -344,9 +350,9 @@ def test_an_objective_for_one_tool_sets_the_knee():
     assert done.knee.value < 190
 
 
-def test_a_goodput_objective_is_judged_at_the_knee():
+def test_a_goodput_objective_is_judged_at_the_safe_load():
     assert run(slo=Slo(goodput=150)).conclusion.exit_code == ExitCode.OK
-    short = run(slo=Slo(goodput=250))
+    short = run(slo=Slo(goodput=185))
     assert (short.knee.outcome, short.conclusion.exit_code) == ("found", ExitCode.FELL_SHORT)
 
 
@@ -410,6 +416,51 @@ def test_a_server_that_pauses_now_and_then_keeps_its_knee(every_s, pause_s):
     done = run(Server(slots=4, freezes=pauses), hold=60)
     assert done.knee.value == pytest.approx(100 * (1 - pause_s / every_s), rel=0.15)
     assert done.conclusion.capacity.safe
+
+
+def start_of(purpose, **settings):
+    return next(result.start_s for result in run(**settings).history if result.step.purpose == purpose)
+
+
+@pytest.mark.parametrize("purpose", ["hold", "safe hold"])
+@pytest.mark.parametrize("over", ["concurrency", "agents"])
+def test_a_server_that_hangs_late_in_a_closed_loops_hold_does_not_pass(over, purpose):
+    settings = {"knee": over, "think": "10ms", "hold": 20}
+    hangs_at_s = start_of(purpose, server=Server(), **settings) + 12
+    done = run(Server(dies_at_s=hangs_at_s, death="hangs"), **settings)
+    assert (done.knee.outcome, done.conclusion.capacity.safe) == ("refusing", None)
+
+
+class FailsFrom(Server):
+    """From a given time, the tool `rare` fails once, or every time."""
+
+    def __init__(self, at_s=math.inf, error="tool_error", times=math.inf):
+        super().__init__(tools=(("work", 299, 1), ("rare", 1, 1)))
+        self.at_s, self.error, self.times = at_s, error, times
+
+    def answer(self, now, tool, factor, rng):
+        end, _ = super().answer(now, tool, factor, rng)
+        fails = tool == "rare" and now > self.at_s and self.times > 0
+        self.times -= fails
+        return end, self.error if fails else None
+
+
+@pytest.mark.parametrize("slo", [Slo(), Slo(errors=0.01)])
+def test_a_rare_tool_that_breaks_in_the_surge_leaves_no_safe_load(slo):
+    done = run(FailsFrom(start_of("surge", server=FailsFrom(), slo=slo, hold=20)), slo=slo, hold=20)
+    assert (done.conclusion.exit_code, done.conclusion.capacity.safe) == (ExitCode.FELL_SHORT, None)
+    assert "`rare`" in done.conclusion.verdict
+
+
+@pytest.mark.parametrize("purpose", ["narrow", "hold", "surge", "safe hold"])
+def test_one_fault_of_the_generators_own_voids_a_search(purpose):
+    done = run(FailsFrom(start_of(purpose, server=FailsFrom()), "generator_error", times=1))
+    assert (done.conclusion.exit_code, done.knee.value, done.conclusion.capacity.safe) == (ExitCode.INVALID, None, None)
+    assert "in the generator and not in the server" in done.conclusion.verdict
+
+
+def test_memory_that_rises_through_a_short_hold_is_named():
+    assert "may leak" in run(Server(memory_mib=lambda now_s: 80 + now_s), hold=20).conclusion.verdict
 
 
 def test_tasks_that_raise_fail_a_search_whose_calls_all_succeed():

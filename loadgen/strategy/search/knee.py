@@ -15,7 +15,7 @@ RISEN = 1.25
 """A capacity that is so many times what it was has changed. Less than that is a server whose speed wanders."""
 LONGEST_FREEZE_S = 2.0
 STEADY = 0.9
-LEAST_STEADINESS = 0.6
+LEAST_STEADINESS = 0.7
 
 
 def confirm(search: Search, estimate: KneeEstimate) -> Procedure[Trial]:

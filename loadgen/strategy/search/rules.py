@@ -15,6 +15,7 @@ from loadgen.metrics.tally import Series, Tally
 from loadgen.strategy import generator
 from loadgen.strategy.base import ALL_FLOWS, WHOLE_RUN, Judgement
 from loadgen.strategy.objectives import Objectives, percentile_s
+from loadgen.strategy.recovery import seconds_down
 from loadgen.strategy.search.baseline import MOST_BACKGROUND, Baseline, Latencies
 from loadgen.strategy.step import StepResult
 
@@ -90,8 +91,14 @@ class Rules:
         return min(1.0, *shares) if shares else 0.0
 
     def errors(self, result: StepResult) -> Iterator[Judgement]:
-        """More of them than under light load, beyond chance, where no objective sets the limit."""
-        background = self._baseline.background(result)
+        """An outage, or more errors than the run's objective or else light load accounts for, beyond chance."""
+        background, limit = self._baseline.background(result), self._objectives.error_share
+        # Sessions that wait on a dead server make few calls, so in a closed loop the share of time counts as well.
+        down_s = 0.0 if result.step.mode == "rate" or not result.step.purpose.endswith(HOLD) else seconds_down(result)
+        if down_s > (ERROR_SHARE if limit is None else limit) * result.seconds:
+            yield Judgement(False, f"no call succeeded for {fmt.duration(down_s)}{fmt.mostly(result.calls)}", "errors")
+        for objective in () if limit is None else self._objectives.errors_of_each(result.series):
+            yield Judgement(False, objective.describe(), "errors", objective.scope)
         judged = {key: tally for key, tally in result.series.items() if not self._objectives.bound_errors_of(key)}
         calls, usual = _counts(judged), _counts(background)
         if exceeds_share(calls.not_ok, calls.offered, self._tolerated(result, usual)):

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 
 from msgspec.structs import replace
 
+from loadgen.errors import ExitCode
 from loadgen.metrics import fmt
 from loadgen.metrics.interval import exceeds_share
 from loadgen.metrics.tally import Tally
@@ -14,8 +15,8 @@ from loadgen.strategy.base import Judgement
 from loadgen.strategy.capacity import Delay, SafeLoad
 from loadgen.strategy.objectives import DEFAULT_ERROR_SHARE, Goal, percentile_s
 from loadgen.strategy.search import knee, memory
-from loadgen.strategy.search.rules import RANDOM, RECOVERY, SAFE_HOLD, SURGE, slower_than
-from loadgen.strategy.search.state import Procedure, Search, Trial
+from loadgen.strategy.search.rules import LIGHT, RANDOM, RECOVERY, SAFE_HOLD, SURGE, slower_than
+from loadgen.strategy.search.state import NoSafeLoad, Procedure, Search, Trial
 from loadgen.strategy.step import Step, StepResult
 
 FIRST_SHARE, FRAGILE_SHARE, LEAST_SHARE = 0.84, 0.7, 0.15
@@ -37,17 +38,23 @@ class Surge:
     """None if it did not recover."""
 
 
-def find(search: Search, held: Trial) -> Procedure[None]:
-    """Sets the search's safe load, or else says why there is none."""
+def find(search: Search, held: Trial) -> Procedure[NoSafeLoad | None]:
+    """Sets the search's safe load, or else returns why there is none."""
+    if reason := _fails_under_light_load(search, held):
+        return NoSafeLoad(reason, ExitCode.FELL_SHORT)
     steps, surge, failed_holds = search.steps, None, 0
     share = FRAGILE_SHARE if search.is_fragile else FIRST_SHARE
     # A few overloads do not show the slowest that a server gets, and the more they differ the less they show.
     load = steps.snap(min(share * held.load, FIRST_SHARE * search.least_served * math.sqrt(search.steadiness)))
+    if held.load >= steps.paced_at:
+        # Paced sessions show nothing about how many the server can serve at their own speed.
+        load = min(load, math.floor(FIRST_SHARE * steps.ceiling.calls_per_s / steps.calls_per_unit))
+    if not load:
+        return NoSafeLoad("even one session calls faster than load.max_rate allows", ExitCode.INVALID)
     while True:
         search.stage = "safe hold" if surge else "surge"
         if search.left_s < seconds_needed(search, load, surged=bool(surge)):
-            search.unconfirmed = "the time budget left no room for its hold"
-            return
+            return NoSafeLoad("the time budget left no room for its hold", ExitCode.INVALID)
         trial = None if surge else (yield from _offer(search, steps.narrow(load, RANDOM)))
         if trial and trial.passed:
             surge = yield from _surge(search, held.load, trial)
@@ -63,7 +70,7 @@ def find(search: Search, held: Trial) -> Procedure[None]:
             trial = yield from _offer(search, steps.hold(load, purpose=SAFE_HOLD))
             if trial.passed:
                 search.safe = _promise(search, trial, surge.step, surge.recovery_s)
-                return
+                return None
             failed_holds += trial.result.seconds > trial.result.step.seconds / 3
         assert trial
         if trial.purpose != RECOVERY:
@@ -79,9 +86,16 @@ def find(search: Search, held: Trial) -> Procedure[None]:
             or not LEAST_SHARE * held.load <= lower < load
         ):
             arrivals = " with random arrivals" if steps.mode == "rate" else ""
-            search.unconfirmed = f"at {fmt.load(load, steps.mode)}{arrivals}, {trial.judgement.reason}"
-            return
+            reason = f"at {fmt.load(load, steps.mode)}{arrivals}, {trial.judgement.reason}"
+            return NoSafeLoad(reason, ExitCode.INVALID if trial.rule == "generator" else ExitCode.FELL_SHORT)
         load = lower
+
+
+def _fails_under_light_load(search: Search, held: Trial) -> str | None:
+    light = Tally.merged(each.result.calls for each in search.trials if each.purpose == LIGHT and each.passed)
+    if min(light.error_share or 0.0, held.result.calls.error_share or 0.0) > (_goals(search)[0].slo.errors or 0.0):
+        return f"{fmt.percent(light.error_share)} of calls fail even under light load"
+    return None
 
 
 def _share_to_try(search: Search, failure: Trial) -> float:
@@ -241,7 +255,8 @@ def _promise(search: Search, hold: Trial, surge: Step, recovery_s: float) -> Saf
     else:
         added_s = p99_s - (search.baseline.latencies.calls.percentile_s(50) or 0.0)
         promised_ms = 1000 * min(whole.slo.percentiles.get(99, math.inf), p99_s + max(2 * added_s, PROMISE_SLACK_S))
-        promised_ms = float(f"{promised_ms:.2g}")
+        digit_ms = 10 ** (math.floor(math.log10(promised_ms)) - 1)
+        promised_ms = math.ceil(round(promised_ms / digit_ms, 6)) * digit_ms
     errors, seconds = whole.slo.errors or 0.0, hold.result.step.seconds
     return SafeLoad(
         hold.load,

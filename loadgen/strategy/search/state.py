@@ -3,11 +3,14 @@
 import math
 from collections.abc import Callable, Generator
 from dataclasses import dataclass
-from typing import Literal
+from typing import Literal, NamedTuple
 
 from msgspec.structs import replace
 
+from loadgen.errors import ExitCode
 from loadgen.plan.model import Plan
+from loadgen.protocol.failure import Kind
+from loadgen.strategy import generator
 from loadgen.strategy.base import Judgement, KneeOutcome
 from loadgen.strategy.capacity import Delay, RateLimit, SafeLoad
 from loadgen.strategy.objectives import Objectives
@@ -74,6 +77,12 @@ class KneeEstimate:
     high: float | None
 
 
+class NoSafeLoad(NamedTuple):
+    reason: str
+    exit_code: ExitCode
+    """The server fell short, or else it could not be tried."""
+
+
 class Ended(Exception):
     """The search can go no further."""
 
@@ -109,7 +118,7 @@ class Search:
         self.least_served = math.inf
         """Where that wanders, the knee at the server's slowest."""
         self.safe: SafeLoad | None = None
-        self.unconfirmed: str | None = None
+        self.no_safe_load: NoSafeLoad | None = None
         self.rate_limit: RateLimit | None = None
         self.delays: dict[str, Delay] = {}
 
@@ -117,6 +126,13 @@ class Search:
     def seeks_plateau(self) -> bool:
         """A closed loop builds no backlog. Without a latency objective, its knee is where goodput stops rising."""
         return self.steps.mode != "rate" and not self.objectives.bound_latency
+
+    @property
+    def range(self) -> tuple[float | None, float | None]:
+        """Where the knee lies, so far. A knee that was held stays within it while the search looks above."""
+        if not self.knee:
+            return self.low, self.high
+        return min(self.low or math.inf, self.knee.load), self.high and max(self.high, self.knee.load)
 
     @property
     def elapsed_s(self) -> float:
@@ -166,6 +182,10 @@ class Search:
         result = yield replace(step, seconds=max(round(step.seconds - over_s, 1), 0.1)) if over_s > 0 else step
 
         judgement = (judge or self.rules.judge)(result) if step.scored else Judgement(None)
+        # Unlike a lack of CPU, a fault in the generator's own code or data is not put right by another try.
+        is_faulty = any(Kind.GENERATOR_ERROR in each.errors for each in (result.warmup, *result.series.values()))
+        if is_faulty:
+            judgement = Judgement(False, generator.own_failures(result) or "", "generator")
         if judgement.passed and step.purpose in (SCOUT, NARROW, PEAK, LIGHT, SHORT_HOLD, HOLD):
             self._learn(result)
         trial = Trial(scored, self.stage, result, judgement, self._served(result, judgement))
@@ -173,6 +193,9 @@ class Search:
         self.steps.workers = max(1, len(result.workers))
         if result.crashes and not self.objectives.forgives_crashes:
             raise Ended("refusing", trial if step.scored else None)
+        if is_faulty:
+            self.knee = None
+            raise Ended("generator_limited", trial)
         if over_s > 0 and not result.stopped_early:
             raise Ended("unconfirmed")
         return trial

@@ -11,7 +11,7 @@ from loadgen.strategy.search import bracket, knee, safe
 from loadgen.strategy.search.ceiling import Ceiling
 from loadgen.strategy.search.rules import CRASHED, LIMIT, REST
 from loadgen.strategy.search.state import Changed, Ended, Procedure, Search, Stage
-from loadgen.strategy.search.verdict import conclude, flaw_at_light_load
+from loadgen.strategy.search.verdict import conclude
 from loadgen.strategy.step import Step, StepResult
 
 MOST_CHANGES = 5
@@ -27,11 +27,9 @@ def _search(search: Search) -> Procedure[Conclusion]:
             estimate = change.estimate
         for _ in range(MOST_CHANGES):
             try:
-                search.safe = search.unconfirmed = None
+                search.safe = search.no_safe_load = None
                 held = yield from knee.confirm(search, estimate)
-                search.unconfirmed = flaw_at_light_load(search, held)
-                if not search.unconfirmed:
-                    yield from safe.find(search, held)
+                search.no_safe_load = yield from safe.find(search, held)
                 if search.safe and knee.has_time_to_look_again(search, estimate):
                     # An autoscaler may take minutes.
                     yield from knee.look_above(search, estimate, held.load, [])
@@ -98,7 +96,7 @@ class CapacitySearch:
         phase: Phase = "knee hold" if search.stage == "short hold" else search.stage
         waits = step.purpose in (REST, LIMIT)
         left_s = max(0.0, min(left_s, search.budget_s - elapsed_s))
-        return Progress("wait" if waits else phase, search.low, search.high, elapsed_s, left_s)
+        return Progress("wait" if waits else phase, *search.range, elapsed_s, left_s)
 
     def _restart(self) -> None:
         self._search = Search(self._plan, self._ceiling)

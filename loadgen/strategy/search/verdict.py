@@ -13,10 +13,11 @@ from loadgen.protocol.failure import Kind
 from loadgen.strategy import generator, leaks, wording
 from loadgen.strategy.base import Conclusion, Knee, KneeOutcome, Objective
 from loadgen.strategy.capacity import Capacity, Delay, RateLimit, SafeLoad
-from loadgen.strategy.objectives import DEFAULT_ERROR_SHARE, describe_all, flow_warnings
+from loadgen.strategy.objectives import describe_all, flow_warnings
 from loadgen.strategy.search import limits
-from loadgen.strategy.search.rules import ERROR_SHARE, HOLD, LIGHT, LIMIT, RECOVERY, SURGE
-from loadgen.strategy.search.state import Ended, Search, Trial
+from loadgen.strategy.search.rules import ERROR_SHARE, HOLD, LIMIT, RECOVERY, SURGE
+from loadgen.strategy.search.state import Ended, NoSafeLoad, Search, Trial
+from loadgen.strategy.step import StepResult
 
 ROUGH_BELOW_CALLS = 600
 FULL_HOLD_S = 60
@@ -35,12 +36,12 @@ EXIT_CODES: dict[KneeOutcome, ExitCode] = {
 def conclude(search: Search, end: Ended | None = None, interruption: str = "") -> Conclusion:
     """`end` is why the search stopped before its last step, if it did."""
     held, above, limit = search.knee, search.above, search.rate_limit
-    safe, unconfirmed = search.safe, search.unconfirmed
+    safe, missing = search.safe, search.no_safe_load
     stopped = interruption or f"The time budget of {fmt.duration(search.budget_s)} ran out"
     if held and end and end.outcome in ("unconfirmed", "generator_limited"):
         # What came after the knee's hold takes nothing from it.
         why = end.failure.judgement.reason if end.failure else f"{stopped[0].lower()}{stopped[1:]} before its hold"
-        end, unconfirmed = None, None if safe else unconfirmed or why
+        end, missing = None, None if safe else missing or NoSafeLoad(why, ExitCode.INVALID)
     if end:
         outcome, held, above, safe = end.outcome, None, end.failure, None
     elif held and above:
@@ -59,19 +60,28 @@ def conclude(search: Search, end: Ended | None = None, interruption: str = "") -
     else:
         reason, verdict = _no_knee_words(search, outcome, above, stopped)
 
-    exit_code, assessed = EXIT_CODES[outcome], _assess(search, held, above if outcome == "below_range" else None)
-    growth = leaks.growth_in([held.result]) if held else ()
+    safe_hold = next((each for each in search.trials if safe and each.index == safe.step and each.passed), None)
+    holds = [each.result for each in (held, safe_hold) if each]
+    failed = search.objectives.assess(above.result) if above and outcome == "below_range" else ()
+    exit_code, assessed, growth = (
+        EXIT_CODES[outcome],
+        _assess(search, holds) if held else failed,
+        leaks.growth_in(holds),
+    )
     delays = tuple(_delays(search))
     if held:
         assessed += tuple(leaks.growth_objectives(growth, search.objectives.memory_growth))
+        exit_code = missing.exit_code if missing else exit_code
         if missed := describe_all(assessed, "fail"):
-            exit_code, verdict = ExitCode.FELL_SHORT, f"{verdict} It falls short there: {missed}."
+            exit_code, verdict = ExitCode.FELL_SHORT, f"{verdict} It falls short: {missed}."
         elif unknown := describe_all(assessed, "no_data"):
-            exit_code, verdict = ExitCode.INVALID, f"{verdict} Not every objective could be judged: {unknown}."
+            verdict = f"{verdict} Not every objective could be judged: {unknown}."
+            exit_code = exit_code or ExitCode.INVALID
         if safe and any(each.verdict != "pass" and each.metric != "goodput" for each in assessed):
-            safe, unconfirmed = None, "not every objective was met"
-        promise = _promise_words(search, safe, delays) if safe else f"No safe load: {unconfirmed}."
-        verdict = " ".join([promise, verdict, *_delay_words(delays), *_hold_words(search)])
+            safe, missing = None, NoSafeLoad("not every objective was met", exit_code)
+        promise = _promise_words(search, safe, delays) if safe else f"No safe load: {missing and missing.reason}."
+        may_leak = leaks.possible_leaks(growth, search.objectives.memory_growth)
+        verdict = " ".join([promise, verdict, *_delay_words(delays), *may_leak, *_hold_words(search)])
     if interruption:
         exit_code = ExitCode.INVALID
 
@@ -89,13 +99,13 @@ def conclude(search: Search, end: Ended | None = None, interruption: str = "") -
         culprit=above.judgement.culprit if above else None,
         step=best.index if best and (held or outcome == "generator_limited") else None,
         failed_step=above.index if above else None,
-        low=search.low if ranged else None,
-        high=search.high if ranged else None,
+        low=search.range[0] if ranged else None,
+        high=search.range[1] if ranged else None,
     )
     capacity = Capacity(
         _peak(search),
         safe,
-        None if safe else unconfirmed if held else "there is no knee",
+        None if safe else missing.reason if held and missing else "there is no knee",
         limit and replace(limit, per_s=float(f"{limit.per_s:.3g}")),
         delays,
         round(_overload_s(search, held), 1),
@@ -104,17 +114,6 @@ def conclude(search: Search, end: Ended | None = None, interruption: str = "") -
     return Conclusion(
         exit_code, verdict, knee.method, knee, assessed, warnings=warnings, growth=growth, capacity=capacity
     )
-
-
-def flaw_at_light_load(search: Search, held: Trial) -> str | None:
-    """Why no load can be promised anything, if that is clear without trying."""
-    if held.load >= search.steps.paced_at:
-        return "the sessions were held back by load.max_rate"
-    light = Tally.merged(each.result.calls for each in search.trials if each.purpose == LIGHT and each.passed)
-    limit = DEFAULT_ERROR_SHARE if search.objectives.error_share is None else search.objectives.error_share
-    if min(light.error_share or 0.0, held.result.calls.error_share or 0.0) > limit:
-        return f"{fmt.percent(light.error_share or 0.0)} of calls fail even under light load"
-    return None
 
 
 def method(search: Search) -> str:
@@ -151,7 +150,7 @@ def _amount(search: Search, load: float) -> str:
 
 
 def _range(search: Search) -> str:
-    low, high = search.low, search.high
+    low, high = search.range
     if low and high:
         return f"between {fmt.number(low)} and {_amount(search, high)}"
     return f"above {_amount(search, low)}" if low else f"under {_amount(search, high)}" if high else ""
@@ -269,13 +268,18 @@ def _warm_up_s(search: Search) -> float | None:
         or light.added_s(first) < 0.01
     ):
         return None
+    warm_s = None
     for result in (each.result for each in search.trials[1:]):
-        if light.typical_ratio(result) > 1.15 + light.chance(result) / 2:
-            continue
+        # One second's few calls can be quick by chance, so only a whole step settles it.
+        is_warm = light.typical_ratio(result) <= 1.15 + light.chance(result) / 2
         for end_s, tally in result.timeline:
             near_s = (1.12 + light.scatter / math.sqrt(max(1, tally.ok))) * (light.calls.percentile_s(50) or 0.0)
-            if tally.ok >= 3 and (tally.latency.percentile_s(50) or 0.0) <= near_s:
-                return round(result.start_s + result.step.warmup_s + end_s - first.start_s)
+            if (tally.latency.percentile_s(50) or 0.0) > near_s:
+                warm_s = None
+            elif tally.ok:
+                warm_s = warm_s or round(result.start_s + result.step.warmup_s + end_s - first.start_s)
+                if is_warm:
+                    return warm_s
     return None
 
 
@@ -294,18 +298,20 @@ def _hold_words(search: Search) -> Iterator[str]:
         yield f"The holds were short, at {fmt.duration(search.steps.hold_s)} (load.hold)."
 
 
-def _assess(search: Search, held: Trial | None, failure: Trial | None) -> tuple[Objective, ...]:
-    objectives = search.objectives
-    if not held:
-        return objectives.assess(failure.result) if failure else ()
+def _assess(search: Search, holds: list[StepResult]) -> tuple[Objective, ...]:
+    """At the knee's hold. Goodput is judged at the safe load, which is all that may be counted on."""
+    objectives, at_knee, at_safe_load = search.objectives, holds[0], holds[-1]
     # A rare tool needs the calls of every step that passed.
     passed: dict[Series, Tally] = {}
     for trial in search.trials:
-        if trial.passed and trial.load <= held.load and trial.purpose != RECOVERY:
+        if trial.passed and trial.load <= at_knee.step.load and trial.purpose != RECOVERY:
             for series, tally in trial.result.series.items():
                 tally_in(passed, series).add_outcomes(replace(tally, dropped=0) if trial.purpose != HOLD else tally)
-    each = objectives.errors_of_each(passed) if objectives.error_share is None else ()
-    return (*objectives.assess(held.result), *each, *objectives.unproven(passed))
+    found = {(each.scope, each.metric): each for each in objectives.assess(at_knee)}
+    for each in (*objectives.assess(at_safe_load), *objectives.errors_of_each(passed)):
+        if each.metric == "goodput" or each.verdict == "fail":
+            found[each.scope, each.metric] = each
+    return (*found.values(), *objectives.unproven(passed))
 
 
 def _fails_at_any_load(search: Search) -> str | None:
