@@ -96,9 +96,8 @@ def try_promise(kind: Kind, target: dict[str, Any], capacity: dict[str, Any], ou
     outcome.came_true = p99_ms is not None and p99_ms <= safe["p99_ms"] and errors_share <= safe["errors_share"]
 
     light = LIGHT_SHARE * safe["load"]
-    outcome.light_p99_ms = steady(**{over: light if over == "rate" else max(1, round(light))}, duration=15)[
-        "latency_ms"
-    ]["p99"]
+    light_step = steady(**{over: light if over == "rate" else max(1, round(light))}, duration=15)
+    outcome.light_p99_ms = light_step["latency_ms"]["p99"]
     if kind.truth is None:
         outcome.truth = steady(concurrency=32, duration=8)["goodput"]
 
@@ -138,6 +137,9 @@ def report(outcomes: Sequence[Outcome]) -> None:
         "A known capacity: the knee was over 1.1 of it, with exit 0": count(
             known, lambda each: (each.knee_share or 0) > 1.1 and not each.exit_code
         ),
+        "An ideal queue: the knee was within 10%": count(
+            [each for each in known if KINDS[each.kind].is_ideal], lambda each: abs((each.knee_share or 0) - 1) <= 0.1
+        ),
         "A clean recovery: the safe load was 0.6 of the capacity or more": count(
             clean, lambda each: (each.safe_share or 0) >= 0.6
         ),
@@ -153,7 +155,7 @@ def main() -> None:
     add = parser.add_argument
     add("--runs", type=int, default=5)
     add("--first-seed", type=int, default=0)
-    add("--at-once", type=int, default=1, help="searches side by side, of servers that do not need a core")
+    add("--at-once", type=int, default=1, help="searches side by side, besides one of a server that needs a core")
     add("--only", nargs="+", default=[""], metavar="TEXT", help="the kinds whose names hold one of these")
     add("--skip", nargs="+", default=[], metavar="TEXT", help="all kinds but those")
     add("--record", type=Path, help="add each outcome to this file, and report on all that it holds")
@@ -172,11 +174,12 @@ def main() -> None:
 
     # Seed by seed, so that those side by side are different servers and do not peak together.
     runs = [(name, given.first_seed + number) for number in range(given.runs) for name in names]
-    with ThreadPoolExecutor(given.at_once) as pool:
-        list(pool.map(lambda each: one(*each), [each for each in runs if not KINDS[each[0]].needs_a_core]))
-    for name, seed in runs:
-        if KINDS[name].needs_a_core:
-            one(name, seed)
+    with ThreadPoolExecutor(given.at_once) as side_by_side, ThreadPoolExecutor(1) as one_by_one:
+        begun = [
+            (one_by_one if KINDS[name].needs_a_core else side_by_side).submit(one, name, seed) for name, seed in runs
+        ]
+    for each in begun:
+        each.result()
 
     if given.record:
         outcomes = msgspec.json.Decoder(Outcome).decode_lines(given.record.read_bytes())

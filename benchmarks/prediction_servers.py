@@ -27,16 +27,18 @@ class Kind:
     """An overload does not outlast its cause."""
     is_real: bool = False
     needs_a_core: bool = False
+    is_ideal: bool = False
+    """A plain queue, which has no memory."""
     held_out: bool = False
     """It was written after the method was fixed."""
 
 
-def scripted(flags: str, script: str = "tests/servers/stateful.py") -> Start:
+def scripted(flags: str, script: str = "tests/servers/stateful.py", pool: int = 1) -> Start:
     @contextmanager
     def start(seed: int) -> Iterator[dict[str, Any]]:
         command = [sys.executable, str(ROOT / script), *flags.split(), "--seed", str(seed)]
         if "--stdio" in flags:
-            yield {"command": command, "pool": 1}
+            yield {"command": command, "pool": pool}
             return
         with url_server(command) as (_, url):
             yield {"url": url}
@@ -53,13 +55,28 @@ def real(truth: float | None, server: Callable[[], AbstractContextManager[str]],
     return Kind(truth, start, workload=[{"tool": "rows"}], is_real=True, **traits)
 
 
+def ideal(truth: float, flags: str, *, pool: int = 1, **traits: Any) -> Kind:
+    return Kind(truth, scripted(flags, "tests/servers/capacity.py", pool), is_ideal=True, **traits)
+
+
 SESSIONS = {"knee": "concurrency"}
 AGENTS = {"knee": "agents", "think": "1s"}
-queue = partial(scripted, script="tests/servers/capacity.py")
+
 
 KINDS = {
-    "4 slots x 40 ms": Kind(100, queue("--slots 4 --ms 40")),
-    "8 slots x 40 ms, exponential": Kind(200, queue("--slots 8 --ms 40 --random")),
+    "4 slots x 40 ms": ideal(100, "--slots 4 --ms 40"),
+    "8 slots x 40 ms, exponential": ideal(200, "--slots 8 --ms 40 --random"),
+    "10 slots x 10 ms, exponential": ideal(1000, "--slots 10 --ms 10 --random"),
+    "10 slots x 10 ms, two workers": ideal(1000, "--slots 10 --ms 10", options=("--processes", "2")),
+    "16 slots x 4 ms": ideal(4000, "--slots 16 --ms 4"),
+    "stdio pool, 4 children x 10 ms": ideal(400, "--slots 1 --ms 10 --stdio", pool=4),
+    "429 over 300/s, burst 300": ideal(300, "--slots 100 --ms 5 --limit 300 --burst 300"),
+    "5 ms and 100 ms tools, 4 to 1, on 12 slots": ideal(
+        500, "--slots 12 --tool fast:5 --tool slow:100", workload=[{"tool": "fast", "weight": 4}, {"tool": "slow"}]
+    ),
+    "Slows under a queue": ideal(400, "--slots 8 --ms 20 --collapse", recovers_cleanly=False),
+    "Sessions: 12 slots": ideal(12, "--slots 12 --ms 30", load=SESSIONS),
+    "Agents: 200/s, think 1 s": ideal(208, "--slots 8 --ms 40", load=AGENTS),
     "Bucket 50/s, burst 3,000, 429": Kind(50, scripted("--bucket 50 --burst 3000")),
     "Bucket 20/s, burst 20, JSON-RPC error, stdio": Kind(
         20, scripted("--bucket 20 --burst 20 --ms 1 --refusal jsonrpc_error --stdio")

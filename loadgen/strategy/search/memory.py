@@ -1,5 +1,8 @@
 """A server remembers: a step can fail because of the steps before it. After a failure, see whether it has changed."""
 
+import math
+from collections.abc import Iterator
+
 from loadgen.strategy.capacity import Delay
 from loadgen.strategy.search import limits
 from loadgen.strategy.search.baseline import MOST_BACKGROUND
@@ -73,3 +76,62 @@ def _is_healthy(search: Search, result: StepResult) -> bool:
     if not calls.ok or calls.not_ok > 1 + MOST_BACKGROUND * calls.offered:
         return False
     return light.slowdown(result) <= SLOWER_TIMES + light.chance(result) or light.added_s(result) <= SLACK_S
+
+
+def delays(search: Search) -> Iterator[Delay]:
+    """The changes that the search waited for, with those that only the whole of it shows."""
+    warm_s = _warm_up_s(search)
+    if warm_s:
+        yield Delay("warm_up", warm_s)
+    # A server that was cold when it was first overloaded has only warmed up since.
+    overloads = [each.end_s - search.trials[0].result.start_s for each in search.trials if each.rule == "backlog"]
+    was_cold = bool(warm_s and (not overloads or overloads[0] <= warm_s))
+    found = {kind: delay for kind, delay in search.delays.items() if delay.seconds}
+    if "scale_out" not in found and (grew_s := _grew_s(search)):
+        found["scale_out"] = Delay("scale_out", grew_s)
+    yield from (delay for delay in found.values() if not (was_cold and delay.kind == "scale_out"))
+
+
+def _grew_s(search: Search) -> float | None:
+    """How long it took, if the server scaled out before the first hold: a load under the knee had overloaded it."""
+    held = search.knee
+    if not held or search.is_fragile or search.rate_limit:
+        return None
+    lighter = [
+        each for each in search.trials if each.result.step.scored and each.result.step.drain and each.load <= held.load
+    ]
+    slowed = [each for each in lighter if search.baseline.latencies.typical_ratio(each.result) > 1.5]
+    overloads = [each for each in slowed if each.served < 0.95 * each.load and each.goodput < 0.8 * held.goodput]
+    overloads = [each for each in overloads if each.stage in ("scout", "narrow")]
+    if not overloads or (len(overloads) == 1 and overloads[0].served > 0.7 * overloads[0].load):
+        return None
+    first, most = overloads[0], max(each.goodput for each in overloads)
+    faster = next((each for each in search.trials if each.index > first.index and each.goodput > 1.15 * most), held)
+    return math.ceil(faster.result.start_s - first.result.start_s)
+
+
+def _warm_up_s(search: Search) -> float | None:
+    """From the first call until latency was near what it came to be, if it began far above that."""
+    light = search.baseline.latencies
+    if not search.trials:
+        return None
+    first = search.trials[0].result
+    if (
+        not search.baseline.warm_ups
+        or light.typical_ratio(first) < 1.5 + light.chance(first)
+        or light.added_s(first) < 0.01
+    ):
+        return None
+    warm_s = None
+    for result in (each.result for each in search.trials[1:]):
+        # One second's few calls can be quick by chance, so only a whole step settles it.
+        is_warm = light.typical_ratio(result) <= 1.15 + light.chance(result) / 2
+        for end_s, tally in result.timeline:
+            near_s = (1.12 + light.scatter / math.sqrt(max(1, tally.ok))) * (light.calls.percentile_s(50) or 0.0)
+            if (tally.latency.percentile_s(50) or 0.0) > near_s:
+                warm_s = None
+            elif tally.ok:
+                warm_s = warm_s or round(result.start_s + result.step.warmup_s + end_s - first.start_s)
+                if is_warm:
+                    return warm_s
+    return None

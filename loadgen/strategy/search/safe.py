@@ -34,61 +34,66 @@ CALM_SLICES = 3
 @dataclass(frozen=True)
 class Surge:
     step: Step
-    recovery_s: float | None
-    """None if it did not recover."""
+    recovery_s: float
 
 
 def find(search: Search, held: Trial) -> Procedure[NoSafeLoad | None]:
     """Sets the search's safe load, or else returns why there is none."""
     if reason := _fails_under_light_load(search, held):
         return NoSafeLoad(reason, ExitCode.FELL_SHORT)
-    steps, surge, failed_holds = search.steps, None, 0
-    share = FRAGILE_SHARE if search.is_fragile else FIRST_SHARE
-    # A few overloads do not show the slowest that a server gets, and the more they differ the less they show.
-    load = steps.snap(min(share * held.load, FIRST_SHARE * search.least_served * math.sqrt(search.steadiness)))
-    if held.load >= steps.paced_at:
-        # Paced sessions show nothing about how many the server can serve at their own speed.
-        load = min(load, math.floor(FIRST_SHARE * steps.ceiling.calls_per_s / steps.calls_per_unit))
+    steps, load, failed_holds = search.steps, _first_load(search, held), 0
     if not load:
         return NoSafeLoad("even one session calls faster than load.max_rate allows", ExitCode.INVALID)
+    # A surge that was got over at one load need not be repeated at a lower one.
+    surge: Surge | None = None
     while True:
         search.stage = "safe hold" if surge else "surge"
         if search.left_s < seconds_needed(search, load, surged=bool(surge)):
             return NoSafeLoad("the time budget left no room for its hold", ExitCode.INVALID)
-        trial = None if surge else (yield from _offer(search, steps.narrow(load, RANDOM)))
-        if trial and trial.passed:
-            surge = yield from _surge(search, held.load, trial)
-            if surge.recovery_s is None:
-                stuck, surge = search.trials[-1], None
-                yield from memory.recover(search, load, stuck.end_s)
-                # What got through meanwhile is the most at which it can heal by itself.
-                trial, share = stuck, min(0.8, max(0.25, 0.75 * stuck.served / load))
-            elif search.is_fragile:
-                load = min(load, steps.snap(FRAGILE_SHARE * held.load))
-        if surge and surge.recovery_s is not None:
-            search.stage = "safe hold"
+        if surge:
             trial = yield from _offer(search, steps.hold(load, purpose=SAFE_HOLD))
             if trial.passed:
-                search.safe = _promise(search, trial, surge.step, surge.recovery_s)
+                search.safe = _promise(search, trial, surge)
                 return None
             failed_holds += trial.result.seconds > trial.result.step.seconds / 3
-        assert trial
-        if trial.purpose != RECOVERY:
-            share = _share_to_try(search, trial)
-            yield from memory.retest(search, held.load if trial.rule == "errors" else steps.snap(0.7 * load))
-            if load >= 0.55 * held.load > load * share and trial.rule == "latency":
-                # Slow calls that are too rare for a few seconds of light load to show are slow at any load.
-                yield from knee.measure_light_load(search, held.load, steps.hold_s / 2)
-        lower = steps.below(load, share)
-        if (
-            trial.rule == "generator"
-            or failed_holds >= MOST_FAILED_HOLDS
-            or not LEAST_SHARE * held.load <= lower < load
-        ):
+        elif (trial := (yield from _offer(search, steps.narrow(load, RANDOM)))).passed:
+            if surge := (yield from _surge(search, held.load, trial)):
+                load = min(load, _first_load(search, held))
+                continue
+            trial = search.trials[-1]
+
+        lower = yield from _after_failure(search, trial, held)
+        is_blamed = trial.rule == "generator"
+        if is_blamed or failed_holds >= MOST_FAILED_HOLDS or not LEAST_SHARE * held.load <= lower < load:
             arrivals = " with random arrivals" if steps.mode == "rate" else ""
             reason = f"at {fmt.load(load, steps.mode)}{arrivals}, {trial.judgement.reason}"
-            return NoSafeLoad(reason, ExitCode.INVALID if trial.rule == "generator" else ExitCode.FELL_SHORT)
+            return NoSafeLoad(reason, ExitCode.INVALID if is_blamed else ExitCode.FELL_SHORT)
         load = lower
+
+
+def _first_load(search: Search, held: Trial) -> float:
+    steps, share = search.steps, FRAGILE_SHARE if search.is_fragile else FIRST_SHARE
+    # A few overloads do not show the slowest that a server gets, and the more they differ the less they show.
+    load = steps.snap(min(share * held.load, FIRST_SHARE * search.least_served * math.sqrt(search.steadiness)))
+    if held.load < steps.paced_at:
+        return load
+    # Paced sessions show nothing about how many the server can serve at their own speed.
+    return min(load, math.floor(FIRST_SHARE * steps.ceiling.calls_per_s / steps.calls_per_unit))
+
+
+def _after_failure(search: Search, failure: Trial, held: Trial) -> Procedure[float]:
+    """Sees that the server is itself again, and returns the next load to try."""
+    steps, load = search.steps, failure.load
+    if failure.purpose == RECOVERY:
+        yield from memory.recover(search, load, failure.end_s)
+        # What got through meanwhile is the most at which it can heal by itself.
+        return steps.below(load, min(0.8, max(0.25, 0.75 * failure.served / load)))
+    share = _share_to_try(search, failure)
+    yield from memory.retest(search, held.load if failure.rule == "errors" else steps.snap(0.7 * load))
+    if load >= 0.55 * held.load > load * share and failure.rule == "latency":
+        # Slow calls that are too rare for a few seconds of light load to show are slow at any load.
+        yield from knee.measure_light_load(search, held.load, steps.hold_s / 2)
+    return steps.below(load, share)
 
 
 def _fails_under_light_load(search: Search, held: Trial) -> str | None:
@@ -194,8 +199,11 @@ def _surge_s(search: Search) -> float:
     return max(min(SURGE_S, search.steps.hold_s / 10), 0.5, search.baseline.latencies.iteration_s)
 
 
-def _surge(search: Search, knee_load: float, before: Trial) -> Procedure[Surge]:
-    """Overload the server, then go back to the load of `before` with no pause in which the backlog could drain."""
+def _surge(search: Search, knee_load: float, before: Trial) -> Procedure[Surge | None]:
+    """Overload the server, then go back to the load of `before` with no pause in which the backlog could drain.
+
+    None if it did not recover.
+    """
     steps, base = search.steps, replace(before.result.step, warmup_s=0.0, drain=False)
     step = replace(base, load=steps.above(knee_load, SURGE_TIMES), seconds=round(_surge_s(search), 1), purpose=SURGE)
     yield from search.run(step, lambda _: Judgement(None, "an overload on purpose"), lambda _: None)
@@ -229,7 +237,7 @@ def _surge(search: Search, knee_load: float, before: Trial) -> Procedure[Surge]:
     if not search.rate_limit and (recovery_s is None or recovery_s > 1.5 * drains_s + CALM_SLICES):
         shut = sum(tally.not_ok > 4 * tally.ok for _, tally in slices) >= CALM_SLICES
         search.note(Delay("collapse" if shut else "slow_recovery", recovery_s or 0.0))
-    return Surge(step, recovery_s)
+    return None if recovery_s is None else Surge(step, recovery_s)
 
 
 def _calm_from_s(search: Search, slices: list[tuple[float, Tally]], before: Tally) -> float | None:
@@ -246,7 +254,7 @@ def _calm_from_s(search: Search, slices: list[tuple[float, Tally]], before: Tall
     return None
 
 
-def _promise(search: Search, hold: Trial, surge: Step, recovery_s: float) -> SafeLoad:
+def _promise(search: Search, hold: Trial, surge: Surge) -> SafeLoad:
     calls, whole = hold.result.calls, _goals(search)[0]
     p99_s = percentile_s(calls, 99) or 0.0
     p99_s = calls.latency.max_s if math.isinf(p99_s) else p99_s
@@ -264,8 +272,8 @@ def _promise(search: Search, hold: Trial, surge: Step, recovery_s: float) -> Saf
         errors,
         seconds,
         round(hold.goodput, 3),
-        surge.load,
-        surge.seconds,
-        recovery_s,
+        surge.step.load,
+        surge.step.seconds,
+        surge.recovery_s,
         hold.index,
     )

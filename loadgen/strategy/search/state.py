@@ -16,7 +16,7 @@ from loadgen.strategy.capacity import Delay, RateLimit, SafeLoad
 from loadgen.strategy.objectives import Objectives
 from loadgen.strategy.search.baseline import Baseline
 from loadgen.strategy.search.ceiling import Ceiling
-from loadgen.strategy.search.rules import HOLD, LIGHT, NARROW, PEAK, SCOUT, SHORT_HOLD, Rules
+from loadgen.strategy.search.rules import HOLD, LIGHT, NARROW, PEAK, RECOVERY, SCOUT, SHORT_HOLD, Rules
 from loadgen.strategy.search.steps import Steps
 from loadgen.strategy.step import Step, StepResult
 
@@ -152,6 +152,17 @@ class Search:
     def is_fragile(self) -> bool:
         """An overload has been seen to outlast its cause."""
         return bool(self.delays.keys() & {"collapse", "slow_recovery"})
+
+    @property
+    def peak(self) -> float | None:
+        """A step of a few calls, or one that only drained a backlog, measures nothing."""
+        results = [each.result for each in self.trials if each.result.step.scored and each.purpose != RECOVERY]
+        ample = [each for each in results if sum(each.ended_ok.values()) >= 50] or results
+        return max((float(f"{each.goodput() or 0.0:.4g}") for each in ample), default=None)
+
+    def highest_pass(self, below: Trial | None) -> Trial | None:
+        passes = (each for each in self.trials if each.passed and (not below or each.load < below.load))
+        return max(passes, key=lambda each: (each.load, each.index), default=None)
 
     def goodput_error(self, trial: Trial) -> float:
         """Two standard errors of its goodput, as a share."""
