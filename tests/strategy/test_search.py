@@ -193,6 +193,13 @@ def test_an_interrupted_search_gives_its_range_and_what_it_had_confirmed():
         assert count < held or f"between {ended.knee.low:g} and {ended.knee.high:g}/s" in ended.verdict
 
 
+def test_a_load_that_passed_and_is_now_refused_is_no_lower_bound():
+    history = run("--quota 3000", hold=60).history
+    waiting = next(count for count, result in enumerate(history) if result.step.purpose == "rest")
+    knee = strategy(Plan()).interrupted(history[:waiting], "Interrupted").knee
+    assert (knee.low, knee.high > 50) == (None, True)
+
+
 def test_a_strategy_gives_the_same_answer_to_the_same_history_in_any_order():
     done, searching = run(), strategy(Plan(load=Load(hold=10)))
     assert searching.next(done.history) == done.conclusion

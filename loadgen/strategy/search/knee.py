@@ -21,7 +21,7 @@ LEAST_STEADINESS = 0.7
 def confirm(search: Search, estimate: KneeEstimate) -> Procedure[Trial]:
     """Returns the hold that passed."""
     search.knee, search.above, search.steadiness, search.least_served = None, estimate.above, 1.0, math.inf
-    search.low, search.high = estimate.load, estimate.high
+    search.low, search.high, search.doubted = estimate.load, estimate.high, None
     overloads = _what_got_through(search, estimate)
     is_measured = bool(overloads)
     search.stage = "short hold"

@@ -27,12 +27,13 @@ def retest(search: Search, load: float) -> Procedure[bool]:
     check = yield from search.run(sized(load, CHECK))
     if check.passed or check.rule == "generator":
         return False
-    if _was_refused(search, check):
-        banned_s = yield from limits.measure(search, check)
-        if banned_s is not None:
-            search.note(Delay("collapse", banned_s))
-        return banned_s is not None
-    return (yield from recover(search, load, since_s))
+    search.doubted = load
+    if not _was_refused(search, check):
+        rested = yield from recover(search, load, since_s)
+    elif rested := (banned_s := (yield from limits.measure(search, check))) is not None:
+        search.note(Delay("collapse", banned_s or 0.0))
+    search.doubted = None
+    return rested
 
 
 def recover(search: Search, load: float, since_s: float) -> Procedure[bool]:

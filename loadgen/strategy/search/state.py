@@ -110,6 +110,8 @@ class Search:
         """Why the step under way should end early."""
         self.low: float | None = None
         self.high: float | None = None
+        self.doubted: float | None = None
+        """A load that passed and now fails, until the search knows why."""
         self.knee: Trial | None = None
         """The hold that confirmed it."""
         self.above: Trial | None = None
@@ -130,6 +132,8 @@ class Search:
     @property
     def range(self) -> tuple[float | None, float | None]:
         """Where the knee lies, so far. A knee that was held stays within it while the search looks above."""
+        if self.doubted:
+            return None, max(self.doubted, self.high or 0.0)
         if not self.knee:
             return self.low, self.high
         return min(self.low or math.inf, self.knee.load), self.high and max(self.high, self.knee.load)

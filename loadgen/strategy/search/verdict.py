@@ -45,7 +45,7 @@ def conclude(search: Search, end: Ended | None = None, interruption: str = "") -
     """`end` is why the search stopped before its last step, if it did."""
     stopped = interruption or f"The time budget of {fmt.duration(search.budget_s)} ran out"
     missing = search.no_safe_load
-    if search.knee and end and end.outcome in ("unconfirmed", "generator_limited"):
+    if search.knee and not search.doubted and end and end.outcome in ("unconfirmed", "generator_limited"):
         # What came after the knee's hold takes nothing from it.
         why = end.failure.judgement.reason if end.failure else f"{stopped[0].lower()}{stopped[1:]} before its hold"
         end, missing = None, None if search.safe else missing or NoSafeLoad(why, ExitCode.INVALID)
