@@ -9,9 +9,9 @@ PIP := $(BIN)/python -m pip install --quiet --disable-pip-version-check -c const
 run: $(VENV)/installed
 	$(BIN)/locust -f locustfiles/mcp.py --headless $(ARGS)
 
-# Most tests wait on other processes, so three at a time suit even two cores.
+# Most tests wait on other processes, so four at a time suit even two cores.
 test: $(VENV)/installed-dev
-	$(BIN)/python -m pytest -n 3 --dist loadgroup $(ARGS)
+	$(BIN)/python -m pytest -n 4 --dist loadgroup $(ARGS)
 
 # Every test that starts no process.
 test-quick: $(VENV)/installed-dev

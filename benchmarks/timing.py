@@ -7,11 +7,17 @@ import tempfile
 import time
 import uuid
 from pathlib import Path
+from typing import Any
 
-from benchmarks.knee import summary_of
 from benchmarks.sink import LOADGEN, sink
 from tests.support.capacity import capacity_server
-from tests.support.runs import write_plan
+from tests.support.runs import run_plan, write_plan
+
+
+def summary_of(plan: dict[str, Any]) -> dict[str, Any]:
+    with tempfile.TemporaryDirectory() as folder:
+        summary: dict[str, Any] = run_plan(Path(folder), plan).summary
+    return summary
 
 
 def floor(folder: Path) -> None:

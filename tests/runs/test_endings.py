@@ -89,7 +89,8 @@ def test_a_killed_search_keeps_the_steps_that_it_finished(tmp_path):
         wait_for(lambda: saved().get("steps"))
         running.process.kill()
         summary = running.wait().summary
-    assert (summary["status"], summary["knee"], summary["exit_code"]) == ("running", None, None)
+    assert (summary["status"], summary["exit_code"]) == ("running", None)
+    assert (summary["knee"]["outcome"], summary["knee"]["value"]) == ("unconfirmed", None)
 
 
 @pytest.mark.parametrize("load", [{"concurrency": 4, "duration": "2s"}, {"rate": 400, "duration": "2s"}])

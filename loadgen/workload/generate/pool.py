@@ -5,7 +5,7 @@ from itertools import cycle, zip_longest
 from typing import NamedTuple
 
 from loadgen.protocol.request import Json
-from loadgen.workload.generate.serials import Slot, filled
+from loadgen.workload.generate.serials import SerialField, filled
 
 POOL = "{{ generated }}"
 _SLOTS = "{{ serials }}"
@@ -13,7 +13,7 @@ _SLOTS = "{{ serials }}"
 
 class ArgumentSet(NamedTuple):
     arguments: Json
-    slots: list[Slot]
+    slots: list[SerialField]
 
     @property
     def slot_paths(self) -> str:
@@ -40,7 +40,7 @@ def pool_in(args: Json) -> Pool | None:
     if POOL not in args:
         return None
     pairs = zip_longest(args[POOL], args.get(_SLOTS, ()), fillvalue=())
-    return [ArgumentSet(dict(arguments), [Slot(*slot) for slot in slots]) for arguments, slots in pairs]
+    return [ArgumentSet(dict(arguments), [SerialField(*slot) for slot in slots]) for arguments, slots in pairs]
 
 
 def drawing(pool: Pool, next_serial: Callable[[], str]) -> Callable[[], Json]:

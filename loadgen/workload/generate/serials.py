@@ -25,7 +25,7 @@ _UUID = re.compile(r"[0-9a-f]{8}(?:-[0-9a-f]{4}){3}-[0-9a-f]{12}", re.IGNORECASE
 _NOT_FREE = {"id", "cursor", "token", "count", "limit", "size", "offset", "page", "depth", "index", "results", "year"}
 
 
-class Slot(NamedTuple):
+class SerialField(NamedTuple):
     """A value that takes the serial number between two texts."""
 
     path: list[str | int]
@@ -42,19 +42,19 @@ def serial_numbers(seed: int, run_id: str, worker: int, workers: int) -> Iterato
     return map(str, chain.from_iterable(repeat(range(start + worker, _END, workers))))
 
 
-def filled(arguments: Json, slots: list[Slot], serial: str) -> Json:
+def filled(arguments: Json, slots: list[SerialField], serial: str) -> Json:
     for path, before, after, is_number, _ in slots:
         text = f"{before}{serial}{after}"
         arguments = _replaced(arguments, path, float(text) if is_number else text)
     return arguments
 
 
-def slots_in(schema: Json, sets: list[Json]) -> list[list[Slot]]:
+def slots_in(schema: Json, sets: list[Json]) -> list[list[SerialField]]:
     """For each set of arguments, its free texts; or, if it has none, its numbers that may have a fraction."""
     validator, written = Validator(schema, formats=True), as_text(schema)
 
-    def slots_of(arguments: Json) -> list[Slot]:
-        slots: list[Slot] = []
+    def slots_of(arguments: Json) -> list[SerialField]:
+        slots: list[SerialField] = []
         for path, value in sorted(_leaves(arguments, []), key=lambda leaf: not isinstance(leaf[1], str)):
             if len(slots) == _MAX_SLOTS or (slots and not isinstance(value, str) and not slots[0].is_number):
                 break
@@ -67,24 +67,24 @@ def slots_in(schema: Json, sets: list[Json]) -> list[list[Slot]]:
     return [[] if validator.unusable else slots_of(arguments) for arguments in sets]
 
 
-def _candidates(path: list[str | int], value: Any, schema_text: str) -> list[Slot]:
+def _candidates(path: list[str | int], value: Any, schema_text: str) -> list[SerialField]:
     name = "".join(name_words(next((step for step in reversed(path) if isinstance(step, str)), ""))[-1:])
     if type(value) is int:
         # The fraction is tiny, since the number may be a size or a time to wait.
-        return [] if name in _NOT_FREE else [Slot(path, f"{value}.000", is_number=True)]
+        return [] if name in _NOT_FREE else [SerialField(path, f"{value}.000", is_number=True)]
     if not isinstance(value, str):
         return []
     # A value that the schema itself offers may be one of a few that the server knows.
     is_ours = value not in schema_text
     if is_ours and _UUID.fullmatch(value):
-        return [Slot(path, value[:-9], is_made_up=True)]
+        return [SerialField(path, value[:-9], is_made_up=True)]
     if address := _MADE_UP_ADDRESS.fullmatch(value):
-        return [Slot(path, address[1], address[2], is_made_up=True)]
+        return [SerialField(path, address[1], address[2], is_made_up=True)]
     is_made_up = is_ours and name not in _NOT_FREE and _MADE_UP_TEXT.fullmatch(value) is not None
     if not (is_made_up or name in QUERY_NAMES):
         return []
     spellings = [f"{value} "] * (name in QUERY_NAMES) + [value, value[:-9]] * is_made_up
-    return [Slot(path, before, is_made_up=is_made_up) for before in spellings]
+    return [SerialField(path, before, is_made_up=is_made_up) for before in spellings]
 
 
 def _leaves(value: Any, path: list[str | int]) -> Iterator[tuple[list[str | int], Any]]:

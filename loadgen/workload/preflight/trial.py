@@ -34,7 +34,7 @@ _PERMANENT = {Kind.AUTH, Kind.TLS, Kind.INPUT_REQUIRED, Kind.TOO_LARGE, Kind.CAN
 _PERMANENT_CODES = (-32600, -32601, -32602)
 
 
-class TimedCall(NamedTuple):
+class TrialCall(NamedTuple):
     request: Request
     result: Json
     seconds: float
@@ -57,7 +57,7 @@ class EntryTrial:
     samples: list[Sample] = field(default_factory=list)
     narrowed: bool = True
     """Whether the run uses only the generated arguments that worked."""
-    first_ok: TimedCall | None = None
+    first_ok: TrialCall | None = None
     cache_warning: str = ""
 
     @property
@@ -94,7 +94,7 @@ class RecordingCaller:
     clock: Callable[[], float]
     thinks: bool = True
     sent: int = 0
-    last: TimedCall | None = None
+    last: TrialCall | None = None
     skipped_a_pause: bool = False
     samples: list[Sample] = field(default_factory=list)
     failed_calls: list[tuple[str, Failure]] = field(default_factory=list)
@@ -110,7 +110,7 @@ class RecordingCaller:
         except Failure as failure:
             self.failed_calls.append((" or ".join(dict.fromkeys(request.name for request in requests)), failure))
             raise
-        self.last = TimedCall(requests[0], results[0], self.clock() - began_s)
+        self.last = TrialCall(requests[0], results[0], self.clock() - began_s)
         self.samples += [sample_of(*pair, self.catalog) for pair in zip(requests, results, strict=True)]
         return results
 
