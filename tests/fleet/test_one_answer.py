@@ -105,7 +105,9 @@ def test_the_master_of_forked_workers_listens_on_loopback_alone_and_they_do_not_
 def test_each_worker_runs_its_own_stdio_pool_and_the_knee_is_given_for_each_child(fleet, tmp_path):
     counts = tmp_path / "calls"
     command = [*CAPACITY_STDIO, "--slots", "4", "--ms", "50", "--count-file", str(counts)]
-    master, workers = fleet.start({"target": {"command": command, "pool": 2}, "load": {"hold": "2s"}}, 2)
+    master, workers = fleet.start(
+        {"target": {"command": command, "pool": 2}, "load": {"hold": "2s"}, "slo": {"p99": "1s"}}, 2
+    )
     wait_for(lambda: [len(children_with("--stdio", worker.process)) for worker in workers] == [2, 2])
     assert not children_with("--stdio", master.process)
     ended = master.wait()

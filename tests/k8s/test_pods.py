@@ -55,7 +55,7 @@ def plan_named(name):
 
 def test_the_demo_finds_its_servers_knee_and_its_prometheus_sees_it(cluster, tmp_path, stack):
     plan = yaml.safe_load((K8S / "overlays/demo/plan.yaml").read_text())
-    plan["load"]["hold"] = "2s"
+    plan["load"]["hold"], plan["slo"] = "2s", {"p99": "1s"}
     shortened = {"files": {"plan.yaml": plan}, "configMapGenerator": [plan_named("loadgen-plan")]}
     objects = cluster.deploy(cluster.overlay("run-demo", ["overlays/demo"], **shortened), "run-demo", 7)
     node = Node(cluster, objects, tmp_path, stack)

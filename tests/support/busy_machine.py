@@ -4,13 +4,10 @@ So a test that fails after such a run is repeated once, with no other test besid
 """
 
 import fcntl
-import re
+import json
 
 import pytest
 
-_GENERATOR_WAS_THE_LIMIT = re.compile(
-    r"Not a valid (measurement|comparison)|the generator was the limit", re.IGNORECASE
-)
 _starved_runs = []
 
 
@@ -18,9 +15,11 @@ class BusyMachine(Exception):
     pass
 
 
-def note_verdict(text):
-    if _GENERATOR_WAS_THE_LIMIT.search(text):
-        _starved_runs.append(text)
+def note_run(ended):
+    stored = ended.folder / "summary.json"
+    steps = json.loads(stored.read_text()).get("steps", []) if stored.is_file() else []
+    if "Not a valid " in ended.text or any(step.get("rule") == "generator" for step in steps):
+        _starved_runs.append(ended.text)
 
 
 @pytest.fixture(autouse=True)

@@ -8,7 +8,7 @@ from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
 
-from tests.support.busy_machine import note_verdict
+from tests.support.busy_machine import note_run
 
 ROOT = Path(__file__).parents[2]
 LOADGEN = [sys.executable, "-m", "loadgen"]
@@ -67,7 +67,7 @@ class Running:
     def wait(self, timeout_s=TIMEOUT_S):
         code = self.process.wait(timeout_s)
         ended = Ended(code, self.out, self._logs[1].read_text(), self.folder)
-        note_verdict(ended.text)
+        note_run(ended)
         assert "Traceback" not in ended.text, ended.out + ended.err
         return ended
 
