@@ -4,7 +4,7 @@ So a test that fails after such a run is repeated once, with no other test besid
 """
 
 import fcntl
-import json
+import re
 
 import pytest
 
@@ -17,8 +17,7 @@ class BusyMachine(Exception):
 
 def note_run(ended):
     stored = ended.folder / "summary.json"
-    steps = json.loads(stored.read_text()).get("steps", []) if stored.is_file() else []
-    if "Not a valid " in ended.text or any(step.get("rule") == "generator" for step in steps):
+    if "Not a valid " in ended.text or (stored.is_file() and re.search(r'"rule":\s*"generator"', stored.read_text())):
         _starved_runs.append(ended.text)
 
 
