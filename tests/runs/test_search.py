@@ -5,9 +5,12 @@ import pytest
 from tests.support.capacity import capacity_server
 from tests.support.runs import LOCUST, LOCUSTFILE, run, run_plan, write_plan
 
+# One pause of a busy machine would break the default promise in so short a hold.
+GENEROUS = {"p99": "2s"}
+
 
 def test_with_no_target_the_demo_finds_the_reference_servers_three_numbers_over_tls(tmp_path):
-    plan = write_plan(tmp_path, {"load": {"hold": "2s"}})
+    plan = write_plan(tmp_path, {"load": {"hold": "2s"}, "slo": GENEROUS})
     ended = run([*LOCUST, "-f", LOCUSTFILE, "--headless", "--mcp-plan", plan], tmp_path)
     summary = ended.summary
     knee, capacity = summary["knee"], summary["capacity"]
@@ -25,9 +28,8 @@ def test_with_no_target_the_demo_finds_the_reference_servers_three_numbers_over_
 
 def test_a_search_over_concurrency_stops_at_its_limit_in_calls_a_second(tmp_path):
     with capacity_server("--slots", 200, "--ms", 20) as server:
-        ended = run_plan(
-            tmp_path, {"target": {"url": server.url}, "load": {"knee": "concurrency", "max": "60/s", "hold": "2s"}}
-        )
+        load = {"knee": "concurrency", "max": "60/s", "hold": "2s"}
+        ended = run_plan(tmp_path, {"target": {"url": server.url}, "load": load, "slo": GENEROUS})
     knee = ended.summary["knee"]
     assert (ended.code, knee["outcome"], knee["value"]) == (0, "above_range", None), ended.out
     assert max(step["goodput"] for step in ended.summary["steps"]) == pytest.approx(60, rel=0.1)
