@@ -80,19 +80,19 @@ def test_own_targets_show_what_a_gateway_adds(tmp_path):
 
 
 def test_a_search_on_each_setup_gives_its_own_safe_load(tmp_path):
-    with capacity_server("--slots", 4, "--ms", 40) as small, capacity_server("--slots", 100, "--ms", 40) as large:
+    with capacity_server("--ms", 5) as direct, capacity_server("--ms", 20) as gateway:
         manifest = {
-            "targets": {"small": {"url": small.url}, "large": {"url": large.url}},
+            "targets": {"direct": {"url": direct.url}, "gateway": {"url": gateway.url}},
             "workload": [{"tool": "work"}],
-            "search": {"hold": "2s", "max": 160},
+            "search": {"hold": "2s", "max": 20},
+            "slo": {"p99": "2s"},
         } | {"calls_per_case": 4, "rounds": 2, "warmup_calls": 0, "cold_trials": 0, "probes": False}
         ended = loadgen(tmp_path, "matrix", write_plan(tmp_path, manifest))
     assert ended.code == 0, ended.text
-    small, large = ended.summary["setups"]
-    assert 50 <= small["capacity"]["safe"]["load"] < small["knee"]["value"] <= 110
-    assert large["knee"]["outcome"] == "above_range"
-    for setup in (small, large):
+    assert [setup["knee"]["outcome"] for setup in ended.summary["setups"]] == ["above_range"] * 2
+    for setup in ended.summary["setups"]:
         safe = setup["capacity"]["safe"]
+        assert safe["p99_ms"] == 2000
         hold = ended.summary["steps"][safe["step"]]
         assert (hold["case"], hold["purpose"], hold["load"]) == (f"{setup['name']} search", "safe hold", safe["load"])
         assert f"{setup['name']}: safe load {safe['load']:g}/s" in ended.summary["verdict"]

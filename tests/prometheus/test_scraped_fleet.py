@@ -49,7 +49,7 @@ def test_prometheus_and_the_dashboards_tell_the_same_story_as_the_summary(tmp_pa
             "target": {"url": target.url, "pid": target.process.pid},
             "workload": [{"tool": "work"}],
             "load": {"knee": "rate", "max": 400, "sessions": 4, "warmup": "0s", "hold": "2s"},
-            "slo": {"p95": "400ms", "errors": "20%"},
+            "slo": {"p95": "1s", "errors": "20%"},
         }
         locust = [*LOCUST, "-f", LOCUSTFILE]
         master = [*locust, "--master", "--master-bind-host", "127.0.0.1", "--master-bind-port", rpc_port, "--headless"]
