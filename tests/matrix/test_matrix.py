@@ -84,7 +84,7 @@ def test_a_search_on_each_setup_gives_its_own_safe_load(tmp_path):
         manifest = {
             "targets": {"direct": {"url": direct.url}, "gateway": {"url": gateway.url}},
             "workload": [{"tool": "work"}],
-            "search": {"hold": "2s", "max": 20},
+            "search": {"hold": "2s", "max": 80},
             "slo": {"p99": "2s"},
         } | {"calls_per_case": 4, "rounds": 2, "warmup_calls": 0, "cold_trials": 0, "probes": False}
         ended = loadgen(tmp_path, "matrix", write_plan(tmp_path, manifest))
