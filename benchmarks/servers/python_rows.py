@@ -22,5 +22,7 @@ if __name__ == "__main__":
     server.tool()(rows)
     app = server.streamable_http_app() if is_sdk else server.http_app()
     listener = socket.create_server(("127.0.0.1", 0), backlog=2048)
+    # asyncio turns off Nagle's algorithm only on sockets that it made itself.
+    listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
     print(f"http://127.0.0.1:{listener.getsockname()[1]}/mcp", flush=True)
     uvicorn.Server(uvicorn.Config(app, log_level="error", timeout_graceful_shutdown=1)).run([listener])

@@ -3,7 +3,7 @@
 import math
 
 from loadgen.strategy.search import limits, memory, plateau
-from loadgen.strategy.search.rules import LIGHT, SCOUT
+from loadgen.strategy.search.rules import LIGHT, PEAK, SCOUT
 from loadgen.strategy.search.state import Ended, KneeEstimate, Procedure, Search, Trial
 from loadgen.strategy.step import Step
 
@@ -17,6 +17,8 @@ LOST_SHARE = 0.8
 def locate(search: Search, low: Trial | None = None) -> Procedure[KneeEstimate]:
     """Upwards from a step that passed, or from the lightest load."""
     steps, passes = search.steps, [low] if low else []
+    # From near a knee, doubling would be a far greater overload than is needed.
+    growth = 1.4 if low and low.purpose == PEAK else 2
     high: Trial | None = None
     while True:
         low = passes[-1] if passes else None
@@ -28,7 +30,7 @@ def locate(search: Search, low: Trial | None = None) -> Procedure[KneeEstimate]:
             return KneeEstimate(low.load, low.load, None, None)
 
         if not high:
-            step = steps.scout(steps.above(low.load, 2) if low else steps.first)
+            step = steps.scout(steps.above(low.load, growth) if low else steps.first)
         elif not low:
             step = _lighter(search, high)
         elif low.purpose == SCOUT and 0 < high.served < 0.95 * low.served and high.rule == "backlog":

@@ -13,6 +13,7 @@ MOST_WARM_UPS = 4
 ABOVE = 1.15
 RISEN = 1.25
 """A capacity that is so many times what it was has changed. Less than that is a server whose speed wanders."""
+OVER_RISEN = 1.05
 LONGEST_FREEZE_S = 2.0
 STEADY = 0.9
 LEAST_STEADINESS = 0.7
@@ -48,8 +49,8 @@ def confirm(search: Search, estimate: KneeEstimate) -> Procedure[Trial]:
         search.high = max(search.high, again.high)
     if overloads and min(overloads) < STEADY * max(overloads):
         search.steadiness = max(LEAST_STEADINESS, min(overloads) / max(overloads))
-        search.least_served = search.steadiness * max(knee.load, bracket.UNDER_CAPACITY * max(overloads))
-        search.low = search.steps.snap(min(knee.load, search.least_served))
+        search.least_served = max(knee.load, bracket.UNDER_CAPACITY * min(overloads))
+        search.low = search.steps.snap(min(knee.load, search.steadiness * max(knee.load, *overloads)))
         search.high = search.high and max(search.high, search.steps.snap(max(overloads)))
     return knee
 
@@ -104,8 +105,23 @@ def look_above(
     if not trial.passed or (steps.mode == "rate" and trial.served < 1.07 * estimate.capacity):
         return None
 
+    if search.knee and steps.mode == "rate":
+        # By now only a large rise is worth new holds, and one more step rules that out.
+        overloads.append(trial.served)
+        trial = yield from bracket.attempt(search, steps.narrow(steps.snap(OVER_RISEN * risen), PEAK), trial)
+        if not trial.passed or trial.served < risen:
+            return None
+
     so_far = search.stage, search.low, search.high
-    again = yield from bracket.locate(search, trial)
+    try:
+        again = yield from bracket.locate(search, trial)
+    except Ended as end:
+        # The server has been seen to give way, so a generator that cannot look further does not void the search.
+        is_passable = end.outcome == "generator_limited" and not search.is_generator_faulty
+        if not is_passable or (search.low or 0.0) > risen:
+            raise
+        search.stage, search.low, search.high = so_far
+        return None
     if again.capacity > risen:
         search.note(Delay("scale_out", trial.result.start_s - _first_overload(search, above).result.start_s))
         raise Changed(again)

@@ -41,7 +41,9 @@ def method(search: Search) -> str:
 
 def promise(search: Search, safe: SafeLoad, delays: tuple[Delay, ...]) -> str:
     kinds = {delay.kind for delay in delays}
-    once = "once it has scaled out, " if "scale_out" in kinds else "once it is warm, " if "warm_up" in kinds else ""
+    once = (
+        "once its capacity has grown, " if "scale_out" in kinds else "once it is warm, " if "warm_up" in kinds else ""
+    )
     arrivals = "with random arrivals, " * (search.steps.mode == "rate")
     within = f"within {fmt.duration(safe.recovery_s)}" if safe.recovery_s else "at once"
     return (

@@ -105,6 +105,7 @@ class Search:
         self.steps = Steps(plan, ceiling, self.baseline)
         self.budget_s = plan.load.budget or math.inf
         self.trials: list[Trial] = []
+        self.is_generator_faulty = False
         self.stage: Stage = "scout"
         self.stop: Callable[[StepResult], str | None] = self.rules.hopeless
         """Why the step under way should end early."""
@@ -198,8 +199,9 @@ class Search:
 
         judgement = (judge or self.rules.judge)(result) if step.scored else Judgement(None)
         # Unlike a lack of CPU, a fault in the generator's own code or data is not put right by another try.
-        is_faulty = any(Kind.GENERATOR_ERROR in each.errors for each in (result.warmup, *result.series.values()))
-        if is_faulty:
+        tallies = result.warmup, *result.series.values()
+        self.is_generator_faulty = any(Kind.GENERATOR_ERROR in each.errors for each in tallies)
+        if self.is_generator_faulty:
             judgement = Judgement(False, generator.own_failures(result) or "", "generator")
         if judgement.passed and step.purpose in (SCOUT, NARROW, PEAK, LIGHT, SHORT_HOLD, HOLD):
             self._learn(result)
@@ -208,7 +210,7 @@ class Search:
         self.steps.workers = max(1, len(result.workers))
         if result.crashes and not self.objectives.forgives_crashes:
             raise Ended("refusing", trial if step.scored else None)
-        if is_faulty:
+        if self.is_generator_faulty:
             self.knee = None
             raise Ended("generator_limited", trial)
         if over_s > 0 and not result.stopped_early:
@@ -221,7 +223,8 @@ class Search:
             self.baseline.learn_from_light(result)
         elif step.purpose == SCOUT or self.baseline.latencies.slowdown(result) < 0.5:
             self.baseline.learn_from_scout(result)
-        if step.purpose in (SHORT_HOLD, HOLD):
+        # Where most calls queued, the slowest show the queue and not a pause.
+        if step.purpose in (SHORT_HOLD, HOLD) and self.baseline.latencies.typical_ratio(result) < 2:
             self.steps.pause_s = min(1.0, result.calls.latency.percentile_s(99) or 0.0)
         if step.max_calls_per_s == self.steps.ceiling.calls_per_s and self.steps.is_paced(result):
             self.steps.paced_at = min(self.steps.paced_at, step.load)
