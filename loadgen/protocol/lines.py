@@ -2,6 +2,8 @@
 
 from loadgen.protocol.failure import too_large
 
+_SHORT_LINE, _SHORT_READ = 256, 16384
+
 
 class LineSplitter:
     __slots__ = ("_limit", "partial")
@@ -13,12 +15,16 @@ class LineSplitter:
 
     def feed(self, data: bytes) -> list[bytes]:
         """The lines that `data` completes, without their LF. Raises Failure for one over the limit."""
-        # `find` is memchr, where `split` would look at each byte of a large message in turn.
-        lines = []
-        start = 0
-        while (end := data.find(b"\n", start)) >= 0:
-            lines.append(data[start:end])
-            start = end + 1
+        # `split` looks at each byte in turn, and `find` is memchr but costs a pass of the loop for each line.
+        if 0 <= data.find(b"\n") < _SHORT_LINE and len(data) < _SHORT_READ:
+            lines = data.split(b"\n")
+            start = len(data) - len(lines.pop())
+        else:
+            lines = []
+            start = 0
+            while (end := data.find(b"\n", start)) >= 0:
+                lines.append(data[start:end])
+                start = end + 1
         partial = self.partial
         if partial and lines:
             lines[0] = b"".join((partial, lines[0]))
