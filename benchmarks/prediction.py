@@ -1,9 +1,12 @@
 """Whether a search's answers come true: search, then hold a fresh server at the safe load with another seed."""
 
 import argparse
+import math
 import statistics
 import sys
 import tempfile
+import threading
+import time
 from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
@@ -11,12 +14,15 @@ from typing import Any
 
 import msgspec
 
-from benchmarks.prediction_servers import KINDS, Kind
+from benchmarks import held_out, prediction_servers
+from benchmarks.prediction_servers import Kind
 from tests.support.runs import LOADGEN, started, write_plan
 
+KINDS = held_out.KINDS | prediction_servers.KINDS
 RUN_LIMIT_S = 900
 FRESH_SEED = 1000
 LIGHT_SHARE = 0.2
+STAGGER_S = 2
 
 
 class Outcome(msgspec.Struct):
@@ -86,7 +92,7 @@ def try_promise(kind: Kind, target: dict[str, Any], capacity: dict[str, Any], ou
         step: dict[str, Any] = run(kind, target, common | load)["steps"][0]
         return step
 
-    # The verdict makes its promise of a server that is warm, or has scaled out, and says how long that takes.
+    # The verdict makes its promise of a server that is warm, or has grown, and says how long that takes.
     if waits_s := [each["seconds"] for each in capacity["delays"] if each["kind"] in ("warm_up", "scale_out")]:
         steady(**{over: safe["load"]}, duration=max(waits_s), max_in_flight=50)
     held = steady(**{over: safe["load"]}, duration=60)
@@ -154,6 +160,7 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     add = parser.add_argument
     add("--runs", type=int, default=5)
+    add("--minutes", type=float, default=math.inf, help="begin no search after so long")
     add("--first-seed", type=int, default=0)
     add("--at-once", type=int, default=1, help="searches side by side, besides one of a server that needs a core")
     add("--only", nargs="+", default=[""], metavar="TEXT", help="the kinds whose names hold one of these")
@@ -165,7 +172,14 @@ def main() -> None:
     names = [name for name in names if not any(text in name for text in given.skip)]
     outcomes: list[Outcome] = []
 
+    starting, last_start = threading.Lock(), time.monotonic() + 60 * given.minutes
+
     def one(name: str, seed: int) -> None:
+        # Many processes that start together would take the CPU from the searches under way.
+        with starting:
+            if time.monotonic() > last_start:
+                return
+            time.sleep(STAGGER_S)
         outcomes.append(outcome := predict(name, seed, given.keep))
         print(outcome, file=sys.stderr, flush=True)
         if given.record:
@@ -183,8 +197,11 @@ def main() -> None:
 
     if given.record:
         outcomes = msgspec.json.Decoder(Outcome).decode_lines(given.record.read_bytes())
-    for title, held_out in (("Servers that the method was developed on", False), ("Servers written afterwards", True)):
-        if chosen := [each for each in outcomes if KINDS[each.kind].held_out == held_out]:
+    for title, is_held_out in (
+        ("Servers that the method was developed on", False),
+        ("Servers written afterwards", True),
+    ):
+        if chosen := [each for each in outcomes if KINDS[each.kind].held_out == is_held_out]:
             print(f"\n{title}:\n")
             report(chosen)
 

@@ -16,6 +16,8 @@ from tests.support.process import url_server, wait_for
 
 SERVERS = Path(__file__).parent / "servers"
 NODE = TOOLS / "node"
+LOW_PRIORITY = ["/usr/bin/nice", "-n", "10"]
+"""A server that fills a core must not keep the generators on its machine waiting."""
 PG_DRIVER = "pg@8.23.1"
 NGINX_CONFIG = """
 daemon off;
@@ -45,14 +47,14 @@ http {
 @contextmanager
 def python_server(framework: str) -> Iterator[str]:
     python = sys.executable if framework == "sdk" else TOOLS / "fastmcp/bin/python"
-    with url_server([python, SERVERS / "python_rows.py", framework]) as (_, url):
+    with url_server([*LOW_PRIORITY, python, SERVERS / "python_rows.py", framework]) as (_, url):
         yield url
 
 
 @contextmanager
 def typescript_server(*arguments: Path, modules: Path | None = None) -> Iterator[str]:
     paths = os.pathsep.join(str(folder / "node_modules") for folder in (NODE, modules) if folder)
-    command = [NODE / "bin/node", SERVERS / "typescript_rows.cjs", *arguments]
+    command = [*LOW_PRIORITY, NODE / "bin/node", SERVERS / "typescript_rows.cjs", *arguments]
     with url_server(command, env={"NODE_PATH": paths}) as (_, url):
         yield url
 
