@@ -162,7 +162,7 @@ def main() -> None:
     add("--runs", type=int, default=5)
     add("--minutes", type=float, default=math.inf, help="begin no search after so long")
     add("--first-seed", type=int, default=0)
-    add("--at-once", type=int, default=1, help="searches side by side, besides one of a server that needs a core")
+    add("--at-once", type=int, default=1, help="searches side by side, of servers that need no core")
     add("--only", nargs="+", default=[""], metavar="TEXT", help="the kinds whose names hold one of these")
     add("--skip", nargs="+", default=[], metavar="TEXT", help="all kinds but those")
     add("--record", type=Path, help="add each outcome to this file, and report on all that it holds")
@@ -188,18 +188,17 @@ def main() -> None:
 
     # Seed by seed, so that those side by side are different servers and do not peak together.
     runs = [(name, given.first_seed + number) for number in range(given.runs) for name in names]
-    with ThreadPoolExecutor(given.at_once) as side_by_side, ThreadPoolExecutor(1) as one_by_one:
-        begun = [
-            (one_by_one if KINDS[name].needs_a_core else side_by_side).submit(one, name, seed) for name, seed in runs
-        ]
-    for each in begun:
-        each.result()
+    with ThreadPoolExecutor(given.at_once) as pool:
+        list(pool.map(lambda each: one(*each), [each for each in runs if not KINDS[each[0]].needs_a_core]))
+    for name, seed in runs:
+        if KINDS[name].needs_a_core:
+            one(name, seed)
 
     if given.record:
         outcomes = msgspec.json.Decoder(Outcome).decode_lines(given.record.read_bytes())
     for title, is_held_out in (
         ("Servers that the method was developed on", False),
-        ("Servers written afterwards", True),
+        ("Held-out servers", True),
     ):
         if chosen := [each for each in outcomes if KINDS[each.kind].held_out == is_held_out]:
             print(f"\n{title}:\n")

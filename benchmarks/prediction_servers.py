@@ -30,7 +30,7 @@ class Kind:
     is_ideal: bool = False
     """A plain queue, which has no memory."""
     held_out: bool = False
-    """It was written after the method was fixed."""
+    """It was written without sight of the method, and not searched until the method was fixed."""
 
 
 def scripted(flags: str, script: str = "tests/servers/stateful.py", pool: int = 1) -> Start:
@@ -68,7 +68,7 @@ KINDS = {
     "8 slots x 40 ms, exponential": ideal(200, "--slots 8 --ms 40 --random"),
     "10 slots x 10 ms, exponential": ideal(1000, "--slots 10 --ms 10 --random"),
     "10 slots x 10 ms, two workers": ideal(1000, "--slots 10 --ms 10", options=("--processes", "2")),
-    "16 slots x 4 ms": ideal(4000, "--slots 16 --ms 4"),
+    "16 slots x 4 ms": ideal(4000, "--slots 16 --ms 4", needs_a_core=True),
     "stdio pool, 4 children x 10 ms": ideal(400, "--slots 1 --ms 10 --stdio", pool=4),
     "429 over 300/s, burst 300": ideal(300, "--slots 100 --ms 5 --limit 300 --burst 300"),
     "5 ms and 100 ms tools, 4 to 1, on 12 slots": ideal(
