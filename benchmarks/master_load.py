@@ -82,7 +82,7 @@ class SimulatedWorker:
         while (message := self._client.recv()).type != "quit":
             if message.type == "spawn":
                 self._state = "running"
-                self._send(messages.HELLO, {"version": __version__})
+                self._send(messages.HELLO, {"version": __version__, "classes": ["PlanUser"]})
                 self._send("spawning_complete", {"user_classes_count": {}, "user_count": 0})
             elif message.type == messages.ORDER:
                 self._carry_out(messages.unpack_order(message.data))
