@@ -11,11 +11,11 @@ run: $(VENV)/installed
 
 # Most tests wait on other processes, so four at a time suit even two cores.
 test: $(VENV)/installed-dev
-	$(BIN)/python -m pytest -n 4 --dist loadgroup $(ARGS)
+	$(BIN)/python -m pytest -n 4 --dist loadgroup --reruns 1 --only-rerun BusyMachine $(ARGS)
 
-# Every test that starts no process.
+# Every test that starts no process. The plug-in for repeats would double the time.
 test-quick: $(VENV)/installed-dev
-	$(BIN)/python -m pytest -n 2 --quick -rfE $(ARGS)
+	$(BIN)/python -m pytest -n 2 --quick -p no:rerunfailures -rfE $(ARGS)
 
 lint: $(VENV)/installed-dev
 	$(BIN)/ruff check
